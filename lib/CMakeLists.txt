@@ -1,0 +1,7 @@
+add_subdirectory(Compiler)
+add_subdirectory(Inspect)
+add_subdirectory(Layout)
+add_subdirectory(Runtime)
+add_subdirectory(Simulator)
+add_subdirectory(Target)
+add_subdirectory(CAPI)

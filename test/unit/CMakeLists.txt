@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED CONFIG)
+
+add_executable(mla-unit-tests EXCLUDE_FROM_ALL
+  ${PROJECT_BINARY_DIR}/Precompiled.cpp
+)
+target_link_libraries(mla-unit-tests PRIVATE mla-objects GTest::gtest_main GTest::gmock)
+add_dependencies(mla-unit-tests mla-generated)
