@@ -1,4 +1,16 @@
-# mla_tablegen(Ops.td Dialect/Ops.h.inc -gen-op-decls)
-# mla_tablegen(Ops.td Dialect/Ops.cpp.inc -gen-op-defs)
-# mla_tablegen(Ops.td Docs/ops.md -gen-dialect-doc -dialect=mla)
-# mla_add_library(MlaDialect Dialect.cpp)
+mla_tablegen(MlaBase.td Dialect/Dialect.h.inc -gen-dialect-decls -dialect=mla)
+mla_tablegen(MlaBase.td Dialect/Dialect.cpp.inc -gen-dialect-defs -dialect=mla)
+mla_tablegen(MlaBase.td Dialect/Types.h.inc -gen-typedef-decls -typedefs-dialect=mla)
+mla_tablegen(MlaBase.td Dialect/Types.cpp.inc -gen-typedef-defs -typedefs-dialect=mla)
+mla_tablegen(MlaBase.td Dialect/Attrs.h.inc -gen-attrdef-decls -attrdefs-dialect=mla)
+mla_tablegen(MlaBase.td Dialect/Attrs.cpp.inc -gen-attrdef-defs -attrdefs-dialect=mla)
+mla_tablegen(MlaBase.td Dialect/Enums.h.inc -gen-enum-decls)
+mla_tablegen(MlaBase.td Dialect/Enums.cpp.inc -gen-enum-defs)
+mla_tablegen(TileOps.td Dialect/TileOps.h.inc -gen-op-decls)
+mla_tablegen(TileOps.td Dialect/TileOps.cpp.inc -gen-op-defs)
+mla_tablegen(TileOps.td Docs/ops.md -gen-dialect-doc -dialect=mla)
+
+mla_add_library(MlaDialect
+  Dialect.cpp
+  TileOps.cpp
+)

@@ -33,6 +33,11 @@ def Mla_Dialect : Dialect {
   let useDefaultTypePrinterParser = 1;
   let useDefaultAttributePrinterParser = 1;
   let hasConstantMaterializer = 1;
+  let extraClassDeclaration = [{
+    void registerTileOps();
+    void registerBlockOps();
+    void registerLaneOps();
+  }];
 }
 
 class Mla_Op<string mnemonic, list<Trait> traits = []>

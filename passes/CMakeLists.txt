@@ -1,3 +1,5 @@
-# mla_tablegen(Passes.td Passes/Passes.h.inc -gen-pass-decls -name Mla)
-# mla_tablegen(Passes.td Docs/passes.md -gen-pass-doc)
-# mla_add_library(MlaPasses Pipeline.cpp)
+mla_tablegen(Passes.td Docs/passes.md -gen-pass-doc)
+mla_add_library(MlaPipeline Pipeline.cpp)
+
+add_subdirectory(Tile)
+add_subdirectory(Cpu)

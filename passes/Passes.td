@@ -1,0 +1,4 @@
+//===- Passes.td - Every pass, for the manual -----------------------------===//
+
+include "Tile/TilePasses.td"
+include "Cpu/CpuPasses.td"

@@ -1,0 +1,51 @@
+//===- TilePasses.td - The passes that every target starts with -----------===//
+
+#ifndef MLA_TILE_PASSES_TD
+#define MLA_TILE_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def LinkImportsPass : Pass<"mla-link-imports", "::mlir::ModuleOp"> {
+  let summary = "Gives each `mla.from` declaration its body";
+  let description = [{
+    The file is looked up beside the one that names it. The function comes with
+    those that it calls, which are renamed if their names are taken. The file's
+    `mla.params` become further defaults; the importer's own win. Files may
+    import others, but not in a cycle, and 32 deep at most.
+  }];
+}
+
+def SpecializePass : Pass<"mla-specialize", "::mlir::ModuleOp"> {
+  let summary = "Fixes the entry, the target and the parameters";
+  let description = [{
+    Needs linked imports. Leaves one function without calls, parameters or
+    branches on them, in a module whose `mla.target` and `mla.params` say what
+    was chosen. A value is read by the type of the parameter's default. `warps`,
+    `stages`, `k_warps` and `replicate` may be given without being declared.
+
+    The pass fails unless the kernel stays within the language that every target
+    lowers. A tile's side is 65536 at most, and a kernel has at most 20000 ops
+    once its calls are inlined.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", "\"cpu\"", "The chip to compile for">,
+    Option<"entry", "entry", "std::string", "",
+           "The kernel; by default the only public function">,
+    ListOption<"params", "params", "std::string", "Parameters, each as name=value">
+  ];
+  let dependentDialects = ["::mla::MlaDialect"];
+}
+
+def DecomposePass : Pass<"mla-decompose", "::mlir::ModuleOp"> {
+  let summary = "Rewrites composite ops in simpler ones, which changes rounding";
+  let description = [{
+    Needs a specialised kernel. Leaves no `mla.online_softmax`,
+    `mla.split_reduce`, `math.exp`, `math.log`, `math.tanh`, rounding division or
+    constant tile. Loads and stores then have their view's stored type, next to
+    an `arith.extf` or `arith.truncf`.
+  }];
+  let dependentDialects = ["::mla::MlaDialect", "::mlir::math::MathDialect",
+                           "::mlir::scf::SCFDialect"];
+}
+
+#endif // MLA_TILE_PASSES_TD
