@@ -1,0 +1,6 @@
+foreach(tool mla-opt mla-translate)
+  add_executable(${tool} ${tool}.cpp)
+  target_link_libraries(${tool} PRIVATE mla)
+  set_target_properties(${tool} PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+  install(TARGETS ${tool} RUNTIME DESTINATION bin)
+endforeach()

@@ -1,8 +1,18 @@
+mla_add_library(MlaCAPI
+  Api.cpp
+  Tools.cpp
+)
+
 # The core: all of our objects and LLVM, behind the C API of mla.h.
 add_library(mla SHARED ${PROJECT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(mla PRIVATE mla-objects)
 target_include_directories(mla INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+# The build id is the cache key. The library's threads outlive any dlclose.
 target_link_options(mla PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-  LINKER:-z,defs,-z,pack-relative-relocs,--build-id=fast)
+  LINKER:--build-id=fast,-z,defs,-z,nodelete,-z,pack-relative-relocs)
+
+install(TARGETS mla EXPORT mlaConfig LIBRARY DESTINATION lib)
+install(EXPORT mlaConfig NAMESPACE mla:: DESTINATION lib/cmake/mla)
+install(FILES ${PROJECT_SOURCE_DIR}/include/mla/mla.h DESTINATION include/mla)

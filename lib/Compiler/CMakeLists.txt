@@ -1,1 +1,8 @@
-mla_add_library(MlaCompiler UnusedBackends.cpp)
+mla_add_library(MlaCompiler
+  Backend.cpp
+  Compiler.cpp
+  Kernel.cpp
+  Link.cpp
+  Translate.cpp
+  UnusedBackends.cpp
+)

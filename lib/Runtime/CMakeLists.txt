@@ -1,1 +1,7 @@
-# mla_add_library(MlaRuntime File.cpp)
+mla_add_library(MlaRuntime
+  Cuda.cpp
+  Hip.cpp
+  Host.cpp
+  Runtime.cpp
+  ThreadPool.cpp
+)

@@ -1,0 +1,75 @@
+# make          installs what is missing (on Debian 12), builds, and sets up .venv
+# make demo     decodes a batch on the best device present
+# make test     runs every test
+# make lint     runs the linters; `make format` fixes what can be fixed
+# make docs     refreshes the reference pages that are generated from .td files
+# make wheel    builds a wheel into dist/
+
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip --disable-pip-version-check
+INSTALL := $(PIP) install --quiet
+CXX_FILES = $(shell find dialect examples include lib passes python test tools \
+                         -name '*.cpp' -o -name '*.h')
+
+.PHONY: build system demo test-build test lint format lint-tools docs wheel
+
+# The package in .venv is python/mla_jit itself, with links to what was built.
+build: .venv/package.stamp build/build.ninja
+	cmake --build build --parallel $$(nproc)
+	ln -sfr build/lib/_core.*.so build/bin python/mla_jit/
+
+system:
+	@.ci/install-packages clang-22 cmake libgmock-dev libgtest-dev liblld-22-dev \
+	  libmlir-22-dev libzstd-dev lld-22 llvm-22-dev mlir-22-tools ninja-build \
+	  python3-dev python3-venv zlib1g-dev
+
+.venv/package.stamp: pyproject.toml | system
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) 'pip>=25.1'
+	$(INSTALL) --group build
+	$(INSTALL) --no-build-isolation --editable . -Cwheel.cmake=false -Ceditable.mode=inplace
+	@touch $@
+
+.venv/group-%.stamp: .venv/package.stamp
+	$(INSTALL) --group $*
+	@touch $@
+
+build/build.ninja: | .venv/package.stamp
+	cmake -S . -B build -G Ninja -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+
+# Arrays on a GPU come from PyTorch. For AMD, install its ROCm build into .venv.
+demo: build $(if $(wildcard /dev/nvidiactl),.venv/group-gpu.stamp)
+	$(BIN)/python examples/demo.py
+
+test-build: build .venv/group-test.stamp
+	@.ci/install-packages libamdhip64-dev llvm-22-tools
+	cmake --build build --parallel $$(nproc) --target mla-tests
+
+test: test-build
+	$(BIN)/lit --succinct --verbose test
+	build/bin/mla-unit-tests --gtest_brief=1
+	$(BIN)/pytest -n2
+
+lint-tools: .venv/group-lint.stamp
+	@.ci/install-packages clang-format-22 clang-tidy-22
+
+lint: lint-tools test-build
+	@clang-format-22 --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	run-clang-tidy-22 -p build -quiet -hide-progress -j $$(nproc)
+
+format: lint-tools
+	@clang-format-22 -i $(CXX_FILES)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+docs: build
+	cp build/include/mla/Docs/*.md docs/
+
+# This reuses the objects in build/. `pip wheel .` starts afresh.
+wheel: build
+	$(PIP) wheel --no-build-isolation --no-deps --wheel-dir dist . \
+	  -Cbuild-dir=build -Ccmake.define.MLA_BUILD_TESTS=true

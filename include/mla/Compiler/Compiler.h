@@ -1,0 +1,41 @@
+// The compiler's driver: from a file in the dialect to a binary. Every function
+// is thread-safe and reports bad input as an error.
+
+#ifndef MLA_COMPILER_COMPILER_H
+#define MLA_COMPILER_COMPILER_H
+
+#include "mla/Compiler/Kernel.h"
+#include "mla/Passes/Pipeline.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace mla {
+
+struct Source {
+  llvm::StringRef text;
+  std::string filename;
+  PipelineConfig config;
+};
+
+llvm::Expected<Kernel> compile(const Source &source);
+
+/// The IR after a pass's first run, or with "name:2" after its second.
+llvm::Expected<std::string> irAfter(const Source &source, llvm::StringRef pass);
+
+enum class Output { LlvmIr, Assembly, Binary };
+
+/// Takes the pipeline's result to `output`. Failures are diagnostics.
+mlir::FailureOr<std::string> translate(mlir::ModuleOp module, Output output);
+
+/// Gives `output` again for a kernel that is already compiled.
+llvm::Expected<std::string> translate(const Kernel &kernel, Output output);
+
+/// Our dialects, and their translations to LLVM IR.
+void registerCompilerDialects(mlir::DialectRegistry &registry);
+
+/// `text` with no byte order mark, if its nesting is within the parser's reach.
+llvm::Expected<llvm::StringRef> prepareText(llvm::StringRef text);
+
+} // namespace mla
+
+#endif // MLA_COMPILER_COMPILER_H

@@ -1,0 +1,44 @@
+// Loads compiled kernels on devices and launches them.
+
+#ifndef MLA_RUNTIME_RUNTIME_H
+#define MLA_RUNTIME_RUNTIME_H
+
+#include "mla/Compiler/Kernel.h"
+
+#include <memory>
+
+namespace mla {
+
+/// A kernel on a device. It may be launched from several threads at once.
+class Function {
+public:
+  static llvm::Expected<std::unique_ptr<Function>> load(const Kernel &kernel,
+                                                        MlaDevice device);
+  virtual ~Function() = default;
+
+  llvm::Error launch(const MlaLaunch &launch) const;
+
+protected:
+  explicit Function(const Kernel &kernel)
+      : name(kernel.name), numArguments(kernel.arguments.size()),
+        threads(kernel.threads), sharedBytes(kernel.sharedBytes) {}
+
+  /// Launches a grid that is not empty, with the right number of arguments.
+  virtual llvm::Error run(const MlaLaunch &launch) const = 0;
+
+  std::string name;
+  size_t numArguments;
+  uint32_t threads;
+  uint32_t sharedBytes;
+};
+
+struct DeviceInfo {
+  std::string chip;
+  uint32_t computeUnits;
+};
+
+llvm::Expected<DeviceInfo> queryDevice(MlaDevice device);
+
+} // namespace mla
+
+#endif // MLA_RUNTIME_RUNTIME_H

@@ -1,0 +1,84 @@
+// The compiling and running functions of mla.h.
+
+#include "Wrap.h"
+
+#include "mla/Runtime/Runtime.h"
+
+using namespace mla;
+
+struct MlaFunction {
+  std::unique_ptr<Function> value;
+};
+
+Source mla::fromC(const MlaSource &source) {
+  return {{source.text, source.size},
+          source.filename ? source.filename : "<source>",
+          {llvm::StringRef(source.target).str(),
+           llvm::StringRef(source.entry).str(),
+           {source.params, source.params + source.numParams}}};
+}
+
+const char *mlaStringData(const MlaString *string) {
+  return string->value.c_str();
+}
+
+size_t mlaStringSize(const MlaString *string) { return string->value.size(); }
+
+void mlaStringFree(MlaString *string) { delete string; }
+
+const char *mlaBuildId() { return buildId().c_str(); }
+
+MlaError *mlaCompile(const MlaSource *source, MlaKernel **kernel) {
+  return toC(compile(fromC(*source)), kernel);
+}
+
+MlaError *mlaIrAfter(const MlaSource *source, const char *pass,
+                     MlaString **ir) {
+  return toC(irAfter(fromC(*source), pass), ir);
+}
+
+MlaKernelInfo mlaKernelInfo(const MlaKernel *kernel) {
+  const Kernel &value = kernel->value;
+  return {value.target.c_str(),   value.name.c_str(), value.arguments.data(),
+          value.arguments.size(), value.threads,      value.sharedBytes,
+          value.binary.data(),    value.binary.size()};
+}
+
+MlaError *mlaKernelLlvmIr(const MlaKernel *kernel, MlaString **ir) {
+  return toC(translate(kernel->value, Output::LlvmIr), ir);
+}
+
+MlaError *mlaKernelAssembly(const MlaKernel *kernel, MlaString **assembly) {
+  return toC(translate(kernel->value, Output::Assembly), assembly);
+}
+
+MlaString *mlaKernelSerialize(const MlaKernel *kernel) {
+  return new MlaString{kernel->value.serialize()};
+}
+
+MlaError *mlaKernelDeserialize(const char *data, size_t size,
+                               MlaKernel **kernel) {
+  return toC(Kernel::deserialize({data, size}), kernel);
+}
+
+void mlaKernelFree(MlaKernel *kernel) { delete kernel; }
+
+MlaError *mlaQueryDevice(MlaDevice device, MlaDeviceInfo *info) {
+  llvm::Expected<DeviceInfo> found = queryDevice(device);
+  if (found) {
+    *info = {{}, found->computeUnits};
+    found->chip.copy(info->chip, sizeof(info->chip) - 1);
+  }
+  return toC(found.takeError());
+}
+
+MlaError *mlaLoad(const MlaKernel *kernel, MlaDevice device,
+                  MlaFunction **function) {
+  return toC(Function::load(kernel->value, device), function);
+}
+
+MlaError *mlaLaunch(const MlaFunction *function, const MlaLaunch *launch) {
+  return toC(function->value->launch(*launch));
+}
+
+void mlaFunctionFree(MlaFunction *function) { delete function; }

@@ -1,0 +1,141 @@
+// Parses a source and runs the pass pipeline, turning diagnostics into errors.
+
+#include "mla/Compiler/Compiler.h"
+
+#include "Backend.h"
+#include "Translate.h"
+
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/Pass.h"
+#include "mlir/Pass/PassInstrumentation.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/ROCDL/ROCDLToLLVMIRTranslation.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+using namespace mla;
+
+void mla::registerCompilerDialects(DialectRegistry &registry) {
+  registerDialects(registry);
+  registerBuiltinDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+  registerROCDLDialectTranslation(registry);
+}
+
+llvm::Expected<StringRef> mla::prepareText(StringRef text) {
+  text.consume_front("\xEF\xBB\xBF");
+  // MLIR's parser recurses, and has no limit of its own.
+  constexpr int maxDepth = 256;
+  int depth = 0;
+  for (StringRef line : llvm::split(text, '\n')) {
+    char previous = 0;
+    for (char letter : line.split("//").first) {
+      if (std::exchange(previous, letter) == '-' && letter == '>')
+        continue;
+      if (StringRef("([{<").contains(letter) && ++depth > maxDepth)
+        return llvm::createStringError("brackets are nested more than %d deep",
+                                       maxDepth);
+      if (StringRef(")]}>").contains(letter) && depth > 0)
+        --depth;
+    }
+  }
+  return text;
+}
+
+using Driver = function_ref<LogicalResult(PassManager &, ModuleOp)>;
+
+/// Parses `source`, and gives `drive` the module and the pipeline for it.
+static llvm::Error drivePipeline(const Source &source, Driver drive) {
+  PipelineConfig config = source.config;
+  config.target = StringRef(config.target).lower();
+  if (llvm::Error error = Backend::create(config.target).takeError())
+    return error;
+  llvm::Expected<StringRef> text = prepareText(source.text);
+  if (!text)
+    return llvm::createFileError(source.filename, text.takeError());
+
+  DialectRegistry registry;
+  registerCompilerDialects(registry);
+  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  context.printOpOnDiagnostic(false);
+  llvm::SourceMgr files;
+  files.AddNewSourceBuffer(
+      llvm::MemoryBuffer::getMemBufferCopy(*text, source.filename), SMLoc());
+  std::string messages;
+  llvm::raw_string_ostream stream(messages);
+  SourceMgrDiagnosticHandler handler(files, &context, stream);
+
+  if (OwningOpRef module = parseSourceFile<ModuleOp>(files, &context)) {
+    auto passes = PassManager::on<ModuleOp>(&context);
+    buildPipeline(passes, config);
+    if (succeeded(drive(passes, *module)))
+      return llvm::Error::success();
+  }
+  return llvm::createStringError(StringRef(messages).rtrim());
+}
+
+llvm::Expected<Kernel> mla::compile(const Source &source) {
+  FailureOr<Kernel> kernel;
+  auto drive = [&](PassManager &passes, ModuleOp module) {
+    if (succeeded(passes.run(module)))
+      kernel = translateKernel(module);
+    return success(succeeded(kernel));
+  };
+  if (llvm::Error error =
+          catchFatalErrors([&] { return drivePipeline(source, drive); }))
+    return error;
+  return std::move(*kernel);
+}
+
+namespace {
+
+/// Prints the module after the run that is called `wanted`.
+struct Snapshot : PassInstrumentation {
+  Snapshot(StringRef wanted, ModuleOp module, std::string &ir)
+      : wanted(wanted), module(module), ir(ir) {
+    this->wanted.consume_back(":1");
+  }
+
+  void runAfterPass(Pass *pass, Operation *) override {
+    std::string name = pass->getArgument().str();
+    if (name.empty())
+      return;
+    if (unsigned run = ++runs[name]; run > 1)
+      name += ":" + std::to_string(run);
+    if (name == wanted)
+      llvm::raw_string_ostream(ir) << module << "\n";
+    names.push_back(name);
+  }
+
+  StringRef wanted;
+  ModuleOp module;
+  std::string &ir;
+  llvm::StringMap<unsigned> runs;
+  std::vector<std::string> names;
+};
+
+} // namespace
+
+llvm::Expected<std::string> mla::irAfter(const Source &source, StringRef pass) {
+  std::string ir;
+  auto drive = [&](PassManager &passes, ModuleOp module) {
+    auto snapshot = std::make_unique<Snapshot>(pass, module, ir);
+    const std::vector<std::string> &names = snapshot->names;
+    passes.addInstrumentation(std::move(snapshot));
+    // The IR before a failing pass is just what one wants to see.
+    if (succeeded(passes.run(module)) && ir.empty())
+      emitError(UnknownLoc::get(module.getContext()))
+          << "no pass is called '" << pass << "'; the pipeline runs "
+          << llvm::join(names, ", ");
+    return success(!ir.empty());
+  };
+  if (llvm::Error error =
+          catchFatalErrors([&] { return drivePipeline(source, drive); }))
+    return error;
+  return ir;
+}

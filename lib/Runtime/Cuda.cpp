@@ -1,0 +1,154 @@
+// Loads and launches PTX through NVIDIA's driver, in the primary context that
+// PyTorch and the CUDA runtime use too.
+
+#include "CudaApi.h"
+#include "Devices.h"
+
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+using namespace mla;
+
+namespace {
+
+struct Driver : cuda::Api {
+  Driver() : cuda::Api{} {
+    library.bind(init, {"cuInit"});
+    library.bind(getErrorString, {"cuGetErrorString"});
+    library.bind(deviceGet, {"cuDeviceGet"});
+    library.bind(deviceGetAttribute, {"cuDeviceGetAttribute"});
+    library.bind(devicePrimaryCtxRetain, {"cuDevicePrimaryCtxRetain"});
+    library.bind(ctxGetCurrent, {"cuCtxGetCurrent"});
+    library.bind(ctxSetCurrent, {"cuCtxSetCurrent"});
+    library.bind(threadExchangeStreamCaptureMode,
+                 {"cuThreadExchangeStreamCaptureMode"});
+    library.bind(moduleLoadDataEx, {"cuModuleLoadDataEx"});
+    library.bind(moduleGetFunction, {"cuModuleGetFunction"});
+    library.bind(funcSetAttribute, {"cuFuncSetAttribute"});
+    library.bind(launchKernelEx, {"cuLaunchKernelEx"});
+  }
+
+  Error check(int status, const Twine &action) const {
+    if (status == 0)
+      return Error::success();
+    const char *message = nullptr;
+    getErrorString(status, &message);
+    return createStringError("CUDA failed to " + action + ": " +
+                             (message ? message : "unknown error"));
+  }
+
+  Expected<int> open(int ordinal) const {
+    if (Error error = library.check("CUDA"))
+      return error;
+    int device = 0;
+    int status = init(0);
+    if (status == 0)
+      status = deviceGet(&device, ordinal);
+    if (Error error = check(status, "open device " + Twine(ordinal)))
+      return error;
+    return device;
+  }
+
+  /// Returns the status of `call`, made with `context` as the current one.
+  template <typename Call>
+  int inContext(void *context, Call call) const {
+    void *previous = nullptr;
+    ctxGetCurrent(&previous);
+    if (previous == context)
+      return call();
+    if (int status = ctxSetCurrent(context))
+      return status;
+    scope_exit restore([&] { ctxSetCurrent(previous); });
+    return call();
+  }
+
+  DriverLibrary library{"libcuda.so.1"};
+};
+
+const Driver &driver() {
+  static const Driver instance;
+  return instance;
+}
+
+class CudaFunction : public mla::Function {
+public:
+  CudaFunction(const Kernel &kernel, void *context, void *handle)
+      : Function(kernel), context(context), handle(handle) {}
+
+private:
+  Error run(const MlaLaunch &launch) const override {
+    // Every kernel begins by waiting for the one before it, so its launch may
+    // overlap that one's end.
+    cuda::LaunchAttribute overlap{cuda::launchProgrammaticStreamSerialization,
+                                  {1}};
+    cuda::LaunchConfig config{{launch.grid[0], launch.grid[1], launch.grid[2]},
+                              {threads, 1, 1},
+                              sharedBytes,
+                              launch.stream,
+                              &overlap,
+                              1};
+    auto arguments = argumentAddresses(launch);
+    int status = api.inContext(context, [&] {
+      return api.launchKernelEx(&config, handle, arguments.data(), nullptr);
+    });
+    return api.check(status, Twine("launch '") + name + "'");
+  }
+
+  const Driver &api = driver();
+  void *context;
+  void *handle;
+};
+
+} // namespace
+
+Expected<DeviceInfo> mla::queryCuda(int ordinal) {
+  const Driver &api = driver();
+  Expected<int> device = api.open(ordinal);
+  if (!device)
+    return device.takeError();
+  int major = 0, minor = 0, units = 0;
+  for (auto [value, attribute] :
+       {std::pair(&major, cuda::deviceComputeCapabilityMajor),
+        std::pair(&minor, cuda::deviceComputeCapabilityMinor),
+        std::pair(&units, cuda::deviceMultiprocessorCount)})
+    if (Error error =
+            api.check(api.deviceGetAttribute(value, attribute, *device),
+                      "describe device " + Twine(ordinal)))
+      return error;
+  return DeviceInfo{formatv("sm_{0}{1}", major, minor), uint32_t(units)};
+}
+
+LoadResult mla::loadOnCuda(const Kernel &kernel, int ordinal) {
+  const Driver &api = driver();
+  Expected<int> device = api.open(ordinal);
+  if (!device)
+    return device.takeError();
+
+  // Loading allocates, which a stream capture would otherwise forbid.
+  int mode = cuda::captureModeRelaxed;
+  api.threadExchangeStreamCaptureMode(&mode);
+  scope_exit restore([&] { api.threadExchangeStreamCaptureMode(&mode); });
+
+  void *context = nullptr, *module = nullptr, *handle = nullptr;
+  char log[4096] = "";
+  int options[] = {cuda::jitErrorLogBuffer, cuda::jitErrorLogBufferSize};
+  void *values[] = {log, reinterpret_cast<void *>(sizeof(log) - 1)};
+  auto load = [&] {
+    if (int status = api.moduleLoadDataEx(&module, kernel.binary.c_str(),
+                                          std::size(options), options, values))
+      return status;
+    if (int status =
+            api.moduleGetFunction(&handle, module, kernel.name.c_str()))
+      return status;
+    return api.funcSetAttribute(handle, cuda::functionMaxDynamicSharedBytes,
+                                static_cast<int>(kernel.sharedBytes));
+  };
+  int status = api.devicePrimaryCtxRetain(&context, *device);
+  if (status == 0)
+    status = api.inContext(context, load);
+  if (Error error = api.check(status, "load '" + kernel.name + "'"))
+    return createStringError(
+        StringRef(toString(std::move(error)) + "\n" + log).rtrim());
+  return std::make_unique<CudaFunction>(kernel, context, handle);
+}

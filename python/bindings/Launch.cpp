@@ -1,0 +1,310 @@
+// Turns Python values into a kernel's argument words, and launches.
+//
+// A prepared launch holds those words ready. Running it only checks the values
+// that change between calls, and writes them into their slots.
+
+#include "Handles.h"
+
+#include <bit>
+#include <chrono>
+
+namespace mla::python {
+namespace {
+
+struct Slot {
+  size_t index;
+  int64_t offset;
+};
+
+/// What a run-time value must be.
+struct Expect {
+  enum Kind { Nothing, Pointer, Real, Integer } kind;
+  ArrayLayout layout{};
+  uint64_t alignment = 1;
+  bool written = false;
+};
+
+using Stream = std::optional<uint64_t>;
+using LaunchSpec = std::tuple<Function, std::vector<int64_t>, py::sequence>;
+
+class Prepared {
+public:
+  Prepared(const std::vector<LaunchSpec> &specs, const py::sequence &expected);
+
+  bool run(const py::tuple &values, Stream stream) const;
+  double timeBareLaunches(const py::tuple &values, int repeats) const;
+
+private:
+  struct Launch {
+    Function function;
+    std::array<uint32_t, 3> grid;
+    size_t firstWord;
+  };
+  struct Patch {
+    size_t word;
+    MlaArgumentKind kind;
+    int64_t offset;
+  };
+  struct Input {
+    Expect expect;
+    std::vector<Patch> patches;
+  };
+  /// One call's own copy of all that can change.
+  struct Call {
+    std::vector<uint64_t> words;
+    std::vector<MlaBuffer> buffers;
+    void *stream = nullptr;
+  };
+
+  void addLaunch(const LaunchSpec &spec);
+  void addArgument(py::handle value, MlaArgumentKind kind,
+                   const std::string &label);
+  void addSlot(Slot slot, MlaArgumentKind kind, const std::string &label);
+  void checkDevice(MlaDevice found, const std::string &label) const;
+  std::optional<Call> bind(const py::tuple &values, Stream stream) const;
+  MlaError *launchAll(const Call &call) const;
+
+  std::vector<Launch> launches;
+  std::vector<Input> inputs;
+  std::vector<uint64_t> words;
+  std::vector<Array> fixedArrays;
+  MlaDevice device{};
+};
+
+} // namespace
+
+/// The word for a number, or nothing if the number does not fit `kind`.
+static std::optional<uint64_t> encode(py::handle number, MlaArgumentKind kind) {
+  if (kind == MlaArgumentF32)
+    return std::bit_cast<uint32_t>(number.cast<float>());
+  int overflow = 0;
+  int64_t value = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
+  if (overflow || (kind == MlaArgumentI32 && !std::in_range<int32_t>(value)))
+    return std::nullopt;
+  return kind == MlaArgumentI32 ? uint64_t{static_cast<uint32_t>(value)}
+                                : static_cast<uint64_t>(value);
+}
+
+static Expect parseExpectation(py::handle entry) {
+  if (entry.is_none())
+    return {Expect::Nothing};
+  if (entry.is(py::type::handle_of(py::float_())))
+    return {Expect::Real};
+  if (entry.is(py::type::handle_of(py::int_())))
+    return {Expect::Integer};
+  if (!py::isinstance<Expect>(entry))
+    throw py::type_error("each expectation is an Expect, float, int or None");
+  return entry.cast<Expect>();
+}
+
+Prepared::Prepared(const std::vector<LaunchSpec> &specs,
+                   const py::sequence &expected) {
+  for (py::object entry : expected)
+    inputs.push_back({parseExpectation(entry), {}});
+  if (!specs.empty())
+    device = std::get<Function>(specs.front()).device;
+  for (const LaunchSpec &spec : specs)
+    addLaunch(spec);
+}
+
+void Prepared::checkDevice(MlaDevice found, const std::string &label) const {
+  auto spell = [](MlaDevice device) {
+    auto [kind, index] = nameOf(device);
+    return device.kind == MlaDeviceCpu ? kind
+                                       : kind + ":" + std::to_string(index);
+  };
+  if (found != device)
+    throw py::value_error(label + " is on " + spell(found) + "; expected " +
+                          spell(device));
+}
+
+void Prepared::addLaunch(const LaunchSpec &spec) {
+  const auto &[function, sizes, arguments] = spec;
+  const MlaKernelInfo &info = function.kernel.info;
+  std::string name = std::string("kernel '") + info.name + "'";
+  checkDevice(function.device, name);
+
+  std::array<uint32_t, 3> grid = {1, 1, 1};
+  if (sizes.empty() || sizes.size() > grid.size() ||
+      !std::ranges::all_of(sizes, std::in_range<uint32_t, int64_t>))
+    throw py::value_error("the grid of " + name + " is " +
+                          py::repr(py::cast(sizes)).cast<std::string>() +
+                          "; expected one to three sizes from 0 to 2^31 - 1");
+  std::ranges::copy(sizes, grid.begin());
+  if (arguments.size() != info.numArguments)
+    throw py::type_error(name + " takes " + std::to_string(info.numArguments) +
+                         " arguments, but got " +
+                         std::to_string(arguments.size()));
+
+  launches.push_back({function, grid, words.size()});
+  for (size_t i = 0; i < info.numArguments; ++i)
+    addArgument(py::object(arguments[i]), info.arguments[i],
+                "argument " + std::to_string(i) + " (" +
+                    argumentKindNames[info.arguments[i]] + ") of " + name);
+}
+
+void Prepared::addArgument(py::handle value, MlaArgumentKind kind,
+                           const std::string &label) {
+  if (py::isinstance<Slot>(value))
+    return addSlot(value.cast<Slot>(), kind, label);
+  auto wrongType = [&](const char *expected) {
+    return py::type_error(label + " is " + Py_TYPE(value.ptr())->tp_name +
+                          "; expected " + expected);
+  };
+  if (kind != MlaArgumentPointer) {
+    if (kind == MlaArgumentF32 ? !isReal(value) : !isInteger(value))
+      throw wrongType(kind == MlaArgumentF32 ? "a number" : "an integer");
+    std::optional<uint64_t> word = encode(value, kind);
+    if (!word)
+      throw py::value_error(label + " cannot hold " +
+                            py::str(value).cast<std::string>());
+    return words.push_back(*word);
+  }
+  if (value.is_none())
+    return words.push_back(0);
+  std::optional<Array> array = Array::view(value);
+  if (!array)
+    throw wrongType("an array or None");
+  checkDevice(array->device, label);
+  words.push_back(array->pointer);
+  fixedArrays.push_back(std::move(*array));
+}
+
+void Prepared::addSlot(Slot slot, MlaArgumentKind kind,
+                       const std::string &label) {
+  if (slot.index >= inputs.size())
+    throw py::value_error(label + " names run-time value " +
+                          std::to_string(slot.index) + ", but there are " +
+                          std::to_string(inputs.size()));
+  Input &input = inputs[slot.index];
+  Expect::Kind needed = kind == MlaArgumentPointer ? Expect::Pointer
+                        : kind == MlaArgumentF32   ? Expect::Real
+                                                   : Expect::Integer;
+  bool isNull =
+      needed == Expect::Pointer && input.expect.kind == Expect::Nothing;
+  if (input.expect.kind != needed && !isNull)
+    throw py::type_error(label + " cannot take run-time value " +
+                         std::to_string(slot.index));
+  if (input.expect.kind == Expect::Pointer)
+    checkDevice(input.expect.layout.device, label);
+  input.patches.push_back({words.size(), kind, slot.offset});
+  words.push_back(0);
+}
+
+std::optional<Prepared::Call> Prepared::bind(const py::tuple &values,
+                                             Stream stream) const {
+  if (values.size() != inputs.size())
+    throw py::type_error("expected " + std::to_string(inputs.size()) +
+                         " values, but got " + std::to_string(values.size()));
+  Call call{words, {}};
+  auto use = [&](const Array &array) {
+    if (device.kind == MlaDeviceCpu)
+      call.buffers.push_back(array.extent());
+    else if (!stream && array.isTorch)
+      stream = reinterpret_cast<uint64_t>(array.currentStream());
+  };
+
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    py::handle value = PyTuple_GET_ITEM(values.ptr(), i);
+    const auto &[expect, patches] = inputs[i];
+    if (expect.kind == Expect::Nothing) {
+      if (!value.is_none())
+        return std::nullopt;
+    } else if (expect.kind == Expect::Pointer) {
+      std::optional<Array> array = Array::view(value);
+      if (!array || !array->matches(expect.layout) ||
+          array->pointer % expect.alignment != 0 ||
+          (expect.written && !array->writable))
+        return std::nullopt;
+      array->writable = expect.written;
+      use(*array);
+      for (const Patch &patch : patches)
+        call.words[patch.word] = array->pointer + patch.offset;
+    } else {
+      if (expect.kind == Expect::Real ? !isReal(value) : !isInteger(value))
+        return std::nullopt;
+      for (const Patch &patch : patches) {
+        std::optional<uint64_t> word = encode(value, patch.kind);
+        if (!word)
+          return std::nullopt;
+        call.words[patch.word] = *word;
+      }
+    }
+  }
+  for (const Array &array : fixedArrays)
+    use(array);
+  call.stream = reinterpret_cast<void *>(stream.value_or(0));
+  return call;
+}
+
+MlaError *Prepared::launchAll(const Call &call) const {
+  for (const auto &[function, grid, firstWord] : launches) {
+    MlaLaunch launch{{grid[0], grid[1], grid[2]},
+                     call.words.data() + firstWord,
+                     function.kernel.info.numArguments,
+                     call.stream,
+                     call.buffers.data(),
+                     call.buffers.size()};
+    if (MlaError *error = mlaLaunch(function.handle.get(), &launch))
+      return error;
+  }
+  return nullptr;
+}
+
+bool Prepared::run(const py::tuple &values, Stream stream) const {
+  std::optional<Call> call = bind(values, stream);
+  if (call)
+    callCore(PyExc_RuntimeError, [&] { return launchAll(*call); });
+  return call.has_value();
+}
+
+double Prepared::timeBareLaunches(const py::tuple &values, int repeats) const {
+  std::optional<Call> call = bind(values, std::nullopt);
+  if (!call || repeats < 1)
+    throw py::value_error("timing needs the expected values and a repeat");
+  std::chrono::duration<double> elapsed{};
+  callCore(PyExc_RuntimeError, [&] {
+    MlaError *error = nullptr;
+    auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < repeats && !error; ++i)
+      error = launchAll(*call);
+    elapsed = std::chrono::steady_clock::now() - start;
+    return error;
+  });
+  return elapsed.count() / repeats;
+}
+
+static Expect expectLike(py::handle like, uint64_t alignment, bool written) {
+  if (!std::has_single_bit(alignment))
+    throw py::value_error("alignment must be a power of two");
+  return {Expect::Pointer, Array::describe(like), alignment, written};
+}
+
+void defineLaunches(py::module_ &module) {
+  using namespace py::literals;
+  py::class_<Function>(module, "Function")
+      .def_readonly("kernel", &Function::kernel)
+      .def_property_readonly(
+          "device", [](const Function &self) { return nameOf(self.device); })
+      .def(
+          "launch",
+          [](const Function &self, const std::vector<int64_t> &grid,
+             const py::sequence &arguments, Stream stream) {
+            Prepared({{self, grid, arguments}}, py::tuple())
+                .run(py::tuple(), stream);
+          },
+          "grid"_a, "arguments"_a, "stream"_a = py::none());
+  py::class_<Slot>(module, "Slot")
+      .def(py::init<size_t, int64_t>(), "index"_a, "offset"_a = 0);
+  py::class_<Expect>(module, "Expect")
+      .def(py::init(&expectLike), "like"_a, "alignment"_a = 16,
+           "written"_a = false);
+  py::class_<Prepared>(module, "Prepared")
+      .def(py::init<const std::vector<LaunchSpec> &, const py::sequence &>(),
+           "launches"_a, "expected"_a)
+      .def("run", &Prepared::run, "values"_a, "stream"_a = py::none())
+      .def("time_bare_launches", &Prepared::timeBareLaunches, "values"_a,
+           "repeats"_a);
+}
+
+} // namespace mla::python

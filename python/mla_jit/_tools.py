@@ -1,0 +1,18 @@
+"""The console scripts for the native tools, which lie next to the core library."""
+
+import os
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+
+def _execute(name: str) -> NoReturn:
+    os.execv(Path(__file__).parent / "bin" / name, [name, *sys.argv[1:]])
+
+
+def opt() -> NoReturn:
+    _execute("mla-opt")
+
+
+def translate() -> NoReturn:
+    _execute("mla-translate")

@@ -1,0 +1,27 @@
+"""Runs the .mlir and .test files here: `lit test`, or `lit test/Translate/errors.mlir`."""
+
+import os
+import sys
+from pathlib import Path
+
+import lit.formats
+
+root = Path(__file__).resolve().parent.parent
+build = root / "build"
+llvm = Path(os.environ.get("MLA_LLVM_ROOT", "/usr/lib/llvm-22"))
+
+config.name = "mla"
+config.test_format = lit.formats.ShTest()
+config.suffixes = [".mlir", ".test"]
+config.excludes = ["Inputs", "python", "unit"]
+config.test_source_root = str(root / "test")
+config.test_exec_root = str(build / "test" / "lit")
+config.environment["PATH"] = os.pathsep.join(
+    [str(build / "bin"), str(llvm / "bin"), os.environ["PATH"]]
+)
+config.substitutions += [
+    ("%kernels", str(root / "python" / "mla_jit" / "kernels")),
+    ("%examples", str(root / "examples")),
+    ("%build", str(build)),
+    ("%python", sys.executable),
+]
