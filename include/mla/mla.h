@@ -130,6 +130,11 @@ MlaError *mlaLaunch(const MlaFunction *function, const MlaLaunch *launch);
 /// Code stays on a GPU, where a captured graph may still refer to it.
 void mlaFunctionFree(MlaFunction *function);
 
+/// GPU memory for callers that have no allocator. Both calls are ordered on the
+/// default stream, and do not wait.
+MlaError *mlaAllocate(MlaDevice device, size_t size, uint64_t *address);
+MlaError *mlaDeallocate(MlaDevice device, uint64_t address);
+
 //===--- Tools ------------------------------------------------------------===//
 
 /// The `main` of mla-opt and of mla-translate. They may end the process.

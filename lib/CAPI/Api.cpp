@@ -82,3 +82,11 @@ MlaError *mlaLaunch(const MlaFunction *function, const MlaLaunch *launch) {
 }
 
 void mlaFunctionFree(MlaFunction *function) { delete function; }
+
+MlaError *mlaAllocate(MlaDevice device, size_t size, uint64_t *address) {
+  return toC(allocate(device, size).moveInto(*address));
+}
+
+MlaError *mlaDeallocate(MlaDevice device, uint64_t address) {
+  return toC(deallocate(device, address));
+}

@@ -26,6 +26,8 @@ struct Driver : cuda::Api {
     library.bind(moduleLoadDataEx, {"cuModuleLoadDataEx"});
     library.bind(moduleGetFunction, {"cuModuleGetFunction"});
     library.bind(funcSetAttribute, {"cuFuncSetAttribute"});
+    library.bind(memAllocAsync, {"cuMemAllocAsync"});
+    library.bind(memFreeAsync, {"cuMemFreeAsync"});
     library.bind(launchKernelEx, {"cuLaunchKernelEx"});
   }
 
@@ -61,6 +63,23 @@ struct Driver : cuda::Api {
       return status;
     scope_exit restore([&] { ctxSetCurrent(previous); });
     return call();
+  }
+
+  /// Makes `call` in a device's primary context, which then stays alive.
+  Error onDevice(int ordinal, const Twine &action,
+                 function_ref<int(void *context)> call) const {
+    Expected<int> device = open(ordinal);
+    if (!device)
+      return device.takeError();
+    // A stream capture would otherwise forbid anything that allocates.
+    int mode = cuda::captureModeRelaxed;
+    threadExchangeStreamCaptureMode(&mode);
+    scope_exit restore([&] { threadExchangeStreamCaptureMode(&mode); });
+    void *context = nullptr;
+    int status = devicePrimaryCtxRetain(&context, *device);
+    if (status == 0)
+      status = inContext(context, [&] { return call(context); });
+    return check(status, action);
   }
 
   DriverLibrary library{"libcuda.so.1"};
@@ -121,20 +140,12 @@ Expected<DeviceInfo> mla::queryCuda(int ordinal) {
 
 LoadResult mla::loadOnCuda(const Kernel &kernel, int ordinal) {
   const Driver &api = driver();
-  Expected<int> device = api.open(ordinal);
-  if (!device)
-    return device.takeError();
-
-  // Loading allocates, which a stream capture would otherwise forbid.
-  int mode = cuda::captureModeRelaxed;
-  api.threadExchangeStreamCaptureMode(&mode);
-  scope_exit restore([&] { api.threadExchangeStreamCaptureMode(&mode); });
-
   void *context = nullptr, *module = nullptr, *handle = nullptr;
   char log[4096] = "";
   int options[] = {cuda::jitErrorLogBuffer, cuda::jitErrorLogBufferSize};
   void *values[] = {log, reinterpret_cast<void *>(sizeof(log) - 1)};
-  auto load = [&] {
+  auto load = [&](void *primary) {
+    context = primary;
     if (int status = api.moduleLoadDataEx(&module, kernel.binary.c_str(),
                                           std::size(options), options, values))
       return status;
@@ -144,11 +155,24 @@ LoadResult mla::loadOnCuda(const Kernel &kernel, int ordinal) {
     return api.funcSetAttribute(handle, cuda::functionMaxDynamicSharedBytes,
                                 static_cast<int>(kernel.sharedBytes));
   };
-  int status = api.devicePrimaryCtxRetain(&context, *device);
-  if (status == 0)
-    status = api.inContext(context, load);
-  if (Error error = api.check(status, "load '" + kernel.name + "'"))
+  if (Error error = api.onDevice(ordinal, "load '" + kernel.name + "'", load))
     return createStringError(
         StringRef(toString(std::move(error)) + "\n" + log).rtrim());
   return std::make_unique<CudaFunction>(kernel, context, handle);
+}
+
+Expected<uint64_t> mla::allocateOnCuda(int ordinal, size_t size) {
+  unsigned long long address = 0;
+  if (Error error = driver().onDevice(
+          ordinal, "allocate " + Twine(size) + " bytes", [&](void *) {
+            return driver().memAllocAsync(&address, size, nullptr);
+          }))
+    return error;
+  return address;
+}
+
+Error mla::deallocateOnCuda(int ordinal, uint64_t address) {
+  return driver().onDevice(ordinal, "free memory", [&](void *) {
+    return driver().memFreeAsync(address, nullptr);
+  });
 }

@@ -4,6 +4,8 @@
 #ifndef MLA_LIB_RUNTIME_CUDAAPI_H
 #define MLA_LIB_RUNTIME_CUDAAPI_H
 
+#include <cstddef>
+
 namespace mla::cuda {
 
 constexpr int deviceMultiprocessorCount = 16;
@@ -42,6 +44,8 @@ struct Api {
                           int *options, void **values);
   int (*moduleGetFunction)(void **function, void *module, const char *name);
   int (*funcSetAttribute)(void *function, int attribute, int value);
+  int (*memAllocAsync)(unsigned long long *address, size_t size, void *stream);
+  int (*memFreeAsync)(unsigned long long address, void *stream);
   int (*launchKernelEx)(const LaunchConfig *config, void *function,
                         void **arguments, void **extra);
 };

@@ -21,6 +21,11 @@ LoadResult loadOnHip(const Kernel &kernel, int device);
 llvm::Expected<DeviceInfo> queryCuda(int device);
 llvm::Expected<DeviceInfo> queryHip(int device);
 
+llvm::Expected<uint64_t> allocateOnCuda(int device, size_t size);
+llvm::Expected<uint64_t> allocateOnHip(int device, size_t size);
+llvm::Error deallocateOnCuda(int device, uint64_t address);
+llvm::Error deallocateOnHip(int device, uint64_t address);
+
 /// A driver's library, which is opened at run time and never closed.
 class DriverLibrary {
 public:

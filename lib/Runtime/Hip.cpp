@@ -54,6 +54,8 @@ struct Driver : hip::Api {
     library.bind(api.deviceGetAttribute, {"hipDeviceGetAttribute"});
     library.bind(api.threadExchangeStreamCaptureMode,
                  {"hipThreadExchangeStreamCaptureMode"});
+    library.bind(api.mallocAsync, {"hipMallocAsync"});
+    library.bind(api.freeAsync, {"hipFreeAsync"});
     library.bind(api.moduleLoadData, {"hipModuleLoadData"});
     library.bind(api.moduleGetFunction, {"hipModuleGetFunction"});
     library.bind(api.moduleLaunchKernel, {"hipModuleLaunchKernel"});
@@ -151,4 +153,26 @@ LoadResult mla::loadOnHip(const Kernel &kernel, int device) {
   if (Error error = api->check(status, "load '" + kernel.name + "'"))
     return error;
   return std::make_unique<HipFunction>(kernel, *api, device, handle);
+}
+
+Expected<uint64_t> mla::allocateOnHip(int device, size_t size) {
+  Expected<const Driver &> api = Driver::get();
+  if (!api)
+    return api.takeError();
+  void *address = nullptr;
+  int status = api->onDevice(
+      device, [&] { return api->mallocAsync(&address, size, nullptr); });
+  if (Error error = api->check(status, "allocate " + Twine(size) + " bytes"))
+    return error;
+  return reinterpret_cast<uint64_t>(address);
+}
+
+Error mla::deallocateOnHip(int device, uint64_t address) {
+  Expected<const Driver &> api = Driver::get();
+  if (!api)
+    return api.takeError();
+  int status = api->onDevice(device, [&] {
+    return api->freeAsync(reinterpret_cast<void *>(address), nullptr);
+  });
+  return api->check(status, "free memory");
 }

@@ -5,6 +5,8 @@
 #ifndef MLA_LIB_RUNTIME_HIPAPI_H
 #define MLA_LIB_RUNTIME_HIPAPI_H
 
+#include <cstddef>
+
 namespace mla::hip {
 
 constexpr int deviceMultiprocessorCount = 63;
@@ -24,6 +26,8 @@ struct Api {
   int (*getDeviceProperties)(DeviceProperties *properties, int device);
   int (*deviceGetAttribute)(int *value, int attribute, int device);
   int (*threadExchangeStreamCaptureMode)(int *mode);
+  int (*mallocAsync)(void **address, size_t size, void *stream);
+  int (*freeAsync)(void *address, void *stream);
   int (*moduleLoadData)(void **module, const void *image);
   int (*moduleGetFunction)(void **function, void *module, const char *name);
   int (*moduleLaunchKernel)(void *function, unsigned gridX, unsigned gridY,

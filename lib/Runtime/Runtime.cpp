@@ -57,3 +57,19 @@ Error mla::Function::launch(const MlaLaunch &launch) const {
                 name, x, y, z, INT32_MAX, UINT16_MAX));
   return run(launch);
 }
+
+Expected<uint64_t> mla::allocate(MlaDevice device, size_t size) {
+  if (device.kind == MlaDeviceCpu)
+    return createStringError("only GPU memory can be allocated");
+  if (size == 0)
+    return 0;
+  return device.kind == MlaDeviceCuda ? allocateOnCuda(device.index, size)
+                                      : allocateOnHip(device.index, size);
+}
+
+Error mla::deallocate(MlaDevice device, uint64_t address) {
+  if (address == 0)
+    return Error::success();
+  return device.kind == MlaDeviceCuda ? deallocateOnCuda(device.index, address)
+                                      : deallocateOnHip(device.index, address);
+}

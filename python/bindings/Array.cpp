@@ -72,10 +72,10 @@ static void setRank(Array &array, size_t rank) {
   array.rank = rank;
 }
 
-static Array makeArray(uint64_t pointer, const std::string &dtype,
-                       const std::vector<int64_t> &shape,
-                       const std::vector<int64_t> &strides,
-                       const DeviceName &device, py::object owner) {
+Array makeArray(uint64_t pointer, const std::string &dtype,
+                const std::vector<int64_t> &shape,
+                const std::vector<int64_t> &strides, const DeviceName &device,
+                py::object owner) {
   if (shape.size() != strides.size())
     throw py::value_error("shape and strides differ in length");
   Array array;

@@ -66,6 +66,11 @@ struct Array : ArrayLayout {
   py::object owner;
 };
 
+Array makeArray(uint64_t pointer, const std::string &dtype,
+                const std::vector<int64_t> &shape,
+                const std::vector<int64_t> &strides, const DeviceName &device,
+                py::object owner);
+
 /// A Python or NumPy scalar, and never an array: reading one could wait.
 bool isReal(py::handle object);
 bool isInteger(py::handle object);

@@ -95,6 +95,25 @@ static py::tuple queryDevice(const DeviceName &name) {
   return py::make_tuple(std::string(info.chip), info.computeUnits);
 }
 
+static Array allocate(size_t size, const DeviceName &name) {
+  struct Allocation {
+    // A destructor has nobody to report to.
+    ~Allocation() { mlaStringFree(mlaDeallocate(device, address)); }
+
+    MlaDevice device;
+    uint64_t address = 0;
+  };
+  auto memory = std::make_unique<Allocation>(parseDevice(name));
+  callCore(PyExc_RuntimeError,
+           [&] { return mlaAllocate(memory->device, size, &memory->address); });
+  uint64_t address = memory->address;
+  py::capsule owner(memory.release(), [](void *owned) {
+    delete static_cast<Allocation *>(owned);
+  });
+  return makeArray(address, "uint8", {static_cast<int64_t>(size)}, {1}, name,
+                   owner);
+}
+
 template <auto field>
 static auto infoField(const Kernel &kernel) {
   return kernel.info.*field;
@@ -129,6 +148,7 @@ PYBIND11_MODULE(_core, module) {
       .def("load", load, "device"_a);
   defineLaunches(module);
 
+  module.def("allocate", allocate, "size"_a, "device"_a);
   module.def("query_device", queryDevice, "device"_a);
   module.def("compile", compile, "source"_a, "target"_a, "entry"_a = "",
              "params"_a = py::dict(), "filename"_a = "<source>");

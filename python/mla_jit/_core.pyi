@@ -59,6 +59,9 @@ def layout_key(*values: object) -> bytes:
 def query_device(device: _Device) -> tuple[str, int]:
     """The chip ("gfx950", "sm_90", "cpu") and its compute units (threads, on the CPU)."""
 
+def allocate(size: int, device: _Device) -> Array:
+    """GPU bytes, allocated on the default stream and freed there when the result dies."""
+
 def compile(
     source: str,
     target: str,

@@ -20,6 +20,11 @@ CHECK_FUNCTION(Api::getDeviceProperties, hipGetDeviceProperties);
 CHECK_FUNCTION(Api::deviceGetAttribute, hipDeviceGetAttribute);
 CHECK_FUNCTION(Api::threadExchangeStreamCaptureMode,
                hipThreadExchangeStreamCaptureMode);
+// The header adds overloads for C++.
+CHECK_FUNCTION(
+    Api::mallocAsync,
+    static_cast<hipError_t (*)(void **, size_t, hipStream_t)>(hipMallocAsync));
+CHECK_FUNCTION(Api::freeAsync, hipFreeAsync);
 CHECK_FUNCTION(Api::moduleLoadData, hipModuleLoadData);
 CHECK_FUNCTION(Api::moduleGetFunction, hipModuleGetFunction);
 CHECK_FUNCTION(Api::moduleLaunchKernel, hipModuleLaunchKernel);

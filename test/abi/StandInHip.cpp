@@ -123,6 +123,23 @@ hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode) {
   return hipSuccess;
 }
 
+hipError_t hipMallocAsync(void **address, size_t size, hipStream_t) {
+  if (posix_memalign(address, 256, size) != 0)
+    return fail(hipErrorOutOfMemory, "out of memory");
+  // NaN in every float type, so that reading it before writing it shows.
+  std::memset(*address, 0xFF, size);
+  standInAddMemory(reinterpret_cast<uint64_t>(*address), size);
+  return hipSuccess;
+}
+
+hipError_t hipFreeAsync(void *address, hipStream_t) {
+  std::erase_if(memory, [&](const MlaBuffer &buffer) {
+    return buffer.address == reinterpret_cast<uint64_t>(address);
+  });
+  std::free(address);
+  return hipSuccess;
+}
+
 hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
   for (ihipModule_t &known : modules) {
     // This stops at the first difference, as the image's size is not given.

@@ -39,6 +39,10 @@ struct DeviceInfo {
 
 llvm::Expected<DeviceInfo> queryDevice(MlaDevice device);
 
+/// GPU memory, in the order of the default stream.
+llvm::Expected<uint64_t> allocate(MlaDevice device, size_t size);
+llvm::Error deallocate(MlaDevice device, uint64_t address);
+
 } // namespace mla
 
 #endif // MLA_RUNTIME_RUNTIME_H
