@@ -23,6 +23,9 @@ using namespace mla;
 
 namespace {
 
+#define GEN_PASS_REGISTRATION
+#include "mla/Passes/TilePasses.h.inc"
+
 struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> target{*this, "target", llvm::cl::init("cpu"),
                              llvm::cl::desc("The chip to compile for")};
@@ -46,6 +49,7 @@ void mla::registerDialects(DialectRegistry &registry) {
 void mla::registerPasses() {
   registerCanonicalizerPass();
   registerCSEPass();
+  registerTilePasses();
   PassPipelineRegistration<PipelineOptions>(
       "mla-pipeline", "Lowers a kernel to the LLVM dialect for one target",
       [](OpPassManager &passes, const PipelineOptions &options) {
@@ -56,4 +60,9 @@ void mla::registerPasses() {
 }
 
 void mla::buildPipeline(OpPassManager &passes, const PipelineConfig &config) {
+  passes.addPass(createLinkImportsPass());
+  passes.addPass(createSpecializePass(
+      {config.target, config.entry, llvm::to_vector(config.params)}));
+  passes.addPass(createDecomposePass());
+  passes.addPass(createCSEPass());
 }

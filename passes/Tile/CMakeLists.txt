@@ -1,1 +1,9 @@
 mla_tablegen(TilePasses.td Passes/TilePasses.h.inc -gen-pass-decls -name Tile)
+
+mla_add_library(MlaTilePasses
+  Decompose.cpp
+  Language.cpp
+  LinkImports.cpp
+  Parameters.cpp
+  Specialize.cpp
+)

@@ -11,8 +11,11 @@ def LinkImportsPass : Pass<"mla-link-imports", "::mlir::ModuleOp"> {
     The file is looked up beside the one that names it. The function comes with
     those that it calls, which are renamed if their names are taken. The file's
     `mla.params` become further defaults; the importer's own win. Files may
-    import others, but not in a cycle, and 32 deep at most.
+    import others, but not in a cycle, and 32 deep at most. An imported file is
+    4 MiB at most.
   }];
+  let dependentDialects = ["::mla::MlaDialect", "::mlir::math::MathDialect",
+                           "::mlir::scf::SCFDialect"];
 }
 
 def SpecializePass : Pass<"mla-specialize", "::mlir::ModuleOp"> {
@@ -24,8 +27,8 @@ def SpecializePass : Pass<"mla-specialize", "::mlir::ModuleOp"> {
     `stages`, `k_warps` and `replicate` may be given without being declared.
 
     The pass fails unless the kernel stays within the language that every target
-    lowers. A tile's side is 65536 at most, and a kernel has at most 20000 ops
-    once its calls are inlined.
+    lowers. A tile has 2^20 elements at most. Calls nest 64 deep at most, and a
+    kernel has 20000 ops at most once they are inlined.
   }];
   let options = [
     Option<"target", "target", "std::string", "\"cpu\"", "The chip to compile for">,

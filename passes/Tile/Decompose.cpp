@@ -1,0 +1,202 @@
+// Rewrites the composite ops in simpler ones, so that a target has few to lower.
+
+#include "../Formula.h"
+
+#include "mla/Dialect/TileOps.h"
+#include "mla/Passes/Passes.h"
+
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <limits>
+#include <numbers>
+
+namespace mla {
+#define GEN_PASS_DEF_DECOMPOSEPASS
+#include "mla/Passes/TilePasses.h.inc"
+} // namespace mla
+
+using namespace mlir;
+using namespace mla;
+using arith::CmpFPredicate;
+
+static constexpr float log2e = std::numbers::log2e_v<float>;
+static constexpr float ln2 = std::numbers::ln2_v<float>;
+static constexpr float infinity = std::numeric_limits<float>::infinity();
+
+namespace {
+
+struct TileBuilder : FormulaBuilder {
+  using FormulaBuilder::FormulaBuilder;
+
+  /// Repeats a scalar, or each element of a 1-D tile, along the last axis.
+  Value spread(Value source, Value like) {
+    Type type = shaped(like, getElementTypeOrSelf(source));
+    if (!isa<TensorType>(source.getType()))
+      return make<SplatOp>(type, source);
+    return make<BroadcastOp>(type, source, 1);
+  }
+
+  Value reduceAll(ReduceKind kind, Value tile) {
+    return make<ReduceOp>(getElementTypeOrSelf(tile), kind, tile,
+                          IntegerAttr());
+  }
+
+  Value reduceAlong(ReduceKind kind, Value tile, int axis) {
+    auto type = cast<RankedTensorType>(tile.getType());
+    return make<ReduceOp>(type.clone({type.getDimSize(1 - axis)}), kind, tile,
+                          getI32IntegerAttr(axis));
+  }
+
+  Value exp(Value x) { return make<math::Exp2Op>(multiply(x, log2e)); }
+  Value log(Value x) { return multiply(make<math::Log2Op>(x), ln2); }
+  Value quickDivide(Value x, Value y) {
+    return make<arith::DivFOp>(x, y, arith::FastMathFlags::afn);
+  }
+
+  /// A minimax fit, good to 2e-8 before rounding. Past 9, tanh rounds to 1.
+  Value tanh(Value x) {
+    x = clamp(x, -9, 9);
+    Value square = multiply(x, x);
+    Value odd = polynomial(square, {1.34194342e-08F, 2.06609897e-05F,
+                                    3.49897994e-03F, 0.133839669F, 1});
+    Value even = polynomial(square, {7.80457249e-07F, 3.29101165e-04F,
+                                     2.58901455e-02F, 0.467172883F, 1});
+    return quickDivide(multiply(x, odd), even);
+  }
+};
+
+} // namespace
+
+using Results = SmallVector<Value>;
+
+static Results decompose(TileBuilder &b, OnlineSoftmaxOp op) {
+  // How far a score may exceed its row's level before the level is raised.
+  constexpr float slack = 6;
+  Value scores = op.getScores(), sums = op.getSums(), acc = op.getAcc();
+  Value shifted = b.subtract(scores, b.spread(op.getLevel(), scores));
+  Value grow = b.reduceAll(ReduceKind::Any,
+                           b.compare(CmpFPredicate::OGT, shifted, slack));
+  Results unchanged = {op.getLevel(), sums, acc, shifted};
+  auto branch = scf::IfOp::create(b, ValueRange(unchanged).getTypes(), grow,
+                                  /*withElseRegion=*/true);
+
+  b.setInsertionPointToStart(branch.thenBlock());
+  Value level = b.make<arith::MaxNumFOp>(
+      op.getLevel(), b.reduceAlong(ReduceKind::Max, scores, 1));
+  Value shrink = b.make<math::Exp2Op>(b.subtract(op.getLevel(), level));
+  scf::YieldOp::create(b, Results{level,
+                                  b.multiply(sums, b.spread(shrink, sums)),
+                                  b.multiply(acc, b.spread(shrink, acc)),
+                                  b.subtract(scores, b.spread(level, scores))});
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, unchanged);
+
+  b.setInsertionPointAfter(branch);
+  Value weights = b.make<math::Exp2Op>(branch.getResult(3));
+  return {weights, branch.getResult(0), b.add(branch.getResult(1), weights),
+          branch.getResult(2)};
+}
+
+static Results decompose(TileBuilder &b, SplitReduceOp op) {
+  Value lse = op.getLse(), partLse = op.getPartLse();
+  Value top =
+      b.make<arith::MaxNumFOp>(lse, b.reduceAll(ReduceKind::Max, partLse));
+  // With a finite top, an lse of -inf gets the weight 0 rather than NaN.
+  top = b.make<arith::MaxNumFOp>(
+      top, b.real(top, std::numeric_limits<float>::lowest()));
+  Value weights = b.exp(b.subtract(partLse, b.spread(top, partLse)));
+  Value weight = b.exp(b.subtract(lse, top));
+  Value total = b.add(b.reduceAll(ReduceKind::Add, weights), weight);
+
+  auto weigh = [&](Value rows, Value rowLse, Value rowWeights) {
+    Value absent =
+        b.compare(CmpFPredicate::OEQ, b.spread(rowLse, rows), -infinity);
+    Value kept = b.select(absent, b.real(rows, 0), rows);
+    return b.multiply(kept, b.spread(rowWeights, rows));
+  };
+  Value merged =
+      b.reduceAlong(ReduceKind::Add, weigh(op.getParts(), partLse, weights), 0);
+  Value sum = b.add(merged, weigh(op.getRow(), lse, weight));
+  Value inverse = b.quickDivide(b.real(total, 1), total);
+  Value empty = b.compare(CmpFPredicate::OEQ, total, 0);
+  Value norm = b.select(empty, b.real(total, 0), inverse);
+  return {b.multiply(sum, b.spread(norm, sum)), b.add(top, b.log(total))};
+}
+
+static void exposeWidening(TileBuilder &b, LoadOp op) {
+  Type wide = op.getType();
+  Type stored = b.shaped(op, op.getView().getType().getStoredType());
+  if (stored == wide)
+    return;
+  b.setInsertionPointAfter(op);
+  op.getResult().setType(stored);
+  Value widened = b.make<arith::ExtFOp>(wide, op.getResult());
+  op.getResult().replaceAllUsesExcept(widened, widened.getDefiningOp());
+}
+
+static void exposeRounding(TileBuilder &b, StoreOp op) {
+  Value value = op.getValue();
+  Type stored = b.shaped(value, op.getView().getType().getStoredType());
+  if (stored != value.getType())
+    op.getValueMutable().set(b.make<arith::TruncFOp>(stored, value));
+}
+
+static void decomposeOp(Operation *op) {
+  TileBuilder b(op);
+  auto replace = [&](const Results &results) {
+    op->replaceAllUsesWith(results);
+    op->erase();
+  };
+  TypeSwitch<Operation *>(op)
+      .Case<OnlineSoftmaxOp, SplitReduceOp>(
+          [&](auto composite) { replace(decompose(b, composite)); })
+      .Case([&](math::ExpOp exp) { replace({b.exp(exp.getOperand())}); })
+      .Case([&](math::LogOp log) { replace({b.log(log.getOperand())}); })
+      .Case([&](math::TanhOp tanh) { replace({b.tanh(tanh.getOperand())}); })
+      .Case([&](LoadOp load) { exposeWidening(b, load); })
+      .Case([&](StoreOp store) { exposeRounding(b, store); });
+}
+
+/// Leaves `mla.splat` as the only way for a scalar to become a tile.
+static void exposeSplat(Operation *op) {
+  TileBuilder b(op);
+  if (auto select = dyn_cast<arith::SelectOp>(op)) {
+    Value condition = select.getCondition();
+    if (isa<TensorType>(select.getType()) &&
+        !isa<TensorType>(condition.getType()))
+      select.getConditionMutable().set(b.spread(condition, select));
+    return;
+  }
+  auto constant = dyn_cast<arith::ConstantOp>(op);
+  auto tile = constant ? dyn_cast<SplatElementsAttr>(constant.getValue())
+                       : SplatElementsAttr();
+  if (!tile)
+    return;
+  Value scalar = b.make<arith::ConstantOp>(tile.getSplatValue<TypedAttr>());
+  constant.replaceAllUsesWith(b.spread(scalar, constant));
+  constant.erase();
+}
+
+namespace {
+
+struct Decompose : mla::impl::DecomposePassBase<Decompose> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (!module->hasAttr(targetAttrName)) {
+      emitError(module.getLoc(), "the module has no 'mla.target'; run "
+                                 "mla-specialize first");
+      return signalPassFailure();
+    }
+    RewritePatternSet divisions(&getContext());
+    arith::populateCeilFloorDivExpandOpsPatterns(divisions);
+    (void)applyPatternsGreedily(module, std::move(divisions));
+    module.walk(decomposeOp);
+    module.walk(exposeSplat);
+  }
+};
+
+} // namespace

@@ -1,0 +1,174 @@
+// Checks that a kernel stays within the language that every target lowers, so
+// that no later pass meets an op or a type that it does not know.
+
+#include "Language.h"
+
+#include "mla/Dialect/TileOps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mla;
+
+static constexpr int64_t maxTileElements = 1 << 20;
+
+static LogicalResult checkEach(func::FuncOp function,
+                               function_ref<LogicalResult(Operation *)> check) {
+  auto visit = [&](Operation *op) -> WalkResult { return check(op); };
+  return failure(
+      function.getBody().walk<WalkOrder::PreOrder>(visit).wasInterrupted());
+}
+
+static bool isNumber(Type type) {
+  return type.isSignlessInteger(32) || type.isSignlessInteger(64) ||
+         type.isF32();
+}
+
+LogicalResult mla::checkSignature(func::FuncOp kernel) {
+  if (kernel.getNumResults() != 0)
+    return emitError(kernel.getLoc())
+           << "a kernel has no results, but @" << kernel.getName() << " has "
+           << kernel.getNumResults();
+  for (BlockArgument argument : kernel.getArguments())
+    if (!isa<PtrType>(argument.getType()) && !isNumber(argument.getType()))
+      return emitError(argument.getLoc())
+             << "a kernel's arguments are !mla.ptr, i32, i64 and f32, but "
+                "argument "
+             << argument.getArgNumber() << " is " << argument.getType();
+  return success();
+}
+
+static bool isInLanguage(Operation *op) {
+  if (isa_and_nonnull<arith::ArithDialect>(op->getDialect()))
+    return op->getNumResults() == 1 &&
+           !isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(
+               op);
+  return isa<math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op, math::TanhOp,
+             math::SqrtOp, math::RsqrtOp, math::AbsFOp, math::FmaOp, scf::ForOp,
+             scf::IfOp, scf::YieldOp, func::CallOp, func::ReturnOp,
+#define GET_OP_LIST
+#include "mla/Dialect/TileOps.cpp.inc"
+             >(op);
+}
+
+LogicalResult mla::checkOps(func::FuncOp function) {
+  if (!function.getBody().hasOneBlock())
+    return emitError(function.getLoc())
+           << "@" << function.getName() << " must have one block, but has "
+           << function.getBody().getBlocks().size()
+           << "; use scf.if and scf.for";
+  return checkEach(function, [](Operation *op) -> LogicalResult {
+    if (isInLanguage(op))
+      return success();
+    InFlightDiagnostic error = emitError(op->getLoc());
+    error << "'" << op->getName() << "' is not part of the tile language";
+    if (isa_and_nonnull<MlaDialect>(op->getDialect()))
+      error << "; only the compiler makes it";
+    if (isa_and_nonnull<math::MathDialect>(op->getDialect()))
+      error << "; of math it has exp, exp2, log, log2, tanh, sqrt, rsqrt, absf "
+               "and fma";
+    return error;
+  });
+}
+
+static LogicalResult checkType(Location loc, Type type) {
+  if (isa<PtrType, ViewType>(type))
+    return success();
+  auto tile = dyn_cast<RankedTensorType>(type);
+  Type element = tile ? tile.getElementType() : type;
+  if (!isNumber(element) && !element.isSignlessInteger(1))
+    return emitError(loc) << "scalars and tiles hold i1, i32, i64 or f32, but "
+                             "found "
+                          << type;
+  if (!tile)
+    return success();
+  if (tile.getRank() != 1 && tile.getRank() != 2)
+    return emitError(loc) << "a tile has rank 1 or 2, but found " << type;
+  if (!llvm::all_of(tile.getShape(), llvm::isPowerOf2_64))
+    return emitError(loc) << "a tile's sizes are powers of two, but found "
+                          << type;
+  if (*llvm::max_element(tile.getShape()) > maxTileElements ||
+      tile.getNumElements() > maxTileElements)
+    return emitError(loc) << "a tile has at most " << maxTileElements
+                          << " elements, but found " << type;
+  return success();
+}
+
+LogicalResult mla::checkTypes(func::FuncOp kernel) {
+  return checkEach(kernel, [](Operation *op) -> LogicalResult {
+    for (Type type : op->getResultTypes())
+      if (failed(checkType(op->getLoc(), type)))
+        return failure();
+    if (auto loop = dyn_cast<scf::ForOp>(op);
+        loop && !loop.getStep().getType().isSignlessInteger(32))
+      return emitError(op->getLoc()) << "a loop's bounds must be i32, but are "
+                                     << loop.getStep().getType();
+    if (auto constant = dyn_cast<arith::ConstantOp>(op);
+        constant && isa<ShapedType>(constant.getType()) &&
+        !isa<SplatElementsAttr>(constant.getValue()))
+      return emitError(op->getLoc(), "a constant tile must hold one value "
+                                     "throughout; use mla.range or a load");
+    // Sizes that were names may now disagree. Our own ops are verified later,
+    // so that a branch which the parameters rule out can hold anything.
+    if (!isa<MlaDialect>(op->getDialect()))
+      return op->getName().verifyInvariants(op);
+    return success();
+  });
+}
+
+/// Checks the constants that decide where the pieces of a tile start.
+static LogicalResult checkPieces(Operation *op, Value value, Value viewValue,
+                                 ValueRange indices) {
+  if (!runsAlongView(value.getType(), indices))
+    return success();
+  auto view = viewValue.getDefiningOp<ViewOp>();
+  int64_t pieceBits = int64_t{8} * view.getAlign();
+  int64_t elementBits = view.getType().getStoredType().getIntOrFloatBitWidth();
+  auto check = [&](StringRef what, Value count, int64_t unitBits) {
+    int64_t known = getConstantIntValue(count).value_or(0);
+    if (known * unitBits % pieceBits == 0)
+      return true;
+    InFlightDiagnostic error = emitError(op->getLoc());
+    error << "with align " << view.getAlign() << ", " << what
+          << " must be a multiple of " << pieceBits / unitBits << ", but is "
+          << known;
+    error.attachNote(view.getLoc()) << "a smaller align can be given here";
+    return false;
+  };
+  return success(
+      check("the view's last size", view.getSizes().back(), elementBits) &&
+      check("the first column", indices.back(), elementBits) &&
+      llvm::all_of(view.getStrides(),
+                   [&](Value stride) { return check("a stride", stride, 8); }));
+}
+
+LogicalResult mla::checkFolded(func::FuncOp kernel) {
+  return checkEach(kernel, [](Operation *op) -> LogicalResult {
+    if (auto view = dyn_cast<ViewOp>(op)) {
+      for (Value size : view.getSizes())
+        if (int64_t known = getConstantIntValue(size).value_or(0); known < 0)
+          return emitError(op->getLoc())
+                 << "a view's sizes may not be negative, but one is " << known;
+      return success();
+    }
+    if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<PtrType, ViewType>))
+      return emitError(op->getLoc(),
+                       "a view or a pointer cannot be chosen at run time; put "
+                       "the load or store in each branch");
+    if (auto loop = dyn_cast<scf::ForOp>(op))
+      if (int64_t step = getConstantIntValue(loop.getStep()).value_or(1);
+          step < 1)
+        return emitError(op->getLoc())
+               << "a loop's step must be positive, but is " << step;
+    if (auto load = dyn_cast<LoadOp>(op))
+      return checkPieces(op, load, load.getView(), load.getIndices());
+    if (auto store = dyn_cast<StoreOp>(op))
+      return checkPieces(op, store.getValue(), store.getView(),
+                         store.getIndices());
+    return success();
+  });
+}

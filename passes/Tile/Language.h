@@ -1,0 +1,25 @@
+// The language that every target lowers. Each check reports what breaks it.
+
+#ifndef MLA_PASSES_TILE_LANGUAGE_H
+#define MLA_PASSES_TILE_LANGUAGE_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mla {
+
+/// Checks the types of a kernel's arguments, and that it has no results.
+mlir::LogicalResult checkSignature(mlir::func::FuncOp kernel);
+
+/// Checks that `function` holds only ops that people may write.
+mlir::LogicalResult checkOps(mlir::func::FuncOp function);
+
+/// Checks every value's type, once parameters have been substituted.
+mlir::LogicalResult checkTypes(mlir::func::FuncOp kernel);
+
+/// Checks what shows only after folding: where views come from, their constant
+/// sizes and columns, and loops' constant steps.
+mlir::LogicalResult checkFolded(mlir::func::FuncOp kernel);
+
+} // namespace mla
+
+#endif // MLA_PASSES_TILE_LANGUAGE_H
