@@ -1,0 +1,7 @@
+"""`python -m mla_jit` is the `mla-jit` command."""
+
+import sys
+
+from ._cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The parts of `mla-jit bench`. They need PyTorch."""

@@ -1,0 +1,196 @@
+"""A decode call whose planning is done once for all layers."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._arguments import INDICES, Options, cap_value, layer_values
+from ._arrays import Array, read_ints
+from ._call import Call
+from ._indices import check_indices
+from ._launches import prepare, run
+from ._memo import Memo
+from ._operands import Signature
+from ._source import Sources, sources_for
+
+# What may differ between the layers that run one plan.
+_FREE_FIELDS = ("q_factor_in_memory", "kv_factor_in_memory")
+
+
+class Plan:
+    """A batch's index arrays, its schedule and its scratch. Make one with `mla_jit.plan`.
+
+    Runs of one plan share its scratch, so they must not overlap: use one for each stream.
+    """
+
+    def __init__(
+        self,
+        layer: tuple[object, ...],
+        indices: tuple[Array, ...],
+        sm_scale: float | None,
+        cap: float,
+        options: Options,
+        sources: Sources,
+        validate: bool | None,
+    ) -> None:
+        self._call = call = Call((*layer, None, None, *indices, cap), options, sources, True)
+        self._options, self._sources, self._indices = options, sources, indices
+        self._sm_scale = sm_scale
+        self._validate = call.on_host if validate is None else validate
+        self._stream = call.framework.stream
+        self._starts, scratch = call.new_starts(), call.new_scratch()
+        # Described once, these cost a run next to nothing.
+        described = [
+            None if array is None else _core.describe(array)
+            for array in (*indices, self._starts, scratch)
+        ]
+        self._fixed = (*described[: len(INDICES)], cap, *described[len(INDICES) :])
+        self._layouts: Memo[tuple[Call, _core.Prepared]] = Memo()
+
+        call.load_kernels()
+        self._planning = None
+        if self._starts is not None:
+            planning = Signature(("kv_lens", "starts"), (call.signature["kv_lens"], self._starts))
+            kv_lens, starts = (
+                planning.operand(name, planning.describe(name), alignment=4)
+                for name in ("kv_lens", "starts")
+            )
+            self._planning = prepare([call.plan_launch(kv_lens, starts)], planning)
+        call.signature.forget_values()
+        # The first run finds its layout, as `out` is not known before.
+        self._latest: tuple[Call, _core.Prepared] | None = None
+        self.update()
+
+    @property
+    def schedule(self) -> dict[str, int]:
+        """The schedule's fields, in the form that `schedule=` takes."""
+        chosen = asdict(self._call.schedule)
+        if chosen["splits"]:
+            del chosen["workers"]
+        return chosen
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self._call.scratch_bytes
+
+    def update(self) -> None:
+        """Plans again, after the index arrays have changed in place. A graph can capture it."""
+        if self._validate:
+            check_indices(self._call.inputs, self._indices)
+        if self._planning is not None:
+            kv_lens = self._indices[INDICES.index("kv_lens")]
+            run(self._planning, (kv_lens, self._starts), self._call.framework)
+
+    def run(
+        self,
+        q: Array,
+        kv: Array,
+        *,
+        q_scale: Array | float | None = None,
+        kv_scale: Array | float | None = None,
+        sm_scale: float | None = None,
+        out: Array | None = None,
+        lse: Array | None = None,
+        return_lse: bool = False,
+    ) -> Any:
+        """Decodes one layer. The arguments are `decode`'s; `sm_scale` defaults to the plan's."""
+        call, latest = self._call, self._latest
+        filled_out = call.new_out() if out is None else out
+        filled_lse = call.new_lse() if lse is None and return_lse else lse
+        if sm_scale is None:
+            sm_scale = self._sm_scale
+        layer = layer_values(q, kv, q_scale, kv_scale, sm_scale)
+        values = (*layer, filled_out, filled_lse, *self._fixed)
+        if self._validate or latest is None or not latest[1].run(values, self._stream):
+            self._check_and_run(values)
+        if out is None:
+            out = call.framework.finish(filled_out)
+        if not return_lse:
+            return out
+        return out, call.framework.finish(filled_lse) if lse is None else lse
+
+    def _check_and_run(self, values: tuple[Any, ...]) -> None:
+        try:
+            key = _core.layout_key(*values)
+        except (TypeError, ValueError, BufferError):
+            # Call says which argument is wrong.
+            key = None
+        known = self._layouts.get(key) or self._prepare(values)
+        self._layouts.put(key, known)
+        self._latest = known
+        if self._validate:
+            self._check_fresh(check_indices(known[0].inputs, self._indices))
+        run(known[1], values, self._call.framework)
+
+    def _prepare(self, values: tuple[Any, ...]) -> tuple[Call, _core.Prepared]:
+        *given, starts, scratch = values
+        planned = self._call
+        call = Call(given, self._options, self._sources, True, planned.schedule)
+        for field in fields(call.problem):
+            found, wanted = getattr(call.problem, field.name), getattr(planned.problem, field.name)
+            if found != wanted and field.name not in _FREE_FIELDS:
+                found, wanted = getattr(found, "name", found), getattr(wanted, "name", wanted)
+                raise ValueError(
+                    f"q and kv give {field.name} = {found}; expected {wanted}, as in the plan"
+                )
+        out, lse = call.signature["out"], call.signature["lse"]
+        return call, prepare(call.launches(out, lse, starts, scratch), call.signature)
+
+    def _check_fresh(self, lengths: Any) -> None:
+        if self._starts is not None:
+            stale = np.diff(read_ints(self._starts)) != lengths >> self._call.work.grain
+            if stale.any():
+                raise ValueError(
+                    f"kv_lens[{stale.argmax()}] has changed to {lengths[stale.argmax()]} since "
+                    "the plan was made; expected a call of update() after that"
+                )
+
+
+def plan(
+    q: Array,
+    kv: Array,
+    *,
+    kv_indptr: Array | None = None,
+    kv_indices: Array | None = None,
+    block_table: Array | None = None,
+    kv_lens: Array | None = None,
+    qo_indptr: Array | None = None,
+    max_q_len: int | None = None,
+    max_kv_len: int | None = None,
+    q_scale: Array | float | None = None,
+    kv_scale: Array | float | None = None,
+    sm_scale: float | None = None,
+    causal: bool = True,
+    logit_cap: float | None = None,
+    indices_are_slots: bool = False,
+    splits: int | None = None,
+    deterministic: bool = False,
+    target: str | None = None,
+    validate: bool | None = None,
+    schedule: Mapping[str, int] | None = None,
+    kernel: str | os.PathLike[str] | None = None,
+) -> Plan:
+    """Compiles and plans a batch. The arguments are `decode`'s.
+
+    `q`, `kv` and their scales are any layer's: they give shapes and types, and are neither read
+    nor kept. The index arrays are kept, and every run reads them.
+    """
+    cap = cap_value(logit_cap)
+    options = Options(
+        max_q_len=max_q_len,
+        max_kv_len=max_kv_len,
+        causal=causal,
+        capped=cap > 0,
+        indices_are_slots=indices_are_slots,
+        splits=splits,
+        deterministic=deterministic,
+        target=target,
+        schedule=schedule,
+    )
+    layer = layer_values(q, kv, q_scale, kv_scale, sm_scale)
+    indices = kv_indptr, kv_indices, block_table, kv_lens, qo_indptr
+    return Plan(layer, indices, sm_scale, cap, options, sources_for(kernel), validate)

@@ -1,0 +1,127 @@
+"""The kernels' compile-time parameters, for a problem and a schedule."""
+
+from dataclasses import dataclass
+
+from ._cache import Variant
+from ._chips import Chip
+from ._formats import MLIR_TYPES
+from ._problem import Problem
+from ._schedule import Schedule, grain_for
+from ._source import Source, Sources
+
+
+@dataclass(frozen=True)
+class Work:
+    """How a batch is dealt out. Decode and reduce must agree on it; work.mlir explains it."""
+
+    batch: int
+    heads: int
+    q_len: int
+    ragged: bool
+    # The batch is balanced over `workers` if `splits` is 0; else they are batch x splits.
+    workers: int
+    splits: int
+    grain: int
+    # The tokens that a step of `starts` stands for, or 0 if plan.mlir writes it.
+    start_tokens: int
+
+    @property
+    def balanced(self) -> bool:
+        return self.splits == 0
+
+    @property
+    def needs_plan(self) -> bool:
+        return self.balanced and self.start_tokens == 0
+
+    @property
+    def needs_reduce(self) -> bool:
+        return (self.splits or self.workers) > 1
+
+    @property
+    def params(self) -> dict[str, object]:
+        return {
+            "heads": self.heads,
+            "q_len": self.q_len,
+            "ragged": self.ragged,
+            "balanced": self.balanced,
+            "start_tokens": self.start_tokens,
+        }
+
+
+def work_for(problem: Problem, schedule: Schedule) -> Work:
+    by_lengths = problem.tabled or (problem.planned and problem.has_lengths)
+    return Work(
+        batch=problem.batch,
+        heads=problem.heads,
+        q_len=problem.q_len,
+        ragged=problem.ragged,
+        workers=schedule.workers if schedule.balanced else problem.batch * schedule.splits,
+        splits=schedule.splits,
+        grain=grain_for(problem, schedule),
+        start_tokens=problem.entry_tokens if schedule.balanced and not by_lengths else 0,
+    )
+
+
+def partial_dtype(problem: Problem, chip: Chip) -> str:
+    """float16 partials could overflow where the result does not."""
+    return "bfloat16" if chip.is_gpu and problem.out_dtype == "bfloat16" else "float32"
+
+
+def decode_variant(
+    source: Source, target: str, problem: Problem, schedule: Schedule, work: Work, partials: str
+) -> Variant:
+    params = {
+        **work.params,
+        **problem.kv_format.params,
+        "q_type": MLIR_TYPES[problem.q_dtype],
+        "out_type": MLIR_TYPES[problem.out_dtype],
+        "partial_type": MLIR_TYPES[partials],
+    }
+    params |= {name: getattr(problem, name) for name in _PROBLEM_PARAMS}
+    # A field of 0 or False leaves the choice to the compiler.
+    params |= {name: value for name in _SCHEDULE_PARAMS if (value := getattr(schedule, name))}
+    return Variant.of(source, target, "decode", params)
+
+
+_PROBLEM_PARAMS = (
+    "page_size",
+    "entry_tokens",
+    "indexed",
+    "tabled",
+    "has_lengths",
+    "causal",
+    "capped",
+    "q_factor_in_memory",
+    "kv_factor_in_memory",
+)
+_SCHEDULE_PARAMS = ("rows", "tile", "warps", "stages", "k_warps", "replicate")
+
+
+def reduce_variant(
+    source: Source, target: str, work: Work, tiling: tuple[int, int, int], out: str, partials: str
+) -> Variant:
+    """`tiling` is a schedule's `parts`, `columns` and `reduce_warps`."""
+    params = {**work.params, "out_type": MLIR_TYPES[out], "partial_type": MLIR_TYPES[partials]}
+    params |= dict(zip(("parts", "columns", "warps"), tiling, strict=True))
+    return Variant.of(source, target, "reduce", params)
+
+
+def plan_variant(source: Source, target: str) -> Variant:
+    return Variant.of(source, target, "plan", {})
+
+
+def variants_for(
+    sources: Sources, chip: Chip, problem: Problem, schedule: Schedule
+) -> dict[str, Variant]:
+    """The kernels that a call launches, in order, by name."""
+    work, partials = work_for(problem, schedule), partial_dtype(problem, chip)
+    variants = {"plan": plan_variant(sources.plan, chip.name)} if work.needs_plan else {}
+    variants["decode"] = decode_variant(
+        sources.decode, chip.name, problem, schedule, work, partials
+    )
+    if work.needs_reduce:
+        tiling = schedule.parts, schedule.columns, schedule.reduce_warps
+        variants["reduce"] = reduce_variant(
+            sources.reduce, chip.name, work, tiling, problem.out_dtype, partials
+        )
+    return variants

@@ -1,0 +1,75 @@
+"""Compiles ahead of time for a range of shapes."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tqdm import tqdm
+
+from . import _cache, _checks
+from ._arguments import INDICES, Options, cap_value, layer_values
+from ._arrays import Array
+from ._call import Call
+from ._problem import MAX_BATCH, MAX_KV_LEN, Problem
+from ._schedule import schedule_for
+from ._source import sources_for
+from ._variants import variants_for
+
+
+def warmup(
+    q: Array,
+    kv: Array,
+    *,
+    max_batch: int,
+    max_kv_len: int,
+    q_scale: Array | float | None = None,
+    kv_scale: Array | float | None = None,
+    logit_cap: float | None = None,
+    kernel: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> int:
+    """Compiles what `decode` and `plan` need for any batch and length up to the given ones.
+
+    The other arguments are `plan`'s, for a batch of any size; no array is read. Returns the
+    number of kernels, which are loaded too if the arrays are on a GPU.
+    """
+    _checks.integer("max_batch", max_batch, 1, MAX_BATCH)
+    _checks.integer("max_kv_len", max_kv_len, 1, MAX_KV_LEN)
+    layer = layer_values(q, kv, q_scale, kv_scale, options.pop("sm_scale", None))
+    indices = [options.pop(name, None) for name in INDICES]
+    cap, sources = cap_value(logit_cap), sources_for(kernel)
+    chosen = Options(capped=cap > 0, **options)
+    call = Call((*layer, None, None, *indices, cap), chosen, sources)
+
+    variants = dict.fromkeys(
+        variant
+        for problem in _problems(call.problem, max_batch, max_kv_len)
+        for variant in variants_for(
+            sources, call.chip, problem, schedule_for(problem, call.chip, chosen.schedule)
+        ).values()
+    )
+    compiled = _cache.compile_all(variants)
+    for variant in tqdm(compiled, "Compiling", len(variants), unit="kernel", disable=not progress):
+        if not call.on_host:
+            _cache.function(variant, call.signature.device)
+    return len(variants)
+
+
+def _problems(example: Problem, max_batch: int, max_kv_len: int) -> Iterator[Problem]:
+    for batch in _ladder(max_batch, 1.1):
+        for kv_len in _ladder(max_kv_len, 1.4):
+            for planned in (False, True) if example.has_lengths else (False,):
+                yield replace(
+                    example, batch=batch, kv_len=kv_len, capacity=batch * kv_len, planned=planned
+                )
+
+
+def _ladder(top: int, ratio: float) -> Iterator[int]:
+    """Sizes from 1 to `top`, closer together than those at which a schedule changes."""
+    size = 1
+    while size < top:
+        yield size
+        size = max(size + 1, int(size * ratio))
+    yield top
