@@ -123,10 +123,9 @@ static LogicalResult verifyAccess(Operation *op, StringRef owner, Value value,
   int64_t rank = rankOf(value.getType());
   int64_t lowest = llvm::any_of(indices, isTile) ? 1 : 0;
   if (rank != lowest && rank != lowest + 1)
-    return op->emitOpError()
-           << owner << " must have rank " << lowest << " or " << lowest + 1
-           << " when " << (lowest ? "an" : "no")
-           << " index is a tile, but has rank " << rank;
+    return op->emitOpError() << owner << " must have rank " << lowest << " or "
+                             << lowest + 1 << " when " << (lowest ? "an" : "no")
+                             << " index is a tile, but has rank " << rank;
   for (auto [nth, index] : llvm::enumerate(indices))
     if (isTile(index) &&
         failed(verifySameSize(op, {"index " + std::to_string(nth), index, 0},
@@ -176,13 +175,12 @@ LogicalResult DequantizeOp::verify() {
 
 LogicalResult DotOp::verify() {
   unsigned k = getTransposed() ? 1 : 0;
-  return success(
-      succeeded(
-          verifySameSize(*this, {"lhs", getLhs(), 1}, {"rhs", getRhs(), k})) &&
-      succeeded(
-          verifySameSize(*this, {"lhs", getLhs(), 0}, {"acc", getAcc(), 0})) &&
-      succeeded(verifySameSize(*this, {"rhs", getRhs(), 1 - k},
-                               {"acc", getAcc(), 1})));
+  return success(succeeded(verifySameSize(*this, {"lhs", getLhs(), 1},
+                                          {"rhs", getRhs(), k})) &&
+                 succeeded(verifySameSize(*this, {"lhs", getLhs(), 0},
+                                          {"acc", getAcc(), 0})) &&
+                 succeeded(verifySameSize(*this, {"rhs", getRhs(), 1 - k},
+                                          {"acc", getAcc(), 1})));
 }
 
 LogicalResult ReduceOp::verify() {

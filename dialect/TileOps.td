@@ -20,28 +20,16 @@ def Mla_ParamOp : Mla_Op<"param", [Pure]> {
   let assemblyFormat = "$name attr-dict `:` type($result)";
 }
 
-class Mla_GridOp<string mnemonic> : Mla_Op<mnemonic, [Pure]> {
-  let arguments = (ins ConfinedAttr<I32Attr, [IntMinValue<0>, IntMaxValue<2>]>:$axis);
-  let results = (outs I32:$result);
-  let assemblyFormat = "$axis attr-dict";
-}
-
-def Mla_ProgramIdOp : Mla_GridOp<"program_id"> {
+def Mla_ProgramIdOp : Mla_Op<"program_id", [Pure]> {
   let summary = "This program's place in the grid, along axis 0, 1 or 2";
   let description = [{
     ```mlir
     %row = mla.program_id 0
     ```
   }];
-}
-
-def Mla_NumProgramsOp : Mla_GridOp<"num_programs"> {
-  let summary = "The grid's size along axis 0, 1 or 2";
-  let description = [{
-    ```mlir
-    %rows = mla.num_programs 0
-    ```
-  }];
+  let arguments = (ins ConfinedAttr<I32Attr, [IntMinValue<0>, IntMaxValue<2>]>:$axis);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$axis attr-dict";
 }
 
 def Mla_AwaitPreviousOp : Mla_Op<"await_previous"> {

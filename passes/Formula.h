@@ -18,7 +18,8 @@ public:
   explicit FormulaBuilder(mlir::Operation *op)
       : ImplicitLocOpBuilder(op->getLoc(), op) {}
 
-  template <typename Op, typename... Args> Value make(Args &&...args) {
+  template <typename Op, typename... Args>
+  Value make(Args &&...args) {
     return Op::create(*this, getLoc(), std::forward<Args>(args)...)
         ->getResult(0);
   }
@@ -54,7 +55,8 @@ public:
   }
 
   /// Applies an integer op to `x` and a constant.
-  template <typename Op> Value with(Value x, int64_t y) {
+  template <typename Op>
+  Value with(Value x, int64_t y) {
     return make<Op>(x, integer(x, y));
   }
 

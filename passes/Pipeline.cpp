@@ -25,6 +25,8 @@ namespace {
 
 #define GEN_PASS_REGISTRATION
 #include "mla/Passes/TilePasses.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "mla/Passes/CpuPasses.h.inc"
 
 struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> target{*this, "target", llvm::cl::init("cpu"),
@@ -50,6 +52,7 @@ void mla::registerPasses() {
   registerCanonicalizerPass();
   registerCSEPass();
   registerTilePasses();
+  registerCpuPasses();
   PassPipelineRegistration<PipelineOptions>(
       "mla-pipeline", "Lowers a kernel to the LLVM dialect for one target",
       [](OpPassManager &passes, const PipelineOptions &options) {
@@ -59,10 +62,19 @@ void mla::registerPasses() {
       });
 }
 
+static void buildCpuPipeline(OpPassManager &passes) {
+  passes.addPass(createConvertMlaToVectorPass());
+  passes.addPass(createExpandArithmeticPass());
+  passes.addPass(createCSEPass());
+  passes.addPass(createConvertMlaToLlvmPass());
+}
+
 void mla::buildPipeline(OpPassManager &passes, const PipelineConfig &config) {
   passes.addPass(createLinkImportsPass());
   passes.addPass(createSpecializePass(
       {config.target, config.entry, llvm::to_vector(config.params)}));
   passes.addPass(createDecomposePass());
   passes.addPass(createCSEPass());
+  if (StringRef(config.target).equals_insensitive("cpu"))
+    return buildCpuPipeline(passes);
 }

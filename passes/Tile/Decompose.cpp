@@ -1,4 +1,5 @@
-// Rewrites the composite ops in simpler ones, so that a target has few to lower.
+// Rewrites the composite ops in simpler ones, so that a target has few to
+// lower.
 
 #include "../Formula.h"
 
@@ -88,10 +89,10 @@ static Results decompose(TileBuilder &b, OnlineSoftmaxOp op) {
   Value level = b.make<arith::MaxNumFOp>(
       op.getLevel(), b.reduceAlong(ReduceKind::Max, scores, 1));
   Value shrink = b.make<math::Exp2Op>(b.subtract(op.getLevel(), level));
-  scf::YieldOp::create(b, Results{level,
-                                  b.multiply(sums, b.spread(shrink, sums)),
-                                  b.multiply(acc, b.spread(shrink, acc)),
-                                  b.subtract(scores, b.spread(level, scores))});
+  scf::YieldOp::create(b,
+                       Results{level, b.multiply(sums, b.spread(shrink, sums)),
+                               b.multiply(acc, b.spread(shrink, acc)),
+                               b.subtract(scores, b.spread(level, scores))});
   b.setInsertionPointToStart(branch.elseBlock());
   scf::YieldOp::create(b, unchanged);
 

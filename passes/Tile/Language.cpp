@@ -172,3 +172,52 @@ LogicalResult mla::checkFolded(func::FuncOp kernel) {
     return success();
   });
 }
+
+static bool hasStoredType(Value value, ViewType view) {
+  return getElementTypeOrSelf(value) == view.getStoredType();
+}
+
+static bool isDecomposed(Operation *op) {
+  if (auto load = dyn_cast<LoadOp>(op))
+    return hasStoredType(load, load.getView().getType());
+  if (auto store = dyn_cast<StoreOp>(op))
+    return hasStoredType(store.getValue(), store.getView().getType());
+  if (auto constant = dyn_cast<arith::ConstantOp>(op))
+    return !isa<ShapedType>(constant.getType());
+  // Folding can make these out of a wide product.
+  if (isa<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(op))
+    return true;
+  return isInLanguage(op) &&
+         !isa<ParamOp, OnlineSoftmaxOp, SplitReduceOp, math::ExpOp, math::LogOp,
+              math::TanhOp, arith::CeilDivSIOp, arith::CeilDivUIOp,
+              arith::FloorDivSIOp, func::CallOp>(op);
+}
+
+LogicalResult mla::checkDecomposed(func::FuncOp kernel) {
+  auto refuse = [](Operation *op) {
+    return emitError(op->getLoc())
+           << "cannot lower this '" << op->getName()
+           << "'; run mla-specialize and mla-decompose first";
+  };
+  if (!kernel.getBody().hasOneBlock())
+    return refuse(kernel);
+  auto check = [&](Operation *op) -> LogicalResult {
+    if (!isDecomposed(op))
+      return refuse(op);
+    for (Value result : op->getResults()) {
+      // A narrow float lives only between a load or a store and its conversion.
+      bool isNarrow = isa<LoadOp, arith::TruncFOp>(op) &&
+                      llvm::all_of(result.getUsers(),
+                                   llvm::IsaPred<arith::ExtFOp, StoreOp>);
+      Type wide = Float32Type::get(op->getContext());
+      if (auto tile = dyn_cast<RankedTensorType>(result.getType()))
+        wide = tile.clone(wide);
+      if (failed(checkType(op->getLoc(), isNarrow ? wide : result.getType())))
+        return failure();
+    }
+    return success();
+  };
+  return success(succeeded(checkSignature(kernel)) &&
+                 succeeded(checkEach(kernel, check)) &&
+                 succeeded(checkFolded(kernel)));
+}

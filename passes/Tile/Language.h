@@ -20,6 +20,10 @@ mlir::LogicalResult checkTypes(mlir::func::FuncOp kernel);
 /// sizes and columns, and loops' constant steps.
 mlir::LogicalResult checkFolded(mlir::func::FuncOp kernel);
 
+/// Checks that `kernel` is as mla-decompose leaves it, for a pass that may have
+/// been run on its own.
+mlir::LogicalResult checkDecomposed(mlir::func::FuncOp kernel);
+
 } // namespace mla
 
 #endif // MLA_PASSES_TILE_LANGUAGE_H

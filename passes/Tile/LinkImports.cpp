@@ -59,7 +59,8 @@ private:
 
 FailureOr<ModuleOp> Linker::open(func::FuncOp declaration, StringRef path) {
   auto refuse = [&] {
-    return emitError(declaration.getLoc()) << "cannot import '" << path << "': ";
+    return emitError(declaration.getLoc())
+           << "cannot import '" << path << "': ";
   };
   SmallString<128> realPath;
   if (std::error_code error = llvm::sys::fs::real_path(path, realPath))

@@ -91,9 +91,9 @@ mla::resolveParameters(ModuleOp module, ArrayRef<std::string> settings) {
     auto example = cast_if_present<TypedAttr>(scheduleExample(builder, name));
     auto value = dyn_cast<TypedAttr>(param.getValue());
     if (example && (!value || value.getType() != example.getType()))
-      return emitError(loc) << "the default of schedule parameter '" << name
-                            << "' must be an " << example.getType()
-                            << ", but is " << param.getValue();
+      return emitError(loc)
+             << "the default of schedule parameter '" << name << "' must be an "
+             << example.getType() << ", but is " << param.getValue();
   }
 
   for (StringRef setting : settings) {
@@ -146,9 +146,10 @@ static FailureOr<Type> substituteIn(RankedTensorType tile, Location loc,
   if (!names || tile.hasStaticShape() ||
       names.size() != tile.getNumDynamicDims() ||
       !llvm::all_of(names, llvm::IsaPred<StringAttr>))
-    return emitError(loc) << "a tile's encoding names one parameter for each "
-                             "'?', as in tensor<?x8xf32, [\"rows\"]>, but found "
-                          << tile;
+    return emitError(loc)
+           << "a tile's encoding names one parameter for each "
+              "'?', as in tensor<?x8xf32, [\"rows\"]>, but found "
+           << tile;
 
   SmallVector<int64_t> shape(tile.getShape());
   for (StringRef name : names.getAsValueRange<StringAttr>()) {
@@ -158,8 +159,9 @@ static FailureOr<Type> substituteIn(RankedTensorType tile, Location loc,
     auto size = dyn_cast<IntegerAttr>(*value);
     if (!size || isa<BoolAttr>(size) || size.getInt() < 1 ||
         !size.getValue().isPowerOf2())
-      return emitError(loc) << "parameter '" << name << "' is a tile's size and "
-                            << "must be a power of two, but is " << *value;
+      return emitError(loc)
+             << "parameter '" << name << "' is a tile's size and "
+             << "must be a power of two, but is " << *value;
     *llvm::find(shape, ShapedType::kDynamic) = size.getInt();
   }
   return Type(RankedTensorType::get(shape, tile.getElementType()));

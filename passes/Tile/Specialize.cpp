@@ -5,6 +5,7 @@
 
 #include "mla/Dialect/TileOps.h"
 #include "mla/Passes/Passes.h"
+#include "mla/Target/Target.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
@@ -102,8 +103,8 @@ private:
              << "@" << callee.getName()
              << " has no body; define it, or import it with 'mla.from'";
     if (llvm::is_contained(callers, callee))
-      return emitError(call.getLoc())
-             << "@" << callee.getName() << " is recursive, and cannot be inlined";
+      return emitError(call.getLoc()) << "@" << callee.getName()
+                                      << " is recursive, and cannot be inlined";
     if (callers.size() > maxCallDepth)
       return emitError(call.getLoc())
              << "calls are nested more than " << maxCallDepth << " deep";
@@ -232,6 +233,10 @@ struct Specialize : mla::impl::SpecializePassBase<Specialize> {
 
   LogicalResult specialize(ModuleOp module) {
     std::string chip = StringRef(target).lower();
+    if (chip != "cpu" && !findGpuTarget(chip))
+      return emitError(module.getLoc())
+             << "unknown target '" << target << "'; expected one of "
+             << llvm::join(gpuTargetNames(), ", ") << ", cpu";
     FailureOr<DictionaryAttr> values = resolveParameters(module, *params);
     if (failed(values))
       return failure();
