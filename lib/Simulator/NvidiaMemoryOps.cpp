@@ -1,0 +1,170 @@
+//===- NvidiaMemoryOps.cpp - cp.async, ldmatrix, stmatrix and barriers ----===//
+
+#include "Decoder.h"
+
+#include "llvm/IR/IntrinsicsNVPTX.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <atomic>
+
+using namespace llvm;
+using namespace mla::sim;
+
+/// Bytes beyond a lane's source size are filled with zeros and not read.
+static Rows decodeAsyncCopy(Decoder &d, CallInst &call, unsigned bytes) {
+  Row sourceBytes = call.arg_size() > 2 ? d.operand(2)[0] : d.constant(bytes);
+  return d.perform(
+      0, chain(d.operand(0)[0], sourceBytes, d.operand(1)),
+      [bytes](Wave &wave) {
+        Transfer transfer(Space::Global, wave.active, bytes, bytes);
+        wave.readAddresses(transfer, 2);
+        const uint32_t *sizes = wave.in(1);
+        Mask partial = 0;
+        for (unsigned lane : LanesOf{wave.active})
+          partial |= Mask(sizes[lane] != bytes) << lane;
+        transfer.lanes &= ~partial;
+        wave.access(Action::Read, transfer);
+        for (unsigned lane : LanesOf{partial}) {
+          if (sizes[lane] > bytes)
+            return wave.fail(formatv("lane {0}'s source size {1} exceeds the "
+                                     "copy's {2} bytes",
+                                     lane, sizes[lane], bytes));
+          transfer.data[lane] = {};
+          transfer.lanes = Mask(1) << lane;
+          transfer.bytes = sizes[lane];
+          if (transfer.bytes)
+            wave.access(Action::Read, transfer);
+        }
+        transfer.space = Space::Shared;
+        transfer.lanes = wave.active;
+        transfer.bytes = bytes;
+        wave.readAddresses(transfer, 0);
+        wave.startCopy(transfer);
+      });
+}
+
+/// Groups are kept for the whole warp, so its lanes must count them together.
+static Rows decodeCopyGroups(Decoder &d, bool commit,
+                             std::optional<uint64_t> keep) {
+  return d.perform(0, {}, [=](Wave &wave) {
+    wave.require(wave.live);
+    if (commit)
+      wave.copies.commit();
+    if (keep)
+      wave.waitForCopies(wave.copies.retireGroups(*keep));
+  });
+}
+
+/// Lanes 8 * m to 8 * m + 7 give the rows of matrix m. In register m, lane l
+/// has elements 2 * (l % 4) and the next of row l / 4, or of that column.
+template <bool IsStore, bool Transposed>
+static void moveMatrices(Wave &wave, Space space, unsigned count) {
+  if (!wave.requireAllLanes())
+    return;
+  Transfer transfer(space, maskTrailingOnes<Mask>(8 * count), 16, 16);
+  wave.readAddresses(transfer, 0);
+  if (!IsStore)
+    wave.access(Action::Read, transfer);
+  using Matrix = std::array<std::array<uint16_t, 8>, 8>;
+  for (size_t m = 0; m < count; ++m) {
+    Matrix from, to;
+    const void *source = &transfer.data[8 * m];
+    void *target = &transfer.data[8 * m];
+    if (IsStore)
+      source = wave.in(2 + m);
+    else
+      target = wave.out(m);
+    std::memcpy(&from, source, sizeof(Matrix));
+    for (unsigned i = 0; i < 8; ++i)
+      for (unsigned j = 0; j < 8; ++j)
+        to[i][j] = Transposed ? from[j][i] : from[i][j];
+    std::memcpy(target, &to, sizeof(Matrix));
+  }
+  if (IsStore)
+    wave.access(Action::Write, transfer);
+}
+
+template <bool IsStore>
+static Rows decodeMatrixMove(Decoder &d, CallInst &call, bool transposed) {
+  Rows ins = addressRows(d, call.getOperand(0));
+  for (Value *value : drop_begin(call.args()))
+    ins.append(d.rows(value));
+  unsigned numOuts = d.numRows(call.getType());
+  return d.perform(numOuts, ins,
+                   [move = transposed ? moveMatrices<IsStore, true>
+                                      : moveMatrices<IsStore, false>,
+                    space = spaceOf(d, call.getOperand(0)->getType()),
+                    count = IsStore ? call.arg_size() - 1 : numOuts](
+                       Wave &wave) { move(wave, space, count); });
+}
+
+/// `operands` holds the barrier's number, and perhaps a count of threads.
+static Rows decodeBarrier(Decoder &d, RowRange operands, bool wait) {
+  return d.perform(0, operands, [wait](Wave &wave) {
+    uint32_t id = wave.uniform(0, "the barrier's number");
+    uint32_t threads = wave.numIns() > 1
+                           ? wave.uniform(1, "the barrier's thread count")
+                           : 32 * wave.block.numWaves;
+    if (id >= Block::numBarriers || !threads || threads % 32)
+      return wave.fail(
+          formatv("there is no barrier {0} for {1} threads", id, threads));
+    wave.finishAccesses();
+    wave.block.arrive(wave, id, threads / 32, wait);
+  });
+}
+
+Decoded mla::sim::decodeNvidiaMemoryOp(Decoder &d, CallInst &call) {
+  using namespace Intrinsic;
+  ID id = call.getIntrinsicID();
+  StringRef name = id ? getBaseName(id) : "";
+  if (name.starts_with("llvm.nvvm.ldmatrix.sync.aligned.m8n8."))
+    return decodeMatrixMove<false>(d, call, name.contains("trans"));
+  if (name.starts_with("llvm.nvvm.stmatrix.sync.aligned.m8n8."))
+    return decodeMatrixMove<true>(d, call, name.contains("trans"));
+  switch (id) {
+  case nvvm_cp_async_ca_shared_global_4:
+  case nvvm_cp_async_ca_shared_global_4_s:
+    return decodeAsyncCopy(d, call, 4);
+  case nvvm_cp_async_ca_shared_global_8:
+  case nvvm_cp_async_ca_shared_global_8_s:
+    return decodeAsyncCopy(d, call, 8);
+  case nvvm_cp_async_ca_shared_global_16:
+  case nvvm_cp_async_ca_shared_global_16_s:
+  case nvvm_cp_async_cg_shared_global_16:
+  case nvvm_cp_async_cg_shared_global_16_s:
+    return decodeAsyncCopy(d, call, 16);
+  case nvvm_cp_async_commit_group:
+    return decodeCopyGroups(d, true, std::nullopt);
+  case nvvm_cp_async_wait_group:
+    return decodeCopyGroups(d, false, d.immediate(0));
+  case nvvm_cp_async_wait_all:
+    return decodeCopyGroups(d, true, 0);
+  case nvvm_barrier_cta_sync_aligned_all:
+  case nvvm_barrier_cta_sync_all:
+    return decodeBarrier(d, d.operand(0), true);
+  case nvvm_barrier_cta_sync_aligned_count:
+  case nvvm_barrier_cta_sync_count:
+    return decodeBarrier(d, chain(d.operand(0), d.operand(1)), true);
+  case nvvm_barrier_cta_arrive_aligned_count:
+  case nvvm_barrier_cta_arrive_count:
+    return decodeBarrier(d, chain(d.operand(0), d.operand(1)), false);
+  case nvvm_membar_cta:
+  case nvvm_membar_gl:
+  case nvvm_membar_sys:
+    return d.perform(0, {}, [](Wave &) {
+      std::atomic_thread_fence(std::memory_order_seq_cst);
+    });
+  case nvvm_fence_proxy_async:
+  case nvvm_fence_proxy_async_shared_cluster:
+  case nvvm_fence_proxy_async_shared_cta:
+    return d.perform(0, {}, [](Wave &wave) {
+      wave.finishAccesses();
+      wave.clock.fenceProxy();
+    });
+  case nvvm_fence_mbarrier_init_release_cluster:
+  case nvvm_fence_proxy_async_global:
+    return Rows();
+  default:
+    return std::nullopt;
+  }
+}
