@@ -112,7 +112,8 @@ typedef struct MlaLaunch {
   /// One word for each argument, with its value in the low bits.
   const uint64_t *arguments;
   size_t numArguments;
-  /// A CUstream or a hipStream_t. On the CPU, a launch returns when it is done.
+  /// A CUstream or a hipStream_t. On the CPU, a launch returns when it is done,
+  /// and uses up to 1 MiB of the caller's stack.
   void *stream;
   /// Read only by the simulator.
   const MlaBuffer *buffers;

@@ -2,7 +2,7 @@
 //
 // The module names its chip in `mla.target`. Its kernels are the functions with
 // `mla.launch = {threads, shared_bytes}`. A cpu kernel runs one program for a
-// call, and ends with six more arguments: the program's id and the grid.
+// call, and ends with three more arguments: the program's id.
 
 #include "Translate.h"
 
@@ -18,7 +18,7 @@
 using namespace mlir;
 using namespace mla;
 
-static constexpr unsigned cpuProgramArguments = 6;
+static constexpr unsigned cpuProgramArguments = 3;
 
 static std::optional<MlaArgumentKind> argumentKind(Type type) {
   if (isa<LLVM::LLVMPointerType>(type))
@@ -48,8 +48,9 @@ static FailureOr<Kernel> describe(LLVM::LLVMFuncOp function, bool isHost) {
     if (types.size() < cpuProgramArguments ||
         !llvm::all_of(types.take_back(cpuProgramArguments),
                       [](Type type) { return type.isInteger(32); }))
-      return function.emitError("a cpu kernel must end with six i32 arguments: "
-                                "the program's id and the grid");
+      return function.emitError(
+          "a cpu kernel must end with three i32 arguments: "
+          "the program's id");
     types = types.drop_back(cpuProgramArguments);
   }
 

@@ -21,13 +21,9 @@ private:
   Error run(const MlaLaunch &launch) const override {
     uint32_t x = launch.grid[0], y = launch.grid[1], z = launch.grid[2];
     return mla::parallelFor(uint64_t{x} * y * z, [&](uint64_t index) {
-      uint32_t program[] = {uint32_t(index % x),
-                            uint32_t(index / x % y),
-                            uint32_t(index / x / y),
-                            x,
-                            y,
-                            z};
-      entry(launch.arguments, program);
+      uint32_t id[] = {uint32_t(index % x), uint32_t(index / x % y),
+                       uint32_t(index / x / y)};
+      entry(launch.arguments, id);
     });
   }
 

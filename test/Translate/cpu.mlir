@@ -1,7 +1,7 @@
 // RUN: mla-translate --emit=llvm %s | FileCheck %s
 // RUN: mla-translate --emit=binary %s | llvm-nm - | FileCheck %s --check-prefix=OBJECT
 
-// The entry reads the launch's words, then the program's id and the grid.
+// The entry reads the launch's words, then the program's id.
 // CHECK-LABEL: define void @fill.entry(
 // CHECK: %[[OUT:.*]] = load ptr, ptr %0
 // CHECK: %[[WORD:.*]] = getelementptr i8, ptr %0, i64 8
@@ -11,7 +11,7 @@
 
 // OBJECT: T fill.entry
 module attributes {mla.target = "cpu"} {
-  llvm.func @fill(%out: !llvm.ptr, %value: f32, %x: i32, %y: i32, %z: i32, %nx: i32, %ny: i32, %nz: i32)
+  llvm.func @fill(%out: !llvm.ptr, %value: f32, %x: i32, %y: i32, %z: i32)
       attributes {mla.launch = {threads = 1 : i32, shared_bytes = 0 : i32}} {
     %address = llvm.getelementptr %out[%x] : (!llvm.ptr, i32) -> !llvm.ptr, f32
     llvm.store %value, %address : f32, !llvm.ptr

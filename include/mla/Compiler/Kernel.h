@@ -28,8 +28,8 @@ struct Kernel {
 };
 
 /// A cpu kernel is called through a function of this type, whose symbol is the
-/// kernel's name and this suffix. `program` holds the id, then the grid.
-using CpuEntry = void(const uint64_t *arguments, const uint32_t *program);
+/// kernel's name and this suffix.
+using CpuEntry = void(const uint64_t *arguments, const uint32_t *programId);
 inline constexpr llvm::StringLiteral cpuEntrySuffix = ".entry";
 
 /// Changes with the compiler's code and with the host's CPU features.
