@@ -193,8 +193,34 @@ Rows Decoder::repack(RowRange rows, unsigned fromBits, unsigned toBits,
   return result;
 }
 
+void Decoder::markAwaited(RowRange rows) {
+  Row time = compute(
+      1, {}, [](Wave &wave) { wave.broadcast(0, wave.wgmmas.issued); })[0];
+  for (Row row : rows)
+    issueTimes[row] = time;
+}
+
+void Decoder::checkAwaited(RowRange ins) {
+  if (auto *call = dyn_cast<CallInst>(current); call && call->isInlineAsm())
+    return;
+  for (Row row : ins) {
+    auto found = issueTimes.find(row);
+    if (found == issueTimes.end())
+      continue;
+    decltype(lastAwaited) awaited = {found->second, current->getParent()};
+    if (std::exchange(lastAwaited, awaited) == awaited)
+      continue;
+    perform(0, found->second, [](Wave &wave) {
+      if (wave.in(0)[wave.firstLane()] >
+          wave.clock.finished(wave.agent(Engine::Wgmma)))
+        wave.fail("a wgmma's result is used before a wait has covered it");
+    });
+  }
+}
+
 Rows Decoder::perform(unsigned numOuts, RowRange ins,
                       std::function<void(Wave &)> run) {
+  checkAwaited(ins);
   Rows outs = newRows(numOuts);
   steps->push_back({std::move(run), to_vector<2>(outs), to_vector<4>(ins),
                     current, /*pure=*/false});

@@ -86,6 +86,10 @@ public:
                        {RowRange(arguments)...});
   }
 
+  /// Makes it an error to use `rows` before a wait has covered the wgmma that
+  /// was just added, except in another wgmma.
+  void markAwaited(RowRange rows);
+
   /// Reserves bytes in each lane's private memory and returns their address.
   uint64_t allocatePrivate(uint64_t bytes, llvm::Align alignment);
 
@@ -131,6 +135,7 @@ private:
   Rows constantRows(llvm::Constant *value);
   Decoded dispatch(llvm::Instruction &instruction);
   Row gather(llvm::ArrayRef<Field> fields);
+  void checkAwaited(RowRange ins);
 
   Kernel &kernel;
   GlobalAddresses globals;
@@ -139,6 +144,10 @@ private:
   /// Rows that were cut out of another. Packing them again goes to the source,
   /// so bytes that are loaded and passed on are never unpacked.
   llvm::DenseMap<Row, Field> origins;
+  /// For each result of a wgmma, a row that holds the time of its issue.
+  llvm::DenseMap<Row, Row> issueTimes;
+  /// The last of those rows to be checked, and in which basic block.
+  std::pair<Row, const llvm::BasicBlock *> lastAwaited = {};
 };
 
 template <typename Function, size_t... Is>

@@ -121,6 +121,9 @@ Decoded mla::sim::decodeNvidiaMemoryOp(Decoder &d, CallInst &call) {
     return decodeMatrixMove<false>(d, call, name.contains("trans"));
   if (name.starts_with("llvm.nvvm.stmatrix.sync.aligned.m8n8."))
     return decodeMatrixMove<true>(d, call, name.contains("trans"));
+  // MLIR lowers nvvm.barrier.arrive to inline PTX.
+  if (assemblyOf(call) == "bar.arrive$0,$1;" && call.arg_size() == 2)
+    return decodeBarrier(d, chain(d.operand(0), d.operand(1)), false);
   switch (id) {
   case nvvm_cp_async_ca_shared_global_4:
   case nvvm_cp_async_ca_shared_global_4_s:

@@ -293,10 +293,12 @@ static Decoded decodeMultiply(Decoder &d, CallInst &call, StringRef text) {
     return d.reject("the operands of wgmma.mma_async do not fit its shape");
   a.transposed = isWide && !inRegisters && options[2];
   b.transposed = isWide && options.back();
-  return d.perform(n / 2, ins,
-                   [a, b, negates = options[0] != options[1]](Wave &wave) {
-                     runWgmma(wave, a, b, negates);
-                   });
+  Rows sums = d.perform(n / 2, ins,
+                        [a, b, negates = options[0] != options[1]](Wave &wave) {
+                          runWgmma(wave, a, b, negates);
+                        });
+  d.markAwaited(sums);
+  return sums;
 }
 
 Decoded mla::sim::decodeWgmma(Decoder &d, CallInst &call) {

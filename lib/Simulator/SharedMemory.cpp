@@ -2,7 +2,7 @@
 
 #include "SharedMemory.h"
 
-#include "llvm/ADT/Sequence.h"
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/IR/Instruction.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -87,130 +87,173 @@ static std::string explain(const Access &past, const Access &now,
                         ? ""
                         : ", then a barrier");
   return formatv("race on shared memory: {0} of byte {1}, but {2}\n"
-                 "  earlier, wave {3}: {4}",
+                 "  earlier, wave {3}{4}: {5}",
                  writes(now.action) ? "write" : "read", address, cause,
-                 past.wave, describe(*past.source));
+                 past.wave,
+                 past.action == Action::Write ? "" : ", at or soon after",
+                 describe(*past.source));
 }
 
-/// How many histories may pile up beyond those in use.
-static constexpr size_t historySlack = 1 << 14;
+/// How many records may pile up beyond those in use.
+static constexpr size_t recordSlack = 1 << 13;
 
 void SharedMemory::reset(size_t size) {
   contents.assign(size, 0xff);
-  historyOfByte.assign(size, 0);
-  histories.assign(1, History{0, 0});
-  accesses.clear();
-  historyLimit = historySlack;
+  wordCells.assign(divideCeil(size, 4), Cell());
+  stores.assign(1, Store());
+  histories.assign(1, History());
+  recordLimit = recordSlack;
 }
 
-/// Ends the list that starts at `first` with `access`, and returns its history.
-uint32_t SharedMemory::addHistory(uint32_t first, const Access &access) {
-  uint32_t id = histories.size(), last = accesses.size();
-  accesses.push_back(access);
-  History &history = histories.emplace_back(History{first, last + 1 - first});
-  // Further lanes of this transfer may come to the same bytes.
-  history.checkedBy = transfers;
-  history.next = id;
-  if (access.action == Action::Write) {
-    history.rival = last;
-    history.harmlessIfSame = true;
+void SharedMemory::dropUnused() {
+  auto compact = [&](auto &records, uint32_t Cell::*field) {
+    std::vector<uint32_t> renamed(records.size());
+    std::remove_reference_t<decltype(records)> kept(1);
+    auto rename = [&](Cell &cell) {
+      uint32_t &id = cell.*field;
+      if (id && !renamed[id]) {
+        renamed[id] = kept.size();
+        kept.push_back(std::move(records[id]));
+      }
+      id = renamed[id];
+    };
+    for (auto [word, cell] : enumerate(wordCells)) {
+      if (cell == split)
+        for_each(MutableArrayRef(byteCells).slice(4 * word, 4), rename);
+      else
+        rename(cell);
+    }
+    records.assign(kept.begin(), kept.end());
+  };
+  compact(stores, &Cell::store);
+  compact(histories, &Cell::history);
+  recordLimit = 2 * (stores.size() + histories.size()) + recordSlack;
+  ++epoch;
+}
+
+uint32_t SharedMemory::extend(uint32_t history, const Access &access) {
+  auto isSameKind = [&](const Access &past) {
+    return past.agent == access.agent && past.action == access.action;
+  };
+  if (any_of(histories[history].accesses, [&](const Access &past) {
+        return isSameKind(past) && past.time == access.time;
+      }))
+    return history;
+  History extended{histories[history].accesses};
+  erase_if(extended.accesses, isSameKind);
+  extended.accesses.push_back(access);
+  histories.push_back(std::move(extended));
+  return histories.size() - 1;
+}
+
+SharedMemory::Cell SharedMemory::check(Cell cell, uint64_t address,
+                                       const uint8_t *data, unsigned size) {
+  bool isStore = now.action == Action::Write;
+  uint32_t ownStore = stores.size() - 1;
+  auto changesBytes = [&] {
+    return std::memcmp(&contents[address], data, size) != 0;
+  };
+  auto report = [&](const Access &past) {
+    if (!hazard)
+      hazard = explain(past, now, *clock, address);
+    return cell;
+  };
+  if (isStore && cell.store == ownStore)
+    return changesBytes() ? report(now) : cell;
+
+  const Access *rival = nullptr;
+  bool isRepeat = false;
+  auto consider = [&](const Access &past) {
+    if (isRepeat || !conflicts(past, now, *clock))
+      return;
+    rival = &past;
+    isRepeat = isStore && past.action == Action::Write &&
+               past.agent.engine == now.agent.engine && past.wave != now.wave;
+  };
+  Store &store = stores[cell.store];
+  if (cell.store)
+    consider(store.access);
+  for_each(histories[cell.history].accesses, consider);
+  if (rival && (!isRepeat || changesBytes()))
+    return report(*rival);
+  if (rival) {
+    Access repeated = store.access;
+    repeated.repeated = true;
+    return {ownStore, extend(cell.history, repeated)};
   }
-  return id;
+
+  store.safeInEpoch = epoch;
+  if (histories[cell.history].safeInEpoch != epoch) {
+    uint32_t next = isStore ? 0 : extend(cell.history, now);
+    histories[cell.history].safeInEpoch = epoch;
+    histories[cell.history].next = next;
+  }
+  return {isStore ? ownStore : cell.store, histories[cell.history].next};
 }
 
-void SharedMemory::check(uint32_t id, const Access &access,
-                         const Clock &clock) {
-  History history{histories[id].first, histories[id].count, transfers};
-  auto indices = seq(history.first, history.first + history.count);
-  for (uint32_t index : indices) {
-    const Access &past = accesses[index];
-    if (!conflicts(past, access, clock))
+/// Returns the new cell of `size` bytes that all have `cell`.
+inline SharedMemory::Cell SharedMemory::update(Cell cell, uint64_t address,
+                                               const uint8_t *data,
+                                               unsigned size) {
+  const History &history = histories[cell.history];
+  if (stores[cell.store].safeInEpoch != epoch || history.safeInEpoch != epoch)
+    return check(cell, address, data, size);
+  return {now.action == Action::Write ? uint32_t(stores.size() - 1)
+                                      : cell.store,
+          history.next};
+}
+
+void SharedMemory::updatePiecewise(uint64_t address, const uint8_t *data,
+                                   unsigned size) {
+  for (uint64_t at = address, end = address + size; at < end;) {
+    Cell &word = wordCells[at / 4];
+    if (at % 4 == 0 && at + 4 <= end && word != split) {
+      word = update(word, at, data + (at - address), 4);
+      at += 4;
       continue;
-    history.rival = index;
-    history.harmlessIfSame =
-        access.action == Action::Write && past.action == Action::Write &&
-        past.agent.engine == access.agent.engine && past.wave != access.wave;
-    if (history.harmlessIfSame)
-      break;
-  }
-
-  uint32_t first = accesses.size();
-  if (access.action == Action::Write && !history.rival) {
-    if (!overwritten)
-      overwritten = addHistory(first, access);
-    history.next = *overwritten;
-  } else {
-    for (uint32_t index : indices) {
-      Access past = accesses[index];
-      past.repeated |= history.harmlessIfSame;
-      if (!(past.agent == access.agent && past.action == access.action))
-        accesses.push_back(past);
     }
-    history.next = addHistory(first, access);
+    byteCells.resize(4 * wordCells.size());
+    auto bytes = MutableArrayRef(byteCells).slice(alignDown(at, 4), 4);
+    if (word != split)
+      fill(bytes, word);
+    do
+      byteCells[at] = update(byteCells[at], at, data + (at - address), 1);
+    while (++at % 4 && at < end);
+    word = all_equal(bytes) ? bytes[0] : split;
   }
-  histories[id] = history;
-}
-
-void SharedMemory::dropUnusedHistories() {
-  constexpr uint32_t unseen = ~0u;
-  std::vector<uint32_t> renamed(histories.size(), unseen);
-  std::vector<History> keptHistories;
-  std::vector<Access> keptAccesses;
-  for (uint32_t &id : historyOfByte) {
-    if (renamed[id] == unseen) {
-      const History &history = histories[id];
-      renamed[id] = keptHistories.size();
-      keptHistories.push_back({uint32_t(keptAccesses.size()), history.count});
-      append_range(keptAccesses,
-                   ArrayRef(accesses).slice(history.first, history.count));
-    }
-    id = renamed[id];
-  }
-  histories.assign(keptHistories.begin(), keptHistories.end());
-  accesses.assign(keptAccesses.begin(), keptAccesses.end());
-  historyLimit = 2 * histories.size() + historySlack;
 }
 
 std::optional<std::string> SharedMemory::transfer(const Access &access,
-                                                  const Clock &clock,
+                                                  const Clock &waveClock,
                                                   Transfer &transfer) {
-  if (histories.size() > historyLimit)
-    dropUnusedHistories();
-  ++transfers;
-  overwritten.reset();
+  if (stores.size() + histories.size() > recordLimit)
+    dropUnused();
+  if (access.action != now.action || access.agent != now.agent ||
+      access.time != now.time || access.wave != now.wave)
+    ++epoch;
+  now = access;
+  clock = &waveClock;
+  if (access.action == Action::Write)
+    stores.push_back({access});
 
-  std::optional<std::string> hazard;
-  // Records the access to `size` bytes that share one history.
-  auto record = [&](uint64_t address, const uint8_t *data, auto size) {
-    uint32_t id = historyOfByte[address];
-    if (histories[id].checkedBy != transfers)
-      check(id, access, clock);
-    const History &history = histories[id];
-    if (history.rival && !hazard &&
-        (!history.harmlessIfSame ||
-         std::memcmp(&contents[address], data, size) != 0))
-      hazard = explain(accesses[*history.rival], access, clock, address);
-    std::fill_n(&historyOfByte[address], unsigned(size),
-                uint32_t(history.next));
-  };
   withSize(transfer.bytes, [&](auto size) {
     for (unsigned lane : LanesOf{transfer.lanes}) {
       uint64_t address = transfer.addresses[lane];
       auto *data = reinterpret_cast<uint8_t *>(transfer.data[lane].data());
-      const uint32_t *ids = &historyOfByte[address];
-      uint32_t differences = 0;
-      for (unsigned i = 0; i < size; ++i)
-        differences |= ids[i] ^ ids[0];
-      if (!differences)
-        record(address, data, size);
+      Cell *cells = &wordCells[address / 4];
+      auto first = llvm::bit_cast<uint64_t>(*cells);
+      uint64_t irregular = (address | size) % 4 | (*cells == split);
+      for (unsigned i = 1; i < size / 4; ++i)
+        irregular |= llvm::bit_cast<uint64_t>(cells[i]) ^ first;
+      if (irregular)
+        updatePiecewise(address, data, size);
       else
-        for (unsigned i = 0; i < size; ++i)
-          record(address + i, data + i, 1u);
+        std::fill_n(cells, size / 4, update(*cells, address, data, size));
       if (writes(access.action))
         std::memcpy(&contents[address], data, size);
       else
         std::memcpy(data, &contents[address], size);
     }
   });
-  return hazard;
+  return std::exchange(hazard, std::nullopt);
 }

@@ -74,31 +74,49 @@ public:
                                       Transfer &transfer);
 
 private:
-  /// The accesses to a byte that later ones must be checked against. Bytes with
-  /// the same past share a history, so a transfer checks each history once.
+  /// What later accesses to some bytes must be checked against.
+  struct Cell {
+    /// The last plain write, as an index into `stores`. 0 means none.
+    uint32_t store = 0;
+    /// The accesses since then, as an index into `histories`. 0 means none.
+    uint32_t history = 0;
+
+    bool operator==(const Cell &) const = default;
+  };
+  /// Marks a word whose bytes have cells of their own.
+  static constexpr Cell split = {~0u, ~0u};
+
+  // An epoch is a run of like accesses by one agent at one time. What is safe
+  // for the first of them is safe for all, so most checks are one comparison.
+  struct Store {
+    Access access;
+    uint64_t safeInEpoch = 0;
+  };
   struct History {
-    uint32_t first, count;
-    /// The rest is the verdict of transfer number `checkedBy`.
-    uint64_t checkedBy = 0;
+    /// The latest access of each kind by each agent.
+    llvm::SmallVector<Access, 4> accesses;
+    uint64_t safeInEpoch = 0;
+    /// What an access of that epoch turns it into.
     uint32_t next = 0;
-    /// The access that it conflicts with, as an index into `accesses`.
-    std::optional<uint32_t> rival = std::nullopt;
-    /// The conflict is harmless if the bytes do not change.
-    bool harmlessIfSame = false;
   };
 
-  void check(uint32_t id, const Access &access, const Clock &clock);
-  uint32_t addHistory(uint32_t first, const Access &access);
-  void dropUnusedHistories();
+  Cell update(Cell cell, uint64_t address, const uint8_t *data, unsigned size);
+  Cell check(Cell cell, uint64_t address, const uint8_t *data, unsigned size);
+  void updatePiecewise(uint64_t address, const uint8_t *data, unsigned size);
+  uint32_t extend(uint32_t history, const Access &access);
+  void dropUnused();
 
   std::vector<uint8_t> contents;
-  std::vector<uint32_t> historyOfByte;
+  std::vector<Cell> wordCells, byteCells;
+  std::vector<Store> stores;
   std::vector<History> histories;
-  std::vector<Access> accesses;
-  uint64_t transfers = 0;
-  /// The history that holds only the current transfer, once there is one.
-  std::optional<uint32_t> overwritten;
-  size_t historyLimit = 0;
+  size_t recordLimit = 0;
+
+  // The transfer under way.
+  Access now = {};
+  const Clock *clock = nullptr;
+  uint64_t epoch = 1;
+  std::optional<std::string> hazard;
 };
 
 /// An instruction as it reads in the IR, shortened if it is very long.

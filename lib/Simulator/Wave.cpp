@@ -121,6 +121,8 @@ void Wave::leaveSegment() {
 
 void Wave::finish() {
   status = Status::Done;
+  if (wgmmas.issued > clock.finished(agent(Engine::Wgmma)))
+    return fail("a wgmma is still in flight at the end of the kernel");
   if (copiesInFlight.empty())
     return;
   step = copiesInFlight.front().step;
