@@ -59,7 +59,8 @@ lint: lint-tools test-build
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	run-clang-tidy-22 -p build -quiet -hide-progress -j $$(nproc)
+	run-clang-tidy-22 -p build -quiet -hide-progress -j $$(nproc) \
+	  '^(?!.*/(cmake_pch|Precompiled))'
 
 format: lint-tools
 	@clang-format-22 -i $(CXX_FILES)
@@ -67,7 +68,7 @@ format: lint-tools
 	$(BIN)/ruff format
 
 docs: build
-	cp build/include/mla/Docs/*.md docs/
+	install -D -m 644 -t docs build/include/mla/Docs/*.md
 
 # This reuses the objects in build/. `pip wheel .` starts afresh.
 wheel: build

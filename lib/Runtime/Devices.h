@@ -40,9 +40,11 @@ public:
   void bind(Signature *&function, std::initializer_list<const char *> names) {
     if (!handle)
       return;
-    for (const char *name : names)
-      if ((function = reinterpret_cast<Signature *>(dlsym(handle, name))))
+    for (const char *name : names) {
+      function = reinterpret_cast<Signature *>(dlsym(handle, name));
+      if (function)
         return;
+    }
     problem = dlerror();
   }
 

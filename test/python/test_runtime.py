@@ -222,7 +222,8 @@ if os.fork() == 0:
     os._exit(0)
 os.wait()
 """
-    assert run_script(script, MLA_JIT_NUM_THREADS="5").stdout == "5\n"
+    result = run_script(script, MLA_JIT_NUM_THREADS="5")
+    assert result.stdout == "5\n", result.stderr
 
 
 def test_thread_count(monkeypatch):
