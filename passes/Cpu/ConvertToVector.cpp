@@ -40,7 +40,7 @@ class KernelLowering {
 public:
   KernelLowering(func::FuncOp kernel, Block *entry, int64_t lanes)
       : b(entry, lanes), fusion(kernel),
-        programIds(entry->getArguments().take_back(2 * gridAxes)) {
+        programIds(entry->getArguments().take_back(gridAxes)) {
     lowered.scalars.map(kernel.getArguments(), entry->getArguments());
   }
 
@@ -98,7 +98,7 @@ void KernelLowering::write(Value tile, const Buffer &target) {
   int64_t width = readWidth(b, lowered, tile);
   b.loop(0, target.shape.rows, 1, [&](Value row) {
     RowReader reader(b, lowered, tile, row);
-    b.loop(0, target.shape.columns, width, [&](Value column) {
+    b.forEachRun(target.shape.columns, width, [&](Value column) {
       b.write(target, row, column, reader.read(column, width));
     });
   });
@@ -293,19 +293,22 @@ void KernelLowering::lowerAny(Operation *op) {
       });
 }
 
-static unsigned hostLanes() {
+static int64_t lanesFor(ModuleOp module) {
+  if (auto params = module->getAttrOfType<DictionaryAttr>(paramsAttrName))
+    if (auto lanes = params.getAs<IntegerAttr>("cpu_lanes"))
+      return lanes.getValue().trySExtValue().value_or(0);
   llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
   if (features.lookup("avx512f"))
     return 16;
   return features.lookup("avx") ? 8 : 4;
 }
 
-static LogicalResult convert(func::FuncOp kernel, unsigned lanes) {
+static LogicalResult convert(func::FuncOp kernel, int64_t lanes) {
   OpBuilder builder(kernel);
   SmallVector<Type> types(kernel.getArgumentTypes());
   llvm::replace(types, Type(builder.getType<PtrType>()),
                 Type(builder.getType<LLVM::LLVMPointerType>()));
-  types.append(size_t{2} * gridAxes, builder.getI32Type());
+  types.append(gridAxes, builder.getI32Type());
   auto function =
       func::FuncOp::create(builder, kernel.getLoc(), kernel.getName(),
                            builder.getFunctionType(types, {}));
@@ -325,18 +328,16 @@ namespace {
 
 struct ConvertToVector
     : mla::impl::ConvertMlaToVectorPassBase<ConvertToVector> {
-  using ConvertMlaToVectorPassBase::ConvertMlaToVectorPassBase;
-
   void runOnOperation() override {
-    unsigned width = lanes == 0 ? hostLanes() : lanes;
-    if (!llvm::is_contained({4U, 8U, 16U}, width)) {
+    int64_t lanes = lanesFor(getOperation());
+    if (!llvm::is_contained({4, 8, 16}, lanes)) {
       emitError(getOperation().getLoc())
-          << "lanes must be 4, 8 or 16, but is " << width;
+          << "parameter 'cpu_lanes' must be 4, 8 or 16, but is " << lanes;
       return signalPassFailure();
     }
     for (func::FuncOp kernel :
          llvm::to_vector(getOperation().getOps<func::FuncOp>()))
-      if (failed(checkDecomposed(kernel)) || failed(convert(kernel, width)))
+      if (failed(checkDecomposed(kernel)) || failed(convert(kernel, lanes)))
         return signalPassFailure();
   }
 };

@@ -9,16 +9,14 @@ def ConvertMlaToVectorPass : Pass<"convert-mla-to-vector", "::mlir::ModuleOp"> {
   let summary = "Turns tiles into stack buffers and loops over vectors";
   let description = [{
     Needs a decomposed kernel. Leaves a function that runs one program, and takes
-    the program's id and the grid as six more arguments. Elementwise ops are
+    the program's id as three more arguments. Elementwise ops are
     fused into the loops that use them, tiles are updated in place where nothing
     needs the old value, and dots become blocks of FMAs held in registers.
 
-    The pass fails if the tiles need more than 1 MiB of stack.
+    A vector holds as many floats as the host's registers do, or as the parameter
+    `cpu_lanes` says: 4, 8 or 16. The pass fails if the tiles need more than 1 MiB
+    of stack.
   }];
-  let options = [
-    Option<"lanes", "lanes", "unsigned", "0",
-           "Floats in a vector register: 4, 8 or 16; by default the host's">
-  ];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect",
                            "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
 }

@@ -20,36 +20,38 @@ struct RegisterBlock {
 
 static void buildBlock(VectorBuilder &b, const MatrixProduct &product,
                        RegisterBlock block, Value firstRow, Value firstColumn) {
+  Buffer lhs = b.slice(product.lhs, firstRow, b.index(0));
+  Buffer rhs = b.slice(product.rhs, b.index(0), firstColumn);
+  Buffer result = b.slice(product.result, firstRow, firstColumn);
   VectorBuilder::Values rows, columns, sums;
   for (int64_t row = 0; row < block.rows; ++row)
-    rows.push_back(b.plus(firstRow, row));
+    rows.push_back(b.index(row));
   for (int64_t vector = 0; vector < block.vectors; ++vector)
-    columns.push_back(b.plus(firstColumn, vector * block.width));
+    columns.push_back(b.index(vector * block.width));
   Value zero =
       b.splat(b.make<arith::ConstantOp>(b.getF32FloatAttr(0)), block.width);
   for (Value row : rows)
     for (Value column : columns)
-      sums.push_back(product.accumulate
-                         ? b.read(product.result, row, column, block.width)
-                         : zero);
+      sums.push_back(
+          product.accumulate ? b.read(result, row, column, block.width) : zero);
 
   auto step = [&](Value k, ValueRange before) {
     VectorBuilder::Values runs, after;
     for (Value column : columns)
-      runs.push_back(b.read(product.rhs, k, column, block.width));
+      runs.push_back(b.read(rhs, k, column, block.width));
     for (Value row : rows) {
-      Value factor = b.splat(b.read(product.lhs, row, k, 1), block.width);
+      Value factor = b.splat(b.read(lhs, row, k, 1), block.width);
       for (Value run : runs)
         after.push_back(b.make<math::FmaOp>(factor, run, before[after.size()]));
     }
     return after;
   };
-  sums = b.loop(0, product.lhs.shape.columns, 1, sums, step);
+  sums = b.loop(0, lhs.shape.columns, 1, sums, step);
 
   const Value *sum = sums.begin();
   for (Value row : rows)
     for (Value column : columns)
-      b.write(product.result, row, column, *sum++);
+      b.write(result, row, column, *sum++);
 }
 
 void MatrixProduct::build(VectorBuilder &b) const {

@@ -107,6 +107,11 @@ Value VectorBuilder::address(const Buffer &buffer, Value row, Value column) {
               buffer.columnStride);
 }
 
+Buffer VectorBuilder::slice(Buffer buffer, Value row, Value column) {
+  buffer.base = address(buffer, row, column);
+  return buffer;
+}
+
 Value VectorBuilder::read(const Buffer &buffer, Value row, Value column,
                           int64_t width) {
   if (width > 1 && buffer.columnStride != 1) {
@@ -155,6 +160,16 @@ void VectorBuilder::loop(int64_t begin, int64_t end, int64_t step,
   loop(begin, end, step, {}, [&](Value at, ValueRange) {
     body(at);
     return Values();
+  });
+}
+
+void VectorBuilder::forEachRun(int64_t columns, int64_t width,
+                               function_ref<void(Value)> body) {
+  // Only long rows repay the time that LLVM takes over an unrolled loop.
+  int64_t step = width > 1 && columns >= 16 * width ? 4 * width : width;
+  loop(0, columns, step, [&](Value first) {
+    for (int64_t offset = 0; offset < step; offset += width)
+      body(plus(first, offset));
   });
 }
 

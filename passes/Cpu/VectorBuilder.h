@@ -56,6 +56,8 @@ public:
 
   Value allocateBytes(int64_t bytes);
   Buffer allocate(Shape shape, mlir::Type element);
+  /// The part of `buffer` that starts at a row and a column.
+  Buffer slice(Buffer buffer, Value row, Value column);
   Value advance(Value pointer, Value bytes);
   Value read(const Buffer &buffer, Value row, Value column, int64_t width);
   void write(const Buffer &buffer, Value row, Value column, Value run);
@@ -65,6 +67,9 @@ public:
               llvm::function_ref<Values(Value, mlir::ValueRange)> body);
   void loop(int64_t begin, int64_t end, int64_t step,
             llvm::function_ref<void(Value)> body);
+  /// Visits each run of a row.
+  void forEachRun(int64_t columns, int64_t width,
+                  llvm::function_ref<void(Value)> body);
   void when(Value condition, llvm::function_ref<void()> body);
 
   /// Fills `buffer` with the runs that `compute` gives for a row and a column.
