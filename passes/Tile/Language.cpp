@@ -88,7 +88,8 @@ static LogicalResult checkType(Location loc, Type type) {
     return success();
   if (tile.getRank() != 1 && tile.getRank() != 2)
     return emitError(loc) << "a tile has rank 1 or 2, but found " << type;
-  if (!llvm::all_of(tile.getShape(), llvm::isPowerOf2_64))
+  if (!tile.hasStaticShape() ||
+      !llvm::all_of(tile.getShape(), llvm::isPowerOf2_64))
     return emitError(loc) << "a tile's sizes are powers of two, but found "
                           << type;
   if (*llvm::max_element(tile.getShape()) > maxTileElements ||
@@ -98,15 +99,24 @@ static LogicalResult checkType(Location loc, Type type) {
   return success();
 }
 
+static LogicalResult checkLoop(scf::ForOp loop) {
+  if (Type type = loop.getStep().getType(); !type.isSignlessInteger(32))
+    return emitError(loop.getLoc())
+           << "a loop's bounds must be i32, but are " << type;
+  // Folding would quietly delete such a loop.
+  if (int64_t step = getConstantIntValue(loop.getStep()).value_or(1); step < 1)
+    return emitError(loop.getLoc())
+           << "a loop's step must be positive, but is " << step;
+  return success();
+}
+
 LogicalResult mla::checkTypes(func::FuncOp kernel) {
   return checkEach(kernel, [](Operation *op) -> LogicalResult {
     for (Type type : op->getResultTypes())
       if (failed(checkType(op->getLoc(), type)))
         return failure();
-    if (auto loop = dyn_cast<scf::ForOp>(op);
-        loop && !loop.getStep().getType().isSignlessInteger(32))
-      return emitError(op->getLoc()) << "a loop's bounds must be i32, but are "
-                                     << loop.getStep().getType();
+    if (auto loop = dyn_cast<scf::ForOp>(op); loop && failed(checkLoop(loop)))
+      return failure();
     if (auto constant = dyn_cast<arith::ConstantOp>(op);
         constant && isa<ShapedType>(constant.getType()) &&
         !isa<SplatElementsAttr>(constant.getValue()))
@@ -159,11 +169,6 @@ LogicalResult mla::checkFolded(func::FuncOp kernel) {
       return emitError(op->getLoc(),
                        "a view or a pointer cannot be chosen at run time; put "
                        "the load or store in each branch");
-    if (auto loop = dyn_cast<scf::ForOp>(op))
-      if (int64_t step = getConstantIntValue(loop.getStep()).value_or(1);
-          step < 1)
-        return emitError(op->getLoc())
-               << "a loop's step must be positive, but is " << step;
     if (auto load = dyn_cast<LoadOp>(op))
       return checkPieces(op, load, load.getView(), load.getIndices());
     if (auto store = dyn_cast<StoreOp>(op))
@@ -205,10 +210,13 @@ LogicalResult mla::checkDecomposed(func::FuncOp kernel) {
     if (!isDecomposed(op))
       return refuse(op);
     for (Value result : op->getResults()) {
-      // A narrow float lives only between a load or a store and its conversion.
-      bool isNarrow = isa<LoadOp, arith::TruncFOp>(op) &&
-                      llvm::all_of(result.getUsers(),
-                                   llvm::IsaPred<arith::ExtFOp, StoreOp>);
+      // A narrow float comes straight from a load, or goes straight to a store.
+      auto users = result.getUsers();
+      bool isNarrow =
+          isa<LoadOp>(op)
+              ? llvm::all_of(users, llvm::IsaPred<arith::ExtFOp, StoreOp>)
+              : isa<arith::TruncFOp>(op) &&
+                    llvm::all_of(users, llvm::IsaPred<StoreOp>);
       Type wide = Float32Type::get(op->getContext());
       if (auto tile = dyn_cast<RankedTensorType>(result.getType()))
         wide = tile.clone(wide);

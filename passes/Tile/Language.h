@@ -13,11 +13,11 @@ mlir::LogicalResult checkSignature(mlir::func::FuncOp kernel);
 /// Checks that `function` holds only ops that people may write.
 mlir::LogicalResult checkOps(mlir::func::FuncOp function);
 
-/// Checks every value's type, once parameters have been substituted.
+/// Checks types, constants and loops, once parameters have been substituted.
 mlir::LogicalResult checkTypes(mlir::func::FuncOp kernel);
 
-/// Checks what shows only after folding: where views come from, their constant
-/// sizes and columns, and loops' constant steps.
+/// Checks what shows only after folding: where views come from, and their
+/// constant sizes, strides and columns.
 mlir::LogicalResult checkFolded(mlir::func::FuncOp kernel);
 
 /// Checks that `kernel` is as mla-decompose leaves it, for a pass that may have
