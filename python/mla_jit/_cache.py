@@ -83,7 +83,7 @@ def compile_all(variants: Iterable[Variant]) -> Iterator[Variant]:
     missing = [variant for variant in wanted if variant not in _kernels]
     yield from (variant for variant in wanted if variant not in missing)
     if missing:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with ThreadPoolExecutor() as pool:
             for variant, _ in zip(missing, pool.map(kernel, missing), strict=True):
                 yield variant
 

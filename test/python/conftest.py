@@ -1,0 +1,36 @@
+"""Fixtures for the Python tests.
+
+A test that takes `place` runs with NumPy arrays on the four targets, with PyTorch tensors on the
+CPU, and, where PyTorch sees a GPU, with tensors on it. `-k cuda` selects that last case.
+"""
+
+import os
+
+import pytest
+from places import PLACES
+
+from mla_jit._call import Call
+
+
+def pytest_configure(config):
+    # Test processes share a kernel cache, and stay out of the user's.
+    os.environ.setdefault("MLA_JIT_CACHE_DIR", str(config.rootpath / "build" / "kernel-cache"))
+
+
+@pytest.fixture(params=PLACES, ids=str)
+def place(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def poisoned_scratch(monkeypatch):
+    """Scratch starts as NaN in every float type, so that reading what was not written shows."""
+    new_scratch = Call.new_scratch
+
+    def poisoned(call):
+        scratch = new_scratch(call)
+        if hasattr(scratch, "__setitem__"):
+            scratch[:] = 0xFF
+        return scratch
+
+    monkeypatch.setattr(Call, "new_scratch", poisoned)

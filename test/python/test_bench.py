@@ -1,0 +1,117 @@
+"""`mla-jit bench` on tiny shapes, on the CPU and on a GPU if there is one. No speed is asserted."""
+
+import json
+
+import pytest
+from attention import KV_FORMATS
+from places import TORCH_PLACES
+
+from mla_jit import _cli, _shapes
+from mla_jit._bench import data, timer
+
+PEER = """
+import torch
+from task import input_t, output_t
+
+def attend(data, rows):
+    q, config = data[0], data[4]
+    rows = rows.view(config["batch_size"], config["kv_seq_len"], 576)
+    weights = (q.float() @ rows.mT * config["sm_scale"]).softmax(-1)
+    return (weights @ rows[..., :512]).bfloat16()
+
+def custom_kernel(data: input_t) -> output_t:
+    rows, scale = data[1]["fp8"]
+    return attend(data, rows.float() * scale)
+
+def custom_kernel_bf16(data):
+    return attend(data, data[1]["bf16"].float())
+
+def wrong(data):
+    return data[0][..., :512] * float("nan")
+
+def broken(data):
+    raise KeyError("no such shape")
+"""
+
+
+@pytest.fixture(params=TORCH_PLACES, ids=str)
+def bench(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(data, "ROTATION_BYTES", 1 << 20)
+    monkeypatch.setattr(timer, "_HOST_SECONDS", 0)
+
+    def run(words, *more):
+        file = tmp_path / "results.json"
+        options = ["--device", request.param.device, "--json", str(file), *words.split(), *more]
+        return _cli.main(["bench", *options]), json.loads(file.read_text())
+
+    return run
+
+
+def test_formats_and_pages(bench):
+    formats = " ".join(KV_FORMATS)
+    status, report = bench(f"--shapes 2x100 --formats {formats} --pages 64 --no-jit --no-floor")
+    assert status == 0
+    assert [table["format"] for table in report["tables"]] == KV_FORMATS
+    for table in report["tables"]:
+        result = table["rows"][0]["results"]["mla-jit"]
+        assert 1e-4 < result["error"] < 8e-3
+        assert result["plan_us"] > 0
+
+
+def test_floor_geomeans_schedules_and_the_jit(bench, capsys):
+    status, report = bench(
+        "--shapes 2x100 3x70x16x2 --formats BF16 --pages contiguous 1 --schedule workers=3"
+    )
+    assert status == 0
+    for table in report["tables"]:
+        first, second = table["rows"]
+        assert first["results"]["workers=3"]["schedule"]["workers"] == 3
+        assert first["moved_bytes"] == 200 * 1152 + 32 * (1152 + 1024)
+        floor = (first["floor_us"] * second["floor_us"]) ** 0.5
+        assert table["geomean_us"]["floor"] == pytest.approx(floor)
+    assert report["jit"]["cold_compile_s"] > 0
+    assert report["jit"]["disk_load_ms"] > 0
+    assert report["device"] in capsys.readouterr().out
+
+
+def test_peers(bench, tmp_path, capsys):
+    peer = tmp_path / "entry.py"
+    peer.write_text(PEER)
+    peers = [f"--peer={peer}{function}" for function in ("", ":wrong", ":broken")]
+    status, report = bench("--shapes 2x100 --no-jit --no-floor", *peers)
+    assert status == 0
+    bf16, fp8, mxfp4 = (table["rows"][0]["results"] for table in report["tables"])
+    assert max(bf16["entry"]["error"], fp8["entry"]["error"]) < 8e-3
+    assert "entry" not in mxfp4
+    assert bf16["entry:wrong"]["error"] is None
+    output = capsys.readouterr().out
+    assert "inf)!" in output
+    assert "entry:broken failed: KeyError: 'no such shape'" in output
+
+
+def test_a_failure_of_our_own_is_the_exit_status(bench, capsys):
+    assert bench("--shapes 1x9 --formats bf16 --schedule tile=3 --no-jit --no-floor")[0] == 1
+    assert "tile=3 failed: ValueError: schedule['tile'] is 3" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--shapes 4by1k", "got '4by1k'; expected BATCHxLENGTH"),
+        ("--shapes 99999x1", "has the batch 99999; expected 1 to 65536"),
+        ("--pages 0", "got '0'; expected 'contiguous' or"),
+        ("--schedule tile", "got 'tile'; expected fields such as"),
+        ("--peer missing.py", "peer is 'missing.py'; expected a Python file"),
+        ("--device meta", "device is 'meta'; expected the CPU or a GPU"),
+    ],
+)
+def test_bad_options(words, message, capsys):
+    with pytest.raises(SystemExit, match=r"[12]"):
+        raise SystemExit(_cli.main(["bench", *words.split()]))
+    assert message in capsys.readouterr().err
+
+
+def test_the_named_shapes():
+    assert [len(_shapes.parse_shapes(name)) for name in ("Leaderboard", "serving")] == [8, 6]
+    assert _shapes.parse_shapes("32x8K") == (_shapes.LEADERBOARD[3],)
+    assert _shapes.parse_shapes("ragged")[0].lengths[:4] == (65536, 256, 2624, 1152)

@@ -1,0 +1,128 @@
+"""Small inputs that have broken other MLA kernels.
+
+Unless a test says otherwise q is 0, so that the output is the mean of the visible rows.
+"""
+
+import math
+
+import numpy as np
+import pytest
+from attention import blank_results, bounds, ints, random_call
+
+import mla_jit
+
+NAN, NOTHING = math.nan, -math.inf
+
+
+def rows(values, page_size=1):
+    """Row t is filled with values[t]."""
+    filled = np.repeat(np.array(values, np.float32), 576)
+    return filled.astype("bfloat16").reshape(-1, page_size, 576)
+
+
+def zeros(tokens=1):
+    return np.zeros((tokens, 16, 576), "bfloat16")
+
+
+def assert_means(results, means, counts):
+    """Query token i saw counts[i] rows, whose mean is means[i]."""
+    out, lse = results
+    expected = np.broadcast_to(np.array(means)[:, None, None], out.shape)
+    np.testing.assert_allclose(out.astype(float), expected, rtol=2**-8, equal_nan=False)
+    logs = [[math.log(count) if count else NOTHING] * 16 for count in counts]
+    np.testing.assert_allclose(lse, logs, atol=1e-3, equal_nan=False)
+
+
+def assert_same_bits(first, second):
+    for a, b in zip(first, second, strict=True):
+        np.testing.assert_array_equal(a.view(np.uint8), b.view(np.uint8))
+
+
+def test_masked_rows_do_not_reach_the_values(place):
+    kv = rows([1, NAN, NAN, NAN], page_size=4)
+    results = place.decode(q=zeros(), kv=kv, kv_indptr=ints([0, 1]), kv_lens=ints([1]))
+    assert_means(results, [1], [1])
+
+
+def test_the_page_size_counts(place):
+    results = place.decode(q=zeros(), kv=rows(range(4), page_size=2), kv_indptr=ints([0, 2]))
+    assert_means(results, [1.5], [4])
+
+
+def test_a_padding_sequence_gives_zero(place):
+    results = place.decode(q=zeros(2), kv=rows([1]), kv_indptr=ints([0, 1, 1]))
+    assert_means(results, [1, 0], [1, 0])
+
+
+def test_no_state_passes_between_calls(place):
+    rng = np.random.default_rng(0)
+    call = random_call([2048], addressing="indices")
+    scattered = rng.choice(65536, 2050, replace=False)
+    pool = np.zeros((65536, 1, 576), "bfloat16")
+    pool[scattered] = call["kv"]
+    moved = place.put(call | {"kv": pool, "kv_indices": ints(scattered[call["kv_indices"]])})
+    first = {splits: place.check(**call, splits=splits) for splits in (1, 8, 16, 32)}
+    for splits in list(first) * 20:
+        results = mla_jit.decode(**moved, splits=splits, return_lse=True, target=place.target)
+        assert_same_bits(map(place.get, results), first[splits])
+
+
+@pytest.mark.parametrize("count", [3, 5, 6, 7])
+def test_query_counts_that_are_no_power_of_two(place, count):
+    results = place.decode(q=zeros(count), kv=rows(range(count)), kv_indptr=ints([0, count]))
+    assert_means(results, np.arange(count) / 2, range(1, count + 1))
+
+
+def test_lse_is_a_natural_log(place):
+    shards = [
+        place.decode(q=zeros(), kv=rows([value] * count), kv_indptr=ints([0, count]))
+        for value, count in ((0, 2), (1, 8))
+    ]
+    assert_means(shards[0], [0], [2])
+    assert_means(shards[1], [1], [8])
+    outs, lses = (place.put(np.stack(parts)) for parts in zip(*shards, strict=True))
+    assert_means(map(place.get, mla_jit.merge(outs, lses, target=place.target)), [0.8], [10])
+
+
+def test_minus_one_is_not_slot_zero(place):
+    indices = ints([1, -1, -1, 1, -1, -1])
+    call = {"q": zeros(3), "kv": rows([NAN, 1]), "kv_indptr": bounds([2, 2, 2])}
+    assert_means(place.decode(**call, kv_indices=indices), [1, 1, 0], [1, 1, 0])
+
+
+def test_deterministic_bits_do_not_depend_on_the_batch(place):
+    lengths = [*range(1, 81, 2), 2048, *range(0, 230, 10)]
+    batch = random_call(lengths, deterministic=True)
+    alone = batch | {"q": batch["q"][40:41], "kv_indptr": batch["kv_indptr"][40:42]}
+    out, lse = place.check(**batch)
+    assert len(lengths) == 64
+    assert_same_bits(place.check(**alone), (out[40:41], lse[40:41]))
+
+
+@pytest.mark.parametrize(("length", "mean"), [(8, 3.5), (7, 3)])
+def test_splits_shorter_than_a_tile(place, length, mean):
+    results = place.decode(q=zeros(), kv=rows(range(8)), kv_indptr=ints([0, length]), splits=2)
+    assert_means(results, [mean], [length])
+
+
+def test_nothing_is_stored_past_the_end(place):
+    whole = place.put(blank_results(zeros(5 + 4)))
+    call = {"q": zeros(5), "kv": rows(range(5)), "max_q_len": 4}
+    call |= {"kv_indptr": bounds([4, 1]), "qo_indptr": bounds([4, 1])}
+    used = {name: array[:5] for name, array in whole.items()}
+    mla_jit.decode(**place.put(call), **used, target=place.target)
+    out, lse = place.get(whole["out"]), place.get(whole["lse"])
+    assert_means((out[:5], lse[:5]), [0, 0.5, 1, 1.5, 4], [1, 2, 3, 4, 1])
+    assert_same_bits((out[5:], lse[5:]), blank_results(zeros(4)).values())
+
+
+@pytest.mark.parametrize("splits", [None, 1])
+def test_small_weights_are_not_flushed_to_zero(place, splits):
+    kv = np.random.default_rng(0).standard_normal((4096, 576), np.float32)
+    kv[0], kv[:, 512:] = 0, 0
+    kv[0, 512] = 4
+    q = zeros()
+    q[..., 512] = 4
+    call = {"q": q, "kv": kv.astype("float8_e4m3fn"), "kv_scale": np.ones(1, np.float32)}
+    out, _ = place.check(**call, kv_indptr=ints([0, 4096]), sm_scale=1.0, splits=splits)
+    assert out.astype(float).any()

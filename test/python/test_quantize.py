@@ -1,0 +1,85 @@
+"""The writers of the KV formats."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from attention import KV_FORMATS, encode, values_of
+from places import TORCH_PLACES
+
+from mla_jit import quantize
+
+
+def random_rows(magnitude=1.0):
+    return np.random.default_rng(0).standard_normal((3, 5, 576), np.float32) * magnitude
+
+
+@pytest.mark.parametrize("magnitude", [1e-30, 1.0, 1e30])
+@pytest.mark.parametrize(
+    ("form", "error"), [("fp8", 0.04), ("fp8_fnuz", 0.04), ("packed", 0.04), ("mxfp4", 0.15)]
+)
+def test_values_come_back(form, error, magnitude):
+    rows = random_rows(magnitude)
+    back = values_of(*encode(rows, form)).reshape(rows.shape)
+    assert np.linalg.norm(back - rows) < error * np.linalg.norm(rows.astype(float))
+
+
+@pytest.mark.parametrize("form", KV_FORMATS[2:])
+def test_zeros_and_no_rows(form):
+    assert not values_of(*encode(np.zeros((2, 576)), form)).any()
+    assert len(encode(np.zeros((0, 576)), form)[0]) == 0
+
+
+@pytest.mark.parametrize("form", KV_FORMATS[2:])
+def test_a_nan_spoils_only_its_own_row(form):
+    rows = random_rows()[0]
+    rows[1, 7] = np.nan
+    back = values_of(*encode(rows, form))
+    assert np.isnan(back).any(axis=1).tolist() == [False, True, False, False, False]
+
+
+@pytest.mark.parametrize("place", TORCH_PLACES, ids=str)
+@pytest.mark.parametrize("form", KV_FORMATS[2:])
+def test_pytorch_writes_what_numpy_does(place, form):
+    # A peak of 448 x 240 makes both fp8 scales exact, however a device divides.
+    rows = np.clip(random_rows(1e4), -107520, 107520)
+    rows[0, 0, 0] = 107520
+    ours, theirs = encode(rows, form), encode(place.put(rows), form)
+    theirs = [None if array is None else place.get(array) for array in theirs]
+    np.testing.assert_allclose(values_of(*theirs), values_of(*ours), rtol=1e-6)
+
+
+def test_mxfp4_rounds_to_the_nearest_code_and_ties_to_even():
+    rows = np.resize(np.arange(-55, 56, dtype=np.float32) / 8, (4, 576))
+    rows[:, ::32] = 6
+    codes, scales = quantize.mxfp4(rows)
+    assert (scales == 127).all()
+    nearest = np.clip(rows, -6, 6).astype(ml_dtypes.float4_e2m1fn).astype(float)
+    np.testing.assert_array_equal(values_of(codes, scales), nearest)
+
+
+@pytest.mark.parametrize(
+    ("peak", "byte"), [(0, 0), (1, 125), (1.74, 125), (1.75, 126), (2.0**-130, 0), (3e38, 253)]
+)
+def test_mxfp4_scales(peak, byte):
+    assert (quantize.mxfp4(np.full(576, peak, float))[1] == byte).all()
+
+
+def test_a_given_fp8_scale_saturates():
+    for encoding, largest in (("e4m3fn", 448), ("E4M3FNUZ", 240)):
+        stored, scale = quantize.fp8(np.array([1.0, 1e9, -np.inf]), encoding=encoding, scale=0.5)
+        assert stored.astype(float).tolist() == [2, largest, -largest]
+        assert scale.tolist() == [0.5]
+
+
+def test_bad_arguments():
+    rows = random_rows()
+    for work, message in (
+        (lambda: quantize.fp8(rows, encoding="e5m2"), "encoding is 'e5m2'; expected 'e4m3fn'"),
+        (lambda: quantize.fp8(rows, scale=0), "scale is 0; expected a positive"),
+        (lambda: quantize.fp8(rows, scale=rows), "expected one element"),
+        (lambda: quantize.fp8([1.0]), "values is a list; expected a NumPy array"),
+        (lambda: quantize.mxfp4(rows[..., :512]), r"expected \(\.\.\., 576\)"),
+        (lambda: quantize.packed_fp8(rows.astype(int)), "values has dtype int64"),
+    ):
+        with pytest.raises((ValueError, TypeError), match=message):
+            work()
