@@ -8,9 +8,14 @@ mla_tablegen(MlaBase.td Dialect/Enums.h.inc -gen-enum-decls)
 mla_tablegen(MlaBase.td Dialect/Enums.cpp.inc -gen-enum-defs)
 mla_tablegen(TileOps.td Dialect/TileOps.h.inc -gen-op-decls)
 mla_tablegen(TileOps.td Dialect/TileOps.cpp.inc -gen-op-defs)
+mla_tablegen(BlockOps.td Dialect/BlockOps.h.inc -gen-op-decls)
+mla_tablegen(BlockOps.td Dialect/BlockOps.cpp.inc -gen-op-defs)
+mla_tablegen(LaneOps.td Dialect/LaneOps.h.inc -gen-op-decls)
+mla_tablegen(LaneOps.td Dialect/LaneOps.cpp.inc -gen-op-defs)
 mla_tablegen(TileOps.td Docs/ops.md -gen-dialect-doc -dialect=mla)
 
 mla_add_library(MlaDialect
   Dialect.cpp
+  GpuOps.cpp
   TileOps.cpp
 )

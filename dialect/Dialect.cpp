@@ -44,6 +44,8 @@ void MlaDialect::initialize() {
       >();
   addInterfaces<Inliner>();
   registerTileOps();
+  registerBlockOps();
+  registerLaneOps();
 }
 
 Operation *MlaDialect::materializeConstant(OpBuilder &builder, Attribute value,

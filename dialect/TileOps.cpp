@@ -3,6 +3,8 @@
 
 #include "mla/Dialect/TileOps.h"
 
+#include "mla/Dialect/GpuOps.h"
+
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -196,7 +198,9 @@ LogicalResult ReduceOp::verify() {
 
   int64_t rank = source.getRank();
   // The sum over warps that share out a dot's k has a third axis.
-  int64_t highest = isa_and_nonnull<LayoutAttr>(source.getEncoding()) ? 3 : 2;
+  bool isScheduled = isa_and_nonnull<LayoutAttr>(source.getEncoding()) ||
+                     getSource().getDefiningOp<BlockDotOp>();
+  int64_t highest = isScheduled ? 3 : 2;
   if (rank < 1 || rank > highest)
     return emitOpError("source must have rank 1 or 2, but has rank ") << rank;
   if (!getAxis()) {

@@ -3,3 +3,4 @@ mla_add_library(MlaPipeline Pipeline.cpp)
 
 add_subdirectory(Tile)
 add_subdirectory(Cpu)
+add_subdirectory(Gpu)

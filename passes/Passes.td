@@ -2,3 +2,4 @@
 
 include "Tile/TilePasses.td"
 include "Cpu/CpuPasses.td"
+include "Gpu/GpuPasses.td"

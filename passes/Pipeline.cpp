@@ -3,7 +3,9 @@
 #include "mla/Passes/Pipeline.h"
 
 #include "mla/Dialect/Dialect.h"
+#include "mla/Passes/Gpu.h"
 #include "mla/Passes/Passes.h"
+#include "mla/Target/Target.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
@@ -53,6 +55,7 @@ void mla::registerPasses() {
   registerCSEPass();
   registerTilePasses();
   registerCpuPasses();
+  registerGpuPasses();
   PassPipelineRegistration<PipelineOptions>(
       "mla-pipeline", "Lowers a kernel to the LLVM dialect for one target",
       [](OpPassManager &passes, const PipelineOptions &options) {
@@ -75,6 +78,9 @@ void mla::buildPipeline(OpPassManager &passes, const PipelineConfig &config) {
       {config.target, config.entry, llvm::to_vector(config.params)}));
   passes.addPass(createDecomposePass());
   passes.addPass(createCSEPass());
-  if (StringRef(config.target).equals_insensitive("cpu"))
-    return buildCpuPipeline(passes);
+  // mla-specialize reports a target that is neither a GPU nor the CPU.
+  if (const GpuTarget *gpu = findGpuTarget(config.target))
+    buildGpuPipeline(passes, *gpu);
+  else
+    buildCpuPipeline(passes);
 }

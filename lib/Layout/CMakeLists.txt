@@ -1,1 +1,1 @@
-# mla_add_library(MlaLayout File.cpp)
+mla_add_library(MlaLayout DotLayout.cpp Layout.cpp LinearMap.cpp SharedLayout.cpp)

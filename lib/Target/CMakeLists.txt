@@ -1,1 +1,1 @@
-# mla_add_library(MlaTarget File.cpp)
+mla_add_library(MlaTarget Cdna.cpp Hopper.cpp Target.cpp)

@@ -1,0 +1,135 @@
+// The ops of a scheduled kernel.
+
+#ifndef MLA_DIALECT_BLOCKOPS_TD
+#define MLA_DIALECT_BLOCKOPS_TD
+
+include "MlaBase.td"
+
+class Mla_BlockOp<string mnemonic, list<Trait> traits = []>
+    : Mla_Op<"block." # mnemonic, traits>;
+
+def Mla_WidenOp : Mla_BlockOp<"widen", [Pure]> {
+  let summary = "Converts stored floats for a matrix instruction";
+  let description = [{
+    Gives `values * scales * 2^-shift`, with `scales` as in `mla.dequantize`.
+    With a `shift`, a NaN may become a number.
+  }];
+  let arguments = (ins Mla_Tile:$values, Optional<Mla_Tile>:$scales,
+                       DefaultValuedAttr<I32Attr, "0">:$shift);
+  let results = (outs 2DTensorOf<[BF16, F16, F32]>:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Mla_BlockDotOp : Mla_BlockOp<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
+  let summary = "A dot on one matrix instruction";
+  let description = [{
+    `warps` says how many warps share out M, N and K. When several share K, the
+    result has a leading axis with each one's sum. `swapped` gives `rhs` to the
+    instruction as its A operand. `scales` multiply blocks of K in a transposed
+    `rhs`; they are applied to each block's sum, so nothing is rounded.
+  }];
+  let arguments = (ins 2DTensorOf<[BF16, F16]>:$lhs, 2DTensorOf<[BF16, F16]>:$rhs,
+                       RankedTensorOf<[F32]>:$acc, Optional<Mla_FloatTile>:$scales,
+                       StrAttr:$instruction,
+                       ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<3>]>:$warps,
+                       UnitAttr:$transposed, UnitAttr:$swapped);
+  let results = (outs RankedTensorOf<[F32]>:$result);
+  let assemblyFormat = [{
+    $instruction operands attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
+def Mla_ConvertLayoutOp : Mla_BlockOp<"convert_layout", [Pure,
+    SameOperandsAndResultShape, SameOperandsAndResultElementType]> {
+  let summary = "The same tile in another layout";
+  let arguments = (ins Mla_Tile:$source);
+  let results = (outs Mla_Tile:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
+}
+
+def Mla_ReduceInWarpOp : Mla_BlockOp<"reduce_in_warp", [Pure,
+    SameOperandsAndResultElementType]> {
+  let summary = "The part of an `mla.reduce` that needs no other warp";
+  let description = [{
+    The result has a new leading axis, with an entry for each warp that holds a
+    different part of what is reduced.
+  }];
+  let arguments = (ins Mla_ReduceKind:$kind, Mla_Tile:$source,
+                       OptionalAttr<I32Attr>:$axis);
+  let results = (outs Mla_Tile:$result);
+  let assemblyFormat = [{
+    $kind $source (`along` $axis^)? attr-dict `:` type($source) `->` type($result)
+  }];
+}
+
+def Mla_AllocOp : Mla_BlockOp<"alloc"> {
+  let summary = "A buffer in shared memory";
+  let description = [{
+    It is in use from its first user to its last. `offset` is its place, in
+    bytes, once shared memory has been allocated.
+  }];
+  let arguments = (ins OptionalAttr<I32Attr>:$offset);
+  let results = (outs Res<Mla_SharedType, "", [MemAlloc]>:$result);
+  let assemblyFormat = "(`at` $offset^)? attr-dict `:` qualified(type($result))";
+}
+
+def Mla_SharedLoadOp : Mla_BlockOp<"load", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads a slot of a shared buffer";
+  let arguments = (ins Mla_SharedType:$buffer, I32:$slot);
+  let results = (outs Mla_Tile:$result);
+  let assemblyFormat = [{
+    $buffer `[` $slot `]` attr-dict `:` qualified(type($buffer)) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Mla_SharedStoreOp : Mla_BlockOp<"store", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes a slot of a shared buffer";
+  let arguments = (ins Mla_Tile:$value, Mla_SharedType:$buffer, I32:$slot);
+  let assemblyFormat = [{
+    $value `,` $buffer `[` $slot `]` attr-dict `:` type($value) `->`
+    qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
+}
+
+def Mla_CopyOp : Mla_BlockOp<"copy", [AttrSizedOperandSegments]> {
+  let summary = "Starts copying a tile from a view into a shared buffer";
+  let description = [{
+    Indices are those of `mla.load`. Each lane moves `bytes` at a time. The tile
+    has arrived after `mla.block.commit` and `mla.block.wait`. If `enabled` is
+    false, the slot's contents become undefined.
+  }];
+  let arguments = (ins Mla_ViewType:$view, Variadic<Mla_Index>:$indices,
+                       Mla_SharedType:$buffer, I32:$slot, Optional<I1>:$enabled,
+                       I32Attr:$bytes);
+  let assemblyFormat = [{
+    $view `[` $indices `]` `into` $buffer `[` $slot `]` (`if` $enabled^)? attr-dict
+    `:` qualified(type($view)) `` `[` type($indices) `]` `->` qualified(type($buffer))
+  }];
+}
+
+def Mla_CommitOp : Mla_BlockOp<"commit"> {
+  let summary = "Closes a group of copies";
+  let assemblyFormat = "attr-dict";
+}
+
+def Mla_WaitOp : Mla_BlockOp<"wait"> {
+  let summary = "Waits for a warp's copies, except the newest";
+  let description = [{
+    The last `groups` groups, which take `copies` instructions, may stay in
+    flight. `buffers` are those that the others were writing.
+  }];
+  let arguments = (ins Variadic<Mla_SharedType>:$buffers, I32Attr:$groups,
+                       I32Attr:$copies);
+  let assemblyFormat = "attr-dict ($buffers^ `:` qualified(type($buffers)))?";
+}
+
+def Mla_BarrierOp : Mla_BlockOp<"barrier"> {
+  let summary = "Orders all warps' accesses to shared memory, except copies in flight";
+  let assemblyFormat = "attr-dict";
+}
+
+#endif // MLA_DIALECT_BLOCKOPS_TD

@@ -1,0 +1,89 @@
+// The ops of one lane's program.
+
+#ifndef MLA_DIALECT_LANEOPS_TD
+#define MLA_DIALECT_LANEOPS_TD
+
+include "MlaBase.td"
+include "mlir/Dialect/LLVMIR/LLVMOpBase.td"
+
+// Most of these involve the whole warp. They claim unknown effects so that
+// nothing moves them into code that only some lanes run.
+class Mla_LaneOp<string mnemonic, list<Trait> traits = []>
+    : Mla_Op<"lane." # mnemonic, traits> {
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+def Mla_ThreadIdOp : Mla_LaneOp<"thread_id", [Pure]> {
+  let summary = "The thread's number in its block";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Mla_UniformOp : Mla_LaneOp<"uniform"> {
+  let summary = "A word that is the same in all lanes, made known as such";
+  let arguments = (ins I32:$value);
+  let results = (outs I32:$result);
+}
+
+def Mla_ShuffleOp : Mla_LaneOp<"shuffle"> {
+  let summary = "The word that another lane holds";
+  let arguments = (ins I32:$value, I32:$lane);
+  let results = (outs I32:$result);
+}
+
+def Mla_ExchangeOp : Mla_LaneOp<"exchange"> {
+  let summary = "The words of lanes l and l ^ `distance`, in either order";
+  let arguments = (ins I32:$value, I32Attr:$distance);
+  let results = (outs I32:$first, I32:$second);
+}
+
+def Mla_VoteOp : Mla_LaneOp<"vote"> {
+  let summary = "Whether the flag is set in any lane";
+  let arguments = (ins I1:$flag);
+  let results = (outs I1:$result);
+}
+
+def Mla_PermuteOp : Mla_LaneOp<"permute", [Pure]> {
+  let summary = "Picks four of two words' bytes";
+  let description = [{
+    Nibble i of `selector` names the result's byte i. 0 to 3 are those of `low`.
+  }];
+  let arguments = (ins I32:$low, I32:$high, I32Attr:$selector);
+  let results = (outs I32:$result);
+}
+
+def Mla_ConvertPairOp : Mla_LaneOp<"convert_pair", [Pure]> {
+  let summary = "Widens one pair of a word's elements, by the target's table";
+  let arguments = (ins I32:$word, Optional<F32>:$scale, StrAttr:$instruction,
+                       I32Attr:$pair);
+  let results = (outs FixedVectorOfLengthAndType<[2], [BF16, F16, F32]>:$result);
+}
+
+def Mla_MmaOp : Mla_LaneOp<"mma", [AttrSizedOperandSegments]> {
+  let summary = "A matrix instruction from the target's table";
+  let arguments = (ins Variadic<I32>:$a, Variadic<I32>:$b, Variadic<F32>:$c,
+                       StrAttr:$instruction);
+  let results = (outs Variadic<F32>:$results);
+  let assemblyFormat = [{
+    $instruction `[` $a `]` `[` $b `]` `[` $c `]` attr-dict `:` type($results)
+  }];
+}
+
+def Mla_MatrixLoadOp : Mla_LaneOp<"matrix_load"> {
+  let summary = "A read of shared memory that deals its bytes out across lanes";
+  let arguments = (ins LLVM_PointerInAddressSpace<3>:$address, StrAttr:$instruction);
+  let results = (outs Variadic<I32>:$words);
+}
+
+def Mla_LaneCopyOp : Mla_LaneOp<"copy"> {
+  let summary = "Starts one copy instruction from global to shared memory";
+  let description = [{
+    Lane l moves `bytes` from `source + offset`, or zeros if it is not `valid`,
+    to `destination + l * bytes`. `destination` is the same in all lanes.
+  }];
+  let arguments = (ins LLVM_PointerInAddressSpace<3>:$destination,
+                       LLVM_PointerInAddressSpace<1>:$source, I1:$valid,
+                       I32Attr:$offset, I32Attr:$bytes);
+}
+
+#endif // MLA_DIALECT_LANEOPS_TD

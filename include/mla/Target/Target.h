@@ -1,0 +1,109 @@
+// GPUs, described as data.
+//
+// The shared passes read these tables and never a chip's name. An entry's
+// `name` is the LLVM intrinsic that the last lowering emits for it.
+
+#ifndef MLA_TARGET_TARGET_H
+#define MLA_TARGET_TARGET_H
+
+#include "mla/Layout/LinearMap.h"
+
+#include "llvm/ADT/StringRef.h"
+
+#include <vector>
+
+namespace mla {
+
+enum class NumberFormat { F32, BF16, F16, E4M3, E4M3Fnuz, E2M1, E8M0 };
+
+/// One bit of a matrix instruction's m, n or k coordinate.
+struct MatrixBit {
+  enum Axis { M, N, K } axis;
+  unsigned bit;
+};
+
+/// What the bits of an element's number in its lane, and of the lane's number,
+/// stand for in one operand of a matrix instruction.
+struct Fragment {
+  std::vector<MatrixBit> registers, lanes;
+};
+
+/// C[m][n] += A[m][k] * B[k][n], with sums in f32.
+struct MatrixInstruction {
+  llvm::StringRef name;
+  NumberFormat operands;
+  unsigned m, n, k;
+  Fragment a, b, c;
+  /// The intrinsic takes its operands' bits as integers.
+  bool takesIntegers = false;
+};
+
+/// A read or write of shared memory. Each lane gives the address of one piece,
+/// and the pieces are cut into units that go to lanes whole.
+struct SharedAccess {
+  /// The bit of the result, above its units, that an address lane's bit fills.
+  struct Source {
+    enum Kind { Lane, Register, Unused } kind;
+    unsigned bit = 0;
+  };
+
+  /// Empty for a plain load or store, where each lane keeps its own piece.
+  llvm::StringRef name;
+  unsigned pieceBytes;
+  /// Spans the sets of lanes that are served together, and so can conflict.
+  Bases phase;
+  unsigned banks;
+  unsigned unitBits = 8 * pieceBytes;
+  /// The lane bits that step through a piece's units.
+  std::vector<unsigned> unitLanes;
+  std::vector<Source> addressLanes;
+
+  /// The log of the number of units that a lane receives.
+  unsigned unitCountBits() const;
+  unsigned bitsPerLane() const { return unitBits << unitCountBits(); }
+};
+
+/// Widens two neighbouring elements of a word.
+struct Conversion {
+  llvm::StringRef name;
+  NumberFormat from, to;
+  /// Also multiplies both by one power of two.
+  bool scales = false;
+};
+
+struct GpuTarget {
+  enum Family { Amd, Nvidia };
+
+  llvm::StringRef name;
+  Family family;
+  unsigned laneBits;
+  unsigned sharedBytes;
+  /// The registers that a loop-invariant dot operand may keep to itself.
+  unsigned residentRegisters;
+  /// Independent accumulators that keep the matrix unit busy.
+  unsigned accumulatorChains;
+  /// The bytes of one row that neighbouring lanes copy together.
+  unsigned stripBytes;
+  /// Bytes a lane in an asynchronous copy to shared memory, widest first.
+  std::vector<unsigned> copyBytes;
+  /// A wait counts instructions rather than groups, so none may be skipped.
+  bool waitsCountCopies;
+  /// Two bf16 products take one instruction.
+  bool multipliesBf16Pairs;
+  /// The lane bits across which one instruction swaps two registers.
+  unsigned swappingLanes;
+  std::vector<MatrixInstruction> matrixInstructions;
+  std::vector<SharedAccess> sharedReads, sharedWrites;
+  std::vector<Conversion> conversions;
+
+  const MatrixInstruction *findMatrixInstruction(llvm::StringRef name) const;
+  const Conversion *findConversion(NumberFormat from, NumberFormat to) const;
+};
+
+/// Null if there is no such GPU. Letter case does not matter.
+const GpuTarget *findGpuTarget(llvm::StringRef name);
+llvm::SmallVector<llvm::StringRef> gpuTargetNames();
+
+} // namespace mla
+
+#endif // MLA_TARGET_TARGET_H

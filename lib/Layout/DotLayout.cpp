@@ -1,0 +1,148 @@
+// The layouts of a dot's operands.
+
+#include "mla/Layout/DotLayout.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
+
+#include <optional>
+
+using namespace llvm;
+
+namespace mla {
+
+using Axis = MatrixBit::Axis;
+static constexpr Axis M = MatrixBit::M, N = MatrixBit::N, K = MatrixBit::K;
+
+OrientedInstruction::OrientedInstruction(const MatrixInstruction &instruction,
+                                         bool swapped)
+    : sizes{instruction.m, instruction.n, instruction.k}, lhs(instruction.a),
+      rhs(instruction.b), result(instruction.c) {
+  if (!swapped)
+    return;
+  std::swap(sizes[M], sizes[N]);
+  std::swap(lhs, rhs);
+  for (Fragment *fragment : {&lhs, &rhs, &result})
+    for (MatrixBit &bit :
+         concat<MatrixBit>(fragment->registers, fragment->lanes))
+      if (bit.axis != K)
+        bit.axis = bit.axis == M ? N : M;
+}
+
+namespace {
+/// The coordinate, along its axis, that each bit of the instruction stands for.
+struct Placement {
+  std::array<Bases, 3> inner;
+  /// The coordinates that are left to step from one instruction to the next.
+  std::array<uint32_t, 3> outer;
+  /// Instructions for each element of `rhs`, to read and rearrange it.
+  double cost = 0;
+
+  uint32_t &of(MatrixBit bit) { return inner[bit.axis][bit.bit]; }
+};
+} // namespace
+
+/// Places the bits so that `read` can fetch `rhs`. With no `read`, they keep
+/// their own order.
+static std::optional<Placement> place(const OrientedInstruction &instruction,
+                                      const DotProblem &problem,
+                                      const SharedAccess *read) {
+  Placement placement;
+  for (Axis axis : {M, N, K}) {
+    placement.inner[axis].assign(Log2_32(instruction.sizes[axis]), 0);
+    placement.outer[axis] = problem.sizes[axis] / problem.warps[axis] - 1;
+  }
+  auto claim = [&](MatrixBit bit, uint32_t coordinate) {
+    if (!(placement.outer[bit.axis] & coordinate))
+      return false;
+    placement.of(bit) = coordinate;
+    placement.outer[bit.axis] &= ~coordinate;
+    return true;
+  };
+
+  Axis dense = problem.transposed ? K : N;
+  uint32_t unit = read ? read->unitBits / problem.storedBits : 1;
+  if (unit == 0 || unit - 1 > placement.outer[dense])
+    return std::nullopt;
+  if (read)
+    for (auto [i, lane] : enumerate(read->unitLanes)) {
+      MatrixBit bit = instruction.rhs.lanes[lane];
+      if (bit.axis != dense || !claim(bit, unit << i))
+        return std::nullopt;
+    }
+
+  // A unit arrives in one lane, so its bits can only be registers.
+  Bases unitBits = splitBits(unit - 1);
+  if (auto *pair = find(unitBits, problem.pairDistance); pair != unitBits.end())
+    std::rotate(unitBits.begin(), pair, pair + 1);
+  ArrayRef<uint32_t> spare = unitBits;
+  for (MatrixBit bit : instruction.rhs.registers)
+    if (bit.axis == dense && !spare.empty())
+      claim(bit, spare.consume_front());
+  for (Axis axis : {M, N, K})
+    for (unsigned bit = 0; bit < placement.inner[axis].size(); ++bit) {
+      uint32_t free =
+          placement.outer[axis] & ~(axis == dense ? reachOf(spare) : 0);
+      if (!placement.inner[axis][bit] && !claim({axis, bit}, free & -free))
+        return std::nullopt;
+    }
+  if (!read)
+    return placement;
+
+  unsigned perLane = problem.sizes[N] / problem.warps[N] * problem.sizes[K] /
+                         problem.warps[K] >>
+                     instruction.rhs.lanes.size();
+  unsigned perRead = read->bitsPerLane() / problem.storedBits;
+  if (perRead > perLane)
+    return std::nullopt;
+  // Neighbours along k share a word in the instruction. If they do not arrive
+  // in one, each word has to be put together.
+  bool arrivesPaired =
+      dense == K ? unit > 1 : read->unitBits < 32 && read->unitCountBits() > 0;
+  placement.cost = 1.0 / perRead + (arrivesPaired ? 0 : 0.5) +
+                   (problem.scaled ? 2.0 / unit : 0);
+  return placement;
+}
+
+DotLayouts deriveDotLayouts(const GpuTarget &target,
+                            const OrientedInstruction &instruction,
+                            const DotProblem &problem, BlockShape block) {
+  std::optional<Placement> best;
+  for (const SharedAccess &read : target.sharedReads)
+    if (auto placement = place(instruction, problem, &read))
+      if (!best || placement->cost < best->cost)
+        best = placement;
+  Placement placement =
+      best.value_or(place(instruction, problem, nullptr).value_or(Placement{}));
+
+  // A stride of 0 leaves out an axis that the tile does not have.
+  auto layOut = [&](const Fragment &fragment, std::array<uint32_t, 3> strides,
+                    uint32_t sumStride = 0) {
+    Layout layout;
+    for (MatrixBit bit : fragment.registers)
+      layout.registers.push_back(placement.of(bit) * strides[bit.axis]);
+    for (MatrixBit bit : fragment.lanes)
+      layout.lanes.push_back(placement.of(bit) * strides[bit.axis]);
+    for (Axis axis : {K, N, M})
+      if (strides[axis])
+        layout.registers.append(
+            splitBits(placement.outer[axis] * strides[axis]));
+    for (Axis axis : {N, K, M}) {
+      uint32_t stride =
+          axis == K && sumStride
+              ? sumStride
+              : problem.sizes[axis] / problem.warps[axis] * strides[axis];
+      for (uint32_t warp = 1; warp < problem.warps[axis]; warp *= 2)
+        layout.warps.push_back(warp * stride);
+    }
+    layout.warps.resize(block.warpBits, 0);
+    return layout;
+  };
+  auto [m, n, k] = problem.sizes;
+  return {layOut(instruction.lhs, {k, 0, 1}),
+          layOut(instruction.rhs,
+                 {0, problem.transposed ? k : 1, problem.transposed ? 1 : n}),
+          layOut(instruction.result, {n, 1, 0}, m * n)};
+}
+
+} // namespace mla

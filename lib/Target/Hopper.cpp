@@ -1,0 +1,63 @@
+// NVIDIA H100 and H200.
+//
+// Lane maps follow the PTX ISA's fragment figures for mma.m16n8k16 and
+// ldmatrix.
+
+#include "Chips.h"
+
+namespace mla::chips {
+
+static MatrixInstruction mma(llvm::StringRef name, NumberFormat operands) {
+  return {name,
+          operands,
+          16,
+          8,
+          16,
+          /*a=*/{{k(0), m(3), k(3)}, {k(1), k(2), m(0), m(1), m(2)}},
+          /*b=*/{{k(0), k(3)}, {k(1), k(2), n(0), n(1), n(2)}},
+          /*c=*/{{n(0), m(3)}, {n(1), n(2), m(0), m(1), m(2)}},
+          /*takesIntegers=*/operands == NumberFormat::BF16};
+}
+
+GpuTarget sm90() {
+  GpuTarget target{
+      .name = "sm_90",
+      .family = GpuTarget::Nvidia,
+      .laneBits = 5,
+      .sharedBytes = 227 * 1024,
+      .residentRegisters = 80,
+      .accumulatorChains = 4,
+      .stripBytes = 128,
+      .copyBytes = {16, 8, 4},
+      .waitsCountCopies = false,
+      .multipliesBf16Pairs = true,
+      .swappingLanes = 0,
+      .matrixInstructions = {mma("llvm.nvvm.mma.m16n8k16.row.col.bf16",
+                                 NumberFormat::BF16),
+                             mma("llvm.nvvm.mma.m16n8k16.row.col.f32.f32",
+                                 NumberFormat::F16)},
+      .sharedReads = plainAccesses(),
+      .sharedWrites = plainAccesses(),
+      .conversions = {{"llvm.nvvm.e4m3x2.to.f16x2.rn", NumberFormat::E4M3,
+                       NumberFormat::F16}}};
+
+  SharedAccess::Source unused{SharedAccess::Source::Unused};
+  auto addLdmatrix = [&](llvm::StringRef name, unsigned unitBits,
+                         std::vector<unsigned> unitLanes,
+                         std::vector<SharedAccess::Source> addressLanes) {
+    target.sharedReads.push_back({name, 16, neighbours(8), 32, unitBits,
+                                  std::move(unitLanes),
+                                  std::move(addressLanes)});
+  };
+  addLdmatrix("llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.b16", 32, {0, 1},
+              {lane(2), lane(3), lane(4), reg(0), reg(1)});
+  addLdmatrix("llvm.nvvm.ldmatrix.sync.aligned.m8n8.x2.b16", 32, {0, 1},
+              {lane(2), lane(3), lane(4), reg(0), unused});
+  addLdmatrix("llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.trans.b16", 16,
+              {2, 3, 4}, {reg(0), lane(0), lane(1), reg(1), reg(2)});
+  addLdmatrix("llvm.nvvm.ldmatrix.sync.aligned.m8n8.x2.trans.b16", 16,
+              {2, 3, 4}, {reg(0), lane(0), lane(1), reg(1), unused});
+  return target;
+}
+
+} // namespace mla::chips

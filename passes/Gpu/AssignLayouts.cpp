@@ -1,0 +1,392 @@
+// Gives every tile a layout.
+//
+// Three steps. Tiles that elementwise ops and control flow connect form a
+// group. Each group takes the first layout that is proposed for any of its
+// tiles, and dots propose first. Then every op is given the operands that it
+// needs.
+//
+// Splats, ranges, broadcasts and arithmetic on those alone are in no group:
+// they cost next to nothing, so they are made anew in whatever layout is asked
+// for.
+
+#include "Support.h"
+
+#include "mla/Layout/DotLayout.h"
+
+#include "llvm/ADT/EquivalenceClasses.h"
+
+using namespace mlir;
+
+namespace mla {
+#define GEN_PASS_DEF_ASSIGNLAYOUTSPASS
+#include "mla/Passes/GpuPasses.h.inc"
+} // namespace mla
+
+using namespace mla;
+
+/// Past this, code grows too long to compile, let alone to keep in registers.
+static constexpr unsigned maxElementsPerLane = 2048;
+
+namespace {
+class LayoutAssigner {
+public:
+  explicit LayoutAssigner(const GpuConfig &config) : config(config) {}
+  LogicalResult run(func::FuncOp kernel);
+
+private:
+  void group(Operation *op);
+  void join(Value first, Value second);
+  LogicalResult deriveLayouts(BlockDotOp dot);
+  void proposeLayouts(func::FuncOp kernel);
+  void propose(Value tile, const Layout &layout);
+  Layout chosen(Value tile);
+  Layout defaultLayout(Value tile) const;
+  Layout storeLayout(StoreOp store);
+  void rewrite(Operation *op);
+  void require(OpOperand &use, const Layout &layout);
+  void requireIndices(MutableOperandRange indices, Type tile,
+                      const Layout &layout);
+  Value inLayout(Value tile, const Layout &layout, OpBuilder &b);
+  void produce(Value result, const Layout &layout);
+
+  const GpuConfig &config;
+  DenseSet<Value> cheap;
+  llvm::EquivalenceClasses<Value> groups;
+  DenseMap<Value, Layout> groupLayouts;
+  DenseMap<Operation *, DotLayouts> dotLayouts;
+};
+} // namespace
+
+static bool isElementwise(Operation *op) {
+  return op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1 &&
+         isTile(op->getResult(0));
+}
+
+/// The layout of the scales for `values`, which are held in `layout`.
+static Layout scalesLayout(Type values, Type scales, const Layout &layout) {
+  unsigned block = shapeOf(values).columns() / shapeOf(scales).columns();
+  return layout.project([&](uint32_t index) { return index / block; });
+}
+
+/// The layout of the scales that multiply a dot's sums: N as in the result, and
+/// K as in rhs.
+static Layout sumScalesLayout(BlockDotOp dot, const DotLayouts &layouts) {
+  TileShape result = shapeOf(dot.getType()),
+            scales = shapeOf(dot.getScales().getType());
+  Layout layout = layouts.result.project([&](uint32_t index) {
+    return index % result.columns() * scales.columns();
+  });
+  Layout alongK = scalesLayout(dot.getRhs().getType(),
+                               dot.getScales().getType(), layouts.rhs)
+                      .dropAxis(scales, 0);
+  layout.registers.append(alongK.registers);
+  for (auto [warp, block] : llvm::zip(layout.warps, alongK.warps))
+    warp |= block;
+  return layout;
+}
+
+/// Gives the warps that would repeat data a share of the registers instead.
+static Layout spreadOverWarps(Layout layout) {
+  for (uint32_t &warp : layout.warps)
+    if (!warp && !layout.registers.empty())
+      warp = layout.registers.pop_back_val();
+  return layout;
+}
+
+void LayoutAssigner::join(Value first, Value second) {
+  if (isTile(first) && isTile(second) && !cheap.contains(first) &&
+      !cheap.contains(second))
+    groups.unionSets(first, second);
+}
+
+void LayoutAssigner::group(Operation *op) {
+  auto isFree = [&](Value value) {
+    return !isTile(value) || cheap.contains(value);
+  };
+  if (isa<SplatOp, RangeOp, BroadcastOp>(op) ||
+      (isElementwise(op) && llvm::all_of(op->getOperands(), isFree))) {
+    cheap.insert(op->getResult(0));
+  } else if (isElementwise(op)) {
+    for (Value operand : op->getOperands())
+      join(operand, op->getResult(0));
+  } else if (auto widen = dyn_cast<WidenOp>(op)) {
+    join(widen.getValues(), widen.getResult());
+  } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    for (auto [init, argument, next, result] :
+         llvm::zip(loop.getInits(), loop.getRegionIterArgs(),
+                   loop.getYieldedValues(), loop.getResults()))
+      for (Value value : {init, next, Value(result)})
+        join(value, argument);
+  } else if (isa<scf::YieldOp>(op)) {
+    for (auto [value, result] :
+         llvm::zip(op->getOperands(), op->getParentOp()->getResults()))
+      join(value, result);
+  }
+}
+
+LogicalResult LayoutAssigner::deriveLayouts(BlockDotOp dot) {
+  const MatrixInstruction *instruction =
+      config.target->findMatrixInstruction(dot.getInstruction());
+  if (!instruction)
+    return dot.emitOpError() << "names an instruction that "
+                             << config.target->name << " does not have";
+  TileShape lhs = shapeOf(dot.getLhs().getType());
+  DotProblem problem{
+      {lhs.size(0), shapeOf(dot.getType()).columns(), lhs.size(1)},
+      {},
+      dot.getTransposed(),
+      16,
+      1,
+      false};
+  llvm::copy(dot.getWarps(), problem.warps.begin());
+  if (auto widen = dot.getRhs().getDefiningOp<WidenOp>()) {
+    problem.storedBits = storageBits(widen.getValues().getType());
+    problem.scaled = widen.getScales() != nullptr;
+    if (widensByShifting(widen, *config.target))
+      problem.pairDistance = 16 / problem.storedBits;
+  }
+  DotLayouts layouts = deriveDotLayouts(
+      *config.target, {*instruction, dot.getSwapped()}, problem, config.block);
+  if (Value scales = dot.getScales()) {
+    unsigned block = lhs.columns() / shapeOf(scales.getType()).columns();
+    uint32_t inner = reachOf(layouts.lhs.lanes) |
+                     reachOf(ArrayRef(layouts.lhs.registers)
+                                 .take_front(instruction->a.registers.size()));
+    if (inner % lhs.columns() >= block)
+      return dot.emitError() << "blocks of " << block
+                             << " elements are too short for scales that are "
+                                "not stored as f8E8M0FNU";
+  }
+  dotLayouts[dot] = layouts;
+  return success();
+}
+
+void LayoutAssigner::propose(Value tile, const Layout &layout) {
+  if (!cheap.contains(tile))
+    groupLayouts.try_emplace(groups.getOrInsertLeaderValue(tile), layout);
+}
+
+Layout LayoutAssigner::defaultLayout(Value tile) const {
+  TileShape shape = shapeOf(tile.getType());
+  auto load = tile.getDefiningOp<LoadOp>();
+  if (shape.rank() == 1 && (!load || llvm::any_of(load.getIndices(), isTile))) {
+    // Each warp has all of it, so any other layout is a shuffle away.
+    Layout layout = dealBits(splitBits(shape.elements() - 1), 0,
+                             {config.block.laneBits, 0});
+    layout.warps.resize(config.block.warpBits, 0);
+    return layout;
+  }
+  bool staged = llvm::all_of(tile.getUsers(), llvm::IsaPred<SharedStoreOp>);
+  return coalescedLayout(shape, storageBits(tile.getType()),
+                         staged ? config.stripColumns(tile.getType())
+                                : shape.columns(),
+                         config.block);
+}
+
+/// The layout of the tile's group, which gets the default if it has none yet.
+Layout LayoutAssigner::chosen(Value tile) {
+  if (cheap.contains(tile))
+    return defaultLayout(tile);
+  return groupLayouts
+      .try_emplace(groups.getOrInsertLeaderValue(tile), defaultLayout(tile))
+      .first->second;
+}
+
+void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
+  SmallVector<BlockDotOp> dots = collect<BlockDotOp>(kernel);
+  auto proposeResult = [&](BlockDotOp dot) {
+    const Layout &layout = dotLayouts[dot].result;
+    propose(dot, layout);
+    TileShape shape = shapeOf(dot.getType());
+    for (Operation *user : dot->getUsers())
+      if (shape.rank() == 3 && isa<ReduceOp>(user))
+        propose(user->getResult(0), spreadOverWarps(layout.dropAxis(shape, 0)));
+  };
+  for (BlockDotOp dot : dots)
+    if (!config.replicate ||
+        llvm::any_of(dot->getUsers(), llvm::IsaPred<scf::YieldOp>))
+      proposeResult(dot);
+  for (BlockDotOp dot : dots) {
+    const DotLayouts &layouts = dotLayouts[dot];
+    propose(dot.getRhs(), layouts.rhs);
+    propose(dot.getLhs(), layouts.lhs);
+    if (dot.getScales())
+      propose(dot.getScales(), sumScalesLayout(dot, layouts));
+  }
+  llvm::for_each(dots, proposeResult);
+
+  kernel.walk([&](WidenOp widen) {
+    Value scales = widen.getScales();
+    if (scales && scales.getDefiningOp<SharedLoadOp>())
+      propose(scales, scalesLayout(widen.getType(), scales.getType(),
+                                   chosen(widen.getValues())));
+  });
+  kernel.walk([&](LoadOp load) {
+    if (isTile(load) && tileType(load).getRank() == 2)
+      propose(load, defaultLayout(load));
+  });
+  kernel.walk([&](ReduceOp reduce) {
+    if (isTile(reduce))
+      propose(reduce, chosen(reduce.getSource())
+                          .dropAxis(shapeOf(reduce.getSource().getType()),
+                                    *reduce.getAxis()));
+  });
+}
+
+/// A large tile is rearranged if that lets each lane store 16 bytes at a time.
+Layout LayoutAssigner::storeLayout(StoreOp store) {
+  Value value = store.getValue();
+  TileShape shape = shapeOf(value.getType());
+  Layout own = chosen(value);
+  if (shape.rank() == 1)
+    return own;
+  Layout wide =
+      coalescedLayout(shape, storageBits(value.getType()),
+                      config.stripColumns(value.getType()), config.block);
+  return own.numRegisters() > 4 && contiguousElements(own, shape) <
+                                       contiguousElements(wide, shape)
+             ? wide
+             : own;
+}
+
+Value LayoutAssigner::inLayout(Value tile, const Layout &layout, OpBuilder &b) {
+  Type type = withLayout(tile.getType(), layout);
+  if (!cheap.contains(tile))
+    return tile.getType() == type
+               ? tile
+               : ConvertLayoutOp::create(b, tile.getLoc(), type, tile);
+  Operation *original = tile.getDefiningOp();
+  auto broadcast = dyn_cast<BroadcastOp>(original);
+  Layout wanted =
+      broadcast ? layout.dropAxis(shapeOf(type), broadcast.getAxis()) : layout;
+  IRMapping operands;
+  for (Value operand : original->getOperands())
+    if (isTile(operand) && !operands.contains(operand))
+      operands.map(operand, inLayout(operand, wanted, b));
+  Value copy = b.clone(*original, operands)->getResult(0);
+  copy.setType(type);
+  return copy;
+}
+
+void LayoutAssigner::require(OpOperand &use, const Layout &layout) {
+  OpBuilder b(use.getOwner());
+  if (isTile(use.get()))
+    use.set(inLayout(use.get(), layout, b));
+}
+
+void LayoutAssigner::requireIndices(MutableOperandRange indices, Type tile,
+                                    const Layout &layout) {
+  TileShape shape = shapeOf(tile);
+  for (OpOperand &index : indices)
+    require(index, shape.rank() == 2 ? layout.dropAxis(shape, 1) : layout);
+}
+
+/// Has the op make `result` in `layout`, and converts it to its group's.
+void LayoutAssigner::produce(Value result, const Layout &layout) {
+  Type wanted = withLayout(result.getType(), chosen(result));
+  result.setType(withLayout(result.getType(), layout));
+  if (result.getType() == wanted)
+    return;
+  OpBuilder b(result.getContext());
+  b.setInsertionPointAfterValue(result);
+  auto convert = ConvertLayoutOp::create(b, result.getLoc(), wanted, result);
+  result.replaceAllUsesExcept(convert, convert);
+  groups.unionSets(result, convert);
+}
+
+void LayoutAssigner::rewrite(Operation *op) {
+  if (op->getNumResults() == 1 && cheap.contains(op->getResult(0)))
+    return;
+  auto adopt = [&](Value value) {
+    if (isTile(value))
+      value.setType(withLayout(value.getType(), chosen(value)));
+  };
+  auto requireLike = [&](MutableArrayRef<OpOperand> uses, ValueRange models) {
+    for (auto [use, model] : llvm::zip(uses, models))
+      if (isTile(model))
+        require(use, layoutOf(model.getType()));
+  };
+  llvm::for_each(op->getResults(), adopt);
+
+  if (auto dot = dyn_cast<BlockDotOp>(op)) {
+    const DotLayouts &layouts = dotLayouts[dot];
+    require(dot.getLhsMutable(), layouts.lhs);
+    require(dot.getRhsMutable(), layouts.rhs);
+    require(dot.getAccMutable(), layouts.result);
+    for (OpOperand &scales : dot.getScalesMutable())
+      require(scales, sumScalesLayout(dot, layouts));
+    produce(dot, layouts.result);
+  } else if (auto widen = dyn_cast<WidenOp>(op)) {
+    Layout layout = chosen(widen);
+    require(widen.getValuesMutable(), layout);
+    for (OpOperand &scales : widen.getScalesMutable())
+      require(scales,
+              scalesLayout(widen.getType(), scales.get().getType(), layout));
+  } else if (auto reduce = dyn_cast<ReduceOp>(op)) {
+    Type source = reduce.getSource().getType();
+    Layout layout = chosen(reduce.getSource());
+    require(reduce.getSourceMutable(), layout);
+    // What goes through shared memory anyway can come back in any layout.
+    bool crossesWarps =
+        reachOf(layout.warps) & reducedBits(source, reduce.getAxis());
+    if (isTile(reduce) && !crossesWarps)
+      produce(reduce, layout.dropAxis(shapeOf(source), *reduce.getAxis()));
+  } else if (auto load = dyn_cast<LoadOp>(op); load && isTile(load)) {
+    requireIndices(load.getIndicesMutable(), load.getType(), chosen(load));
+  } else if (auto store = dyn_cast<StoreOp>(op);
+             store && isTile(store.getValue())) {
+    Layout layout = storeLayout(store);
+    requireIndices(store.getIndicesMutable(), store.getValue().getType(),
+                   layout);
+    require(store.getValueMutable(), layout);
+  } else if (auto copy = dyn_cast<CopyOp>(op)) {
+    Type tile = copy.getBuffer().getType().getTile();
+    requireIndices(copy.getIndicesMutable(), tile,
+                   config.copyLayout(tile, copy.getBytes()));
+  } else if (auto store = dyn_cast<SharedStoreOp>(op)) {
+    require(store.getValueMutable(), chosen(store.getValue()));
+  } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    llvm::for_each(loop.getRegionIterArgs(), adopt);
+    requireLike(loop.getInitsMutable(), loop.getResults());
+  } else if (isa<scf::YieldOp>(op)) {
+    requireLike(op->getOpOperands(), op->getParentOp()->getResults());
+  } else if (isElementwise(op)) {
+    for (OpOperand &operand : op->getOpOperands())
+      require(operand, chosen(op->getResult(0)));
+  }
+}
+
+LogicalResult LayoutAssigner::run(func::FuncOp kernel) {
+  kernel.walk([&](Operation *op) { group(op); });
+  for (BlockDotOp dot : collect<BlockDotOp>(kernel))
+    if (failed(deriveLayouts(dot)))
+      return failure();
+  proposeLayouts(kernel);
+
+  SmallVector<Operation *> ops;
+  kernel.walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
+  for (Operation *op : ops)
+    rewrite(op);
+  eraseDeadOps(kernel);
+
+  WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
+    for (Value tile : llvm::make_filter_range(op->getResults(), isTile))
+      if (unsigned held = layoutOf(tile.getType()).numRegisters();
+          held > maxElementsPerLane)
+        return emitError(op->getLoc())
+               << "impossible schedule: each lane would hold " << held
+               << " elements of this tile, and the limit is "
+               << maxElementsPerLane << "; use more warps or smaller tiles";
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+namespace {
+struct AssignLayouts
+    : KernelPass<mla::impl::AssignLayoutsPassBase<AssignLayouts>> {
+  LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    return LayoutAssigner(config).run(kernel);
+  }
+};
+} // namespace

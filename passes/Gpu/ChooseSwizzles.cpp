@@ -1,0 +1,84 @@
+// Lays out each shared buffer for the fewest bank conflicts.
+
+#include "Support.h"
+
+#include "mla/Layout/SharedLayout.h"
+
+using namespace mlir;
+
+namespace mla {
+#define GEN_PASS_DEF_CHOOSESWIZZLESPASS
+#include "mla/Passes/GpuPasses.h.inc"
+} // namespace mla
+
+using namespace mla;
+
+/// The index bits that are in registers for every use come first, so that all
+/// of them move whole vectors. Elements of one word stay together.
+static Bases sharedRegistersFirst(const TileShape &shape, unsigned elementBits,
+                                  ArrayRef<BufferUse> uses) {
+  uint32_t all = shape.elements() - 1;
+  uint32_t word = all & (std::max(1u, 32 / elementBits) - 1);
+  uint32_t common = all & ~word;
+  for (const BufferUse &use : uses)
+    common &= reachOf(use.layout.registers);
+  Bases order = splitBits(word);
+  order.append(splitBits(common));
+  order.truncate(
+      std::min<size_t>(order.size(), llvm::Log2_32(128 / elementBits)));
+  order.append(splitBits(all & ~reachOf(order)));
+  return order;
+}
+
+static Bases layOut(AllocOp alloc, const GpuConfig &config) {
+  const GpuTarget &target = *config.target;
+  SmallVector<BufferUse> uses;
+  CopyOp copy;
+  for (Operation *user : alloc->getUsers())
+    if (auto load = dyn_cast<SharedLoadOp>(user))
+      uses.push_back({target.sharedReads, layoutOf(load.getType())});
+    else if (auto store = dyn_cast<SharedStoreOp>(user))
+      uses.push_back(
+          {target.sharedWrites, layoutOf(store.getValue().getType())});
+    else if (isa<CopyOp>(user))
+      copy = cast<CopyOp>(user);
+
+  RankedTensorType tile = alloc.getType().getTile();
+  TileShape shape = shapeOf(tile);
+  unsigned bits = storageBits(tile);
+  Bases strips = stripOrder(shape, config.stripColumns(tile));
+  // A copy's lanes write in order, so its swizzle is applied to the columns
+  // that they read: rows may only move columns within a strip.
+  if (copy)
+    return chooseSwizzle(
+               strips, bits, uses, copy.getBytes(),
+               std::min(target.stripBytes, shape.columns() * bits / 8),
+               shape.mask(0))
+        .offsets;
+
+  unsigned bankBytes = 4 * target.sharedReads.front().banks;
+  std::optional<SharedLayout> best;
+  for (const Bases &order : {sharedRegistersFirst(shape, bits, uses),
+                             splitBits(shape.elements() - 1), strips}) {
+    SharedLayout layout =
+        chooseSwizzle(order, bits, uses, 4, bankBytes, shape.elements() - 1);
+    if (!best || layout.cycles < best->cycles)
+      best = layout;
+  }
+  return best->offsets;
+}
+
+namespace {
+struct ChooseSwizzles
+    : KernelPass<mla::impl::ChooseSwizzlesPassBase<ChooseSwizzles>> {
+  LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    if (failed(requireLayouts(kernel)))
+      return failure();
+    kernel.walk([&](AllocOp alloc) {
+      alloc.getResult().setType(
+          withOffsets(alloc.getType(), layOut(alloc, config)));
+    });
+    return success();
+  }
+};
+} // namespace

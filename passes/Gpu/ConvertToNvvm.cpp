@@ -1,0 +1,146 @@
+// Lowers one lane's program for NVIDIA GPUs.
+
+#include "LastLowering.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+
+namespace mla {
+#define GEN_PASS_DEF_CONVERTTONVVMPASS
+#include "mla/Passes/GpuPasses.h.inc"
+} // namespace mla
+
+using namespace mla;
+
+static constexpr uint32_t allLanes = ~0u;
+
+static Value readRegister(LaneBuilder &b, const Twine &name) {
+  return callIntrinsic(b, ("llvm.nvvm.read.ptx.sreg." + name).str(),
+                       b.getI32Type(), {})
+      .front();
+}
+
+static Value shuffle(LaneBuilder &b, Value value, Value lane,
+                     NVVM::ShflKind kind) {
+  return NVVM::ShflOp::create(b, value.getType(), b.word(allLanes), value, lane,
+                              b.word(31), kind, UnitAttr());
+}
+
+static Lowered lowerMma(LaneBuilder &b, MmaOp op) {
+  const MatrixInstruction &instruction =
+      *b.target.findMatrixInstruction(op.getInstruction());
+  SmallVector<Value> operands(op.getOperands());
+  if (!instruction.takesIntegers)
+    for (Value &word : llvm::drop_end(operands, op.getC().size()))
+      word = b.reinterpret(
+          word, VectorType::get(2, operandElementType(b, instruction)));
+  return callIntrinsic(b, instruction.name, op.getResultTypes(), operands);
+}
+
+static Lowered lowerCopy(LaneBuilder &b, LaneCopyOp op) {
+  unsigned bytes = op.getBytes();
+  Value lane = b.mask(readRegister(b, "tid.x"), 31);
+  Value destination =
+      b.offsetBy(op.getDestination(), b.with<arith::MulIOp>(lane, bytes));
+  // The copy fills with zeros what it does not read.
+  Value read =
+      b.createOrFold<arith::SelectOp>(op.getValid(), b.word(bytes), b.word(0));
+  NVVM::CpAsyncOp::create(b, destination,
+                          b.offsetBy(op.getSource(), op.getOffset()), bytes,
+                          bytes == 16 ? NVVM::LoadCacheModifierKind::CG
+                                      : NVVM::LoadCacheModifierKind::CA,
+                          read);
+  return SmallVector<Value>();
+}
+
+static Lowered lower(LaneBuilder &b, Operation *op) {
+  auto call = [&](StringRef name, ValueRange operands = {}) {
+    return callIntrinsic(b, name, op->getResultTypes(), operands);
+  };
+  return TypeSwitch<Operation *, Lowered>(op)
+      .Case([&](ThreadIdOp) { return SmallVector{readRegister(b, "tid.x")}; })
+      .Case([&](ProgramIdOp id) {
+        return SmallVector{
+            readRegister(b, Twine("ctaid.") + Twine("xyz"[id.getAxis()]))};
+      })
+      .Case([&](AwaitPreviousOp) {
+        // The next kernel is let in only now, so no more than two ever overlap.
+        call("llvm.nvvm.griddepcontrol.wait");
+        return call("llvm.nvvm.griddepcontrol.launch.dependents");
+      })
+      .Case([&](UniformOp uniform) {
+        return SmallVector<Value>{uniform.getValue()};
+      })
+      .Case([&](ShuffleOp from) {
+        return SmallVector{
+            shuffle(b, from.getValue(), from.getLane(), NVVM::ShflKind::idx)};
+      })
+      .Case([&](ExchangeOp exchange) {
+        return SmallVector<Value>{exchange.getValue(),
+                                  shuffle(b, exchange.getValue(),
+                                          b.word(exchange.getDistance()),
+                                          NVVM::ShflKind::bfly)};
+      })
+      .Case([&](VoteOp vote) {
+        return call("llvm.nvvm.vote.any.sync",
+                    {b.word(allLanes), vote.getFlag()});
+      })
+      .Case([&](PermuteOp permute) {
+        return call("llvm.nvvm.prmt", {permute.getLow(), permute.getHigh(),
+                                       b.word(permute.getSelector())});
+      })
+      .Case([&](ConvertPairOp convert) {
+        Value halves = b.reinterpret(convert.getWord(),
+                                     VectorType::get(2, b.getI16Type()));
+        return call(convert.getInstruction(),
+                    b.scalarsOf(halves)[convert.getPair()]);
+      })
+      .Case([&](MmaOp mma) { return lowerMma(b, mma); })
+      .Case([&](MatrixLoadOp load) {
+        return call(load.getInstruction(), load.getAddress());
+      })
+      .Case([&](LaneCopyOp copy) { return lowerCopy(b, copy); })
+      .Case([&](CommitOp) { return call("llvm.nvvm.cp.async.commit.group"); })
+      .Case([&](WaitOp wait) {
+        return call("llvm.nvvm.cp.async.wait.group", b.word(wait.getGroups()));
+      })
+      .Case([&](BarrierOp) {
+        return call("llvm.nvvm.barrier.cta.sync.aligned.all", b.word(0));
+      })
+      .Case([&](math::Exp2Op exp) {
+        return call("llvm.nvvm.ex2.approx.ftz", exp.getOperand());
+      })
+      .Case([&](math::Log2Op log) {
+        return call("llvm.nvvm.lg2.approx.f", log.getOperand());
+      })
+      .Default(std::nullopt);
+}
+
+namespace {
+struct ConvertToNvvm
+    : KernelPass<mla::impl::ConvertToNvvmPassBase<ConvertToNvvm>> {
+  LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    auto b =
+        ImplicitLocOpBuilder::atBlockBegin(kernel.getLoc(), &kernel.front());
+    if (collect<AwaitPreviousOp>(kernel).empty())
+      AwaitPreviousOp::create(b);
+    FailureOr<LLVM::LLVMFuncOp> result = lowerKernel(kernel, config, lower);
+    if (failed(result))
+      return failure();
+
+    // More than 48 KiB can only be had as dynamic shared memory.
+    LLVM::GlobalOp shared = findSharedMemory(getOperation());
+    setLaunch(*result, config,
+              cast<LLVM::LLVMArrayType>(shared.getType()).getNumElements());
+    shared.setGlobalType(LLVM::LLVMArrayType::get(b.getI8Type(), 0));
+    shared.setLinkage(LLVM::Linkage::External);
+    (*result)->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(),
+                       b.getUnitAttr());
+    (*result)->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
+                       b.getDenseI32ArrayAttr(config.block.threads()));
+    return success();
+  }
+};
+} // namespace

@@ -1,0 +1,50 @@
+// Chooses how warps share out a dot.
+
+#include "DotSharing.h"
+
+using namespace mlir;
+
+namespace mla {
+
+bool fitsInRegisters(unsigned elements, const GpuTarget &target) {
+  return elements / 2 >> target.laneBits <= target.residentRegisters;
+}
+
+bool isLoopInvariant(Value value, Operation *user) {
+  auto loop = user->getParentOfType<scf::ForOp>();
+  return !loop || loop.isDefinedOutsideOfLoop(value);
+}
+
+/// What one warp reads, multiplies and hands over, in 16-bit elements' worth.
+static unsigned costOf(const DotChain &chain, std::array<unsigned, 3> warps,
+                       const GpuTarget &target) {
+  unsigned m = chain.m / warps[0], n = chain.n / warps[1],
+           k = chain.k / warps[2];
+  bool resident = chain.invariantLhs && fitsInRegisters(m * k, target);
+  unsigned reads = n * k + (resident ? 0 : m * k);
+  unsigned products = m * n * k / 16;
+  // Each f32 sum is written once and read once.
+  unsigned exchange = warps[2] > 1 ? 4 * m * n : 0;
+  return reads + products + exchange;
+}
+
+std::array<unsigned, 3> shareDot(const DotChain &chain,
+                                 const GpuConfig &config) {
+  unsigned mostK = std::min(chain.mostKWarps, config.warps()), fewestK = 1;
+  if (config.kWarps && chain.k > chain.n)
+    fewestK = mostK = std::min(mostK, config.kWarps);
+
+  std::array<unsigned, 3> best{1, 1, fewestK};
+  for (unsigned k = fewestK; k <= mostK; k *= 2)
+    for (unsigned m = 1;
+         m * chain.instructionM <= chain.m && m * k <= config.warps(); m *= 2) {
+      unsigned n =
+          std::min(config.warps() / (m * k), chain.n / chain.instructionN);
+      if (costOf(chain, {m, n, k}, *config.target) <
+          costOf(chain, best, *config.target))
+        best = {m, n, k};
+    }
+  return best;
+}
+
+} // namespace mla

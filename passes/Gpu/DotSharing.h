@@ -1,0 +1,33 @@
+// Chooses how warps share out a dot.
+
+#ifndef MLA_PASSES_GPU_DOTSHARING_H
+#define MLA_PASSES_GPU_DOTSHARING_H
+
+#include "Support.h"
+
+namespace mla {
+
+/// Dots that add into one accumulator, and so share its layout.
+struct DotChain {
+  unsigned m, n;
+  /// The sum of the dots' K.
+  unsigned k;
+  /// The instruction's M and N, and the most warps that every dot's K can feed.
+  unsigned instructionM, instructionN, mostKWarps;
+  /// `lhs` is the same in every iteration of the loop around the chain.
+  bool invariantLhs;
+};
+
+/// The number of warps along M, N and K.
+std::array<unsigned, 3> shareDot(const DotChain &chain,
+                                 const GpuConfig &config);
+
+/// Whether a warp keeps `elements` of a 16-bit operand in registers for a loop.
+bool fitsInRegisters(unsigned elements, const GpuTarget &target);
+
+/// Whether `value` is made outside the loop around `user`, or could be.
+bool isLoopInvariant(mlir::Value value, mlir::Operation *user);
+
+} // namespace mla
+
+#endif // MLA_PASSES_GPU_DOTSHARING_H

@@ -1,0 +1,98 @@
+// Sends data that crosses warps through shared memory.
+
+#include "Support.h"
+
+using namespace mlir;
+
+namespace mla {
+#define GEN_PASS_DEF_EXPANDEXCHANGESPASS
+#include "mla/Passes/GpuPasses.h.inc"
+} // namespace mla
+
+using namespace mla;
+
+/// Past this many shuffles, a trip through shared memory is cheaper.
+static constexpr unsigned maxShuffles = 32;
+
+/// Reduces within each warp, so that the leading axis holds the warps' results.
+static Value reduceInWarps(ReduceOp reduce, OpBuilder &b) {
+  RankedTensorType source = reduce.getSource().getType();
+  TileShape shape = shapeOf(source);
+  Layout from = layoutOf(source);
+  uint32_t reduced = reducedBits(source, reduce.getAxis());
+  if (reduce.getAxis().value_or(shape.rank() - 1) == 0 &&
+      !(reduced & ~reachOf(from.warps)))
+    return reduce.getSource();
+
+  SmallVector<int64_t> sizes{1};
+  if (auto result = dyn_cast<RankedTensorType>(reduce.getType()))
+    llvm::append_range(sizes, result.getShape());
+  Layout layout = from.project([&](uint32_t index) {
+    return reduce.getAxis() ? shape.dropAxis(index, *reduce.getAxis()) : 0;
+  });
+  for (auto [before, after] : llvm::zip(from.warps, layout.warps))
+    if (before & reduced) {
+      after = llvm::product_of(sizes);
+      sizes[0] *= 2;
+    }
+  return ReduceInWarpOp::create(
+      b, reduce.getLoc(), withLayout(source.clone(sizes), layout),
+      reduce.getKind(), reduce.getSource(), reduce.getAxisAttr());
+}
+
+/// Has every lane gather all the warps' results for the elements that it wants.
+static void expandReduce(ReduceOp reduce, const GpuConfig &config) {
+  Type source = reduce.getSource().getType();
+  if (!(reachOf(layoutOf(source).warps) &
+        reducedBits(source, reduce.getAxis())))
+    return;
+  OpBuilder b(reduce);
+  Value partial = reduceInWarps(reduce, b);
+  Layout gathered = isTile(reduce) ? layoutOf(reduce.getType())
+                                   : dealBits({}, 0, config.block);
+  gathered.registers.append(splitBits(shapeOf(partial.getType()).mask(0)));
+  reduce.getSourceMutable().set(ConvertLayoutOp::create(
+      b, reduce.getLoc(), withLayout(partial.getType(), gathered), partial));
+  if (isTile(reduce))
+    reduce.setAxis(0);
+}
+
+static bool staysInWarp(ConvertLayoutOp convert) {
+  Layout to = layoutOf(convert.getType());
+  LayoutChange change(layoutOf(convert.getSource().getType()), to);
+  if (change.crossesWarps)
+    return false;
+  if (!change.crossesLanes && !change.selectedBits)
+    return true;
+  unsigned moves = to.numRegisters() << llvm::popcount(change.selectedBits);
+  return storageBits(convert.getType()) >= 32 &&
+         (convert.getType().getRank() == 1 || moves <= maxShuffles);
+}
+
+static void expandConversion(ConvertLayoutOp convert) {
+  ImplicitLocOpBuilder b(convert.getLoc(), convert);
+  Value buffer = AllocOp::create(
+      b, SharedType::get(b.getContext(), 1, convert.getType().dropEncoding()),
+      nullptr);
+  Value slot = arith::ConstantIntOp::create(b, 0, 32);
+  SharedStoreOp::create(b, convert.getSource(), buffer, slot);
+  convert.replaceAllUsesWith(
+      SharedLoadOp::create(b, convert.getType(), buffer, slot).getResult());
+  convert.erase();
+}
+
+namespace {
+struct ExpandExchanges
+    : KernelPass<mla::impl::ExpandExchangesPassBase<ExpandExchanges>> {
+  LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    if (failed(requireLayouts(kernel)))
+      return failure();
+    for (ReduceOp reduce : collect<ReduceOp>(kernel))
+      expandReduce(reduce, config);
+    for (ConvertLayoutOp convert : collect<ConvertLayoutOp>(kernel))
+      if (!staysInWarp(convert))
+        expandConversion(convert);
+    return success();
+  }
+};
+} // namespace

@@ -1,0 +1,107 @@
+// The passes that take decomposed tiles to a GPU.
+
+#ifndef MLA_PASSES_GPU_GPUPASSES_TD
+#define MLA_PASSES_GPU_GPUPASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class GpuPass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::mla::MlaDialect", "::mlir::math::MathDialect",
+                           "::mlir::scf::SCFDialect"];
+}
+
+def SelectInstructionsPass : GpuPass<"mla-select-instructions"> {
+  let summary = "Puts each dot on a matrix instruction; may round operands to bf16";
+  let description = [{
+    Needs decomposed tiles. For each chain of dots it picks the operand type,
+    the instruction and how the warps share the work, and leaves
+    `mla.block.dot` with its operands converted. To keep products exact, `lhs`
+    is scaled by a power of two for each row where it has to become `f16`, and
+    is split into two terms where it has to become `bf16`. The `k_warps`
+    parameter, if not 0, says how many warps share out K when K is longer than
+    N.
+  }];
+}
+
+def StageOperandsPass : GpuPass<"mla-stage-operands"> {
+  let summary = "Takes dot operands through shared memory";
+  let description = [{
+    Needs `mla.block.dot`. A loaded `rhs` is put in shared memory once, by an
+    asynchronous copy where the chip has one, and each user reads it for itself.
+    So is `lhs`, unless it is loop-invariant and small enough for registers.
+  }];
+}
+
+def AssignLayoutsPass : GpuPass<"mla-assign-layouts"> {
+  let summary = "Gives every tile a layout";
+  let description = [{
+    Needs staged operands. Dots fix layouts, and those spread over the tiles
+    that elementwise ops and control flow connect. Tiles that are cheap to make
+    are made again in each layout that is wanted; other conflicts leave a
+    `mla.block.convert_layout`. Between two dots the first one's layout holds,
+    so no warp repeats another's work. With the `replicate` parameter the second
+    one's does, which repeats work and saves barriers.
+  }];
+}
+
+def PipelineLoopsPass : GpuPass<"mla-pipeline-loops"> {
+  let summary = "Starts an innermost loop's loads some iterations early";
+  let description = [{
+    Needs layouts. Copies get a ring of `stages` buffers, loads that go to shared
+    memory through registers start one iteration early, and the indices that
+    either needs are loaded one iteration before that.
+  }];
+}
+
+def ExpandExchangesPass : GpuPass<"mla-expand-exchanges"> {
+  let summary = "Sends data that crosses warps through shared memory";
+  let description = [{
+    Needs layouts. Leaves only the reductions and layout conversions that a warp
+    can do alone.
+  }];
+}
+
+def ChooseSwizzlesPass : GpuPass<"mla-choose-swizzles"> {
+  let summary = "Lays out each shared buffer for the fewest bank conflicts";
+  let description = [{
+    Needs expanded exchanges. Leaves a layout in every `!mla.shared` type.
+  }];
+}
+
+def AllocateSharedPass : GpuPass<"mla-allocate-shared"> {
+  let summary = "Gives each shared buffer its offset";
+  let description = [{
+    Buffers that are not in use together share memory. Fails if the chip has
+    too little.
+  }];
+}
+
+def InsertBarriersPass : GpuPass<"mla-insert-barriers"> {
+  let summary = "Puts a barrier between accesses to shared memory that overlap";
+  let description = [{
+    Needs allocated buffers. A copy counts as a write when it is waited for, and
+    must not start while the buffer is being read.
+  }];
+}
+
+def ConvertToLanesPass : GpuPass<"convert-mla-to-lanes"> {
+  let summary = "Rewrites the block's program as one lane's";
+  let description = [{
+    Needs all the passes above. Leaves no tiles: only scalars, with narrow
+    elements packed in words, `llvm` loads and stores, and `mla.lane` ops.
+  }];
+}
+
+def ConvertToNvvmPass : GpuPass<"convert-mla-to-nvvm"> {
+  let summary = "Lowers one lane's program to the LLVM dialect for NVIDIA GPUs";
+  let dependentDialects = ["::mlir::NVVM::NVVMDialect",
+                           "::mlir::cf::ControlFlowDialect"];
+}
+
+def ConvertToRocdlPass : GpuPass<"convert-mla-to-rocdl"> {
+  let summary = "Lowers one lane's program to the LLVM dialect for AMD GPUs";
+  let dependentDialects = ["::mlir::ROCDL::ROCDLDialect",
+                           "::mlir::cf::ControlFlowDialect"];
+}
+
+#endif // MLA_PASSES_GPU_GPUPASSES_TD

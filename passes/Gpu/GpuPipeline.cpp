@@ -1,0 +1,40 @@
+// Puts the GPU passes in order.
+
+#include "mla/Passes/Gpu.h"
+#include "mla/Target/Target.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace mla {
+
+namespace generated {
+#define GEN_PASS_REGISTRATION
+#include "mla/Passes/GpuPasses.h.inc"
+} // namespace generated
+
+void registerGpuPasses() {
+  generated::registerGpuPasses();
+  registerLoopInvariantCodeMotionPass();
+}
+
+void buildGpuPipeline(OpPassManager &passes, const GpuTarget &target) {
+  passes.addPass(createSelectInstructionsPass());
+  passes.addPass(createStageOperandsPass());
+  passes.addPass(createAssignLayoutsPass());
+  passes.addPass(createLoopInvariantCodeMotionPass());
+  passes.addPass(createCSEPass());
+  passes.addPass(createPipelineLoopsPass());
+  passes.addPass(createExpandExchangesPass());
+  passes.addPass(createChooseSwizzlesPass());
+  passes.addPass(createAllocateSharedPass());
+  passes.addPass(createInsertBarriersPass());
+  passes.addPass(createConvertToLanesPass());
+  passes.addPass(createCSEPass());
+  passes.addPass(target.family == GpuTarget::Amd ? createConvertToRocdlPass()
+                                                 : createConvertToNvvmPass());
+}
+
+} // namespace mla

@@ -1,0 +1,101 @@
+// Puts a barrier between accesses to shared memory that overlap.
+//
+// All warps take the same branches, since conditions are scalars. So it is
+// enough to follow which buffers have been read or written since the last
+// barrier.
+//
+// A ring counts as one buffer. Its copies never go to the slot that is being
+// read, so they are no hazard until a wait makes them the next thing to read.
+
+#include "Support.h"
+
+using namespace mlir;
+
+namespace mla {
+#define GEN_PASS_DEF_INSERTBARRIERSPASS
+#include "mla/Passes/GpuPasses.h.inc"
+} // namespace mla
+
+using namespace mla;
+
+namespace {
+/// The buffers that some warp may still be working on.
+struct Hazards {
+  llvm::SmallDenseSet<Value, 8> reads, writes;
+
+  /// Returns whether anything was new.
+  bool merge(const Hazards &other) {
+    size_t before = reads.size() + writes.size();
+    reads.insert_range(other.reads);
+    writes.insert_range(other.writes);
+    return reads.size() + writes.size() != before;
+  }
+};
+} // namespace
+
+static bool overlaps(Value buffer,
+                     const llvm::SmallDenseSet<Value, 8> &others) {
+  auto extent = [](Value value) {
+    auto alloc = value.getDefiningOp<AllocOp>();
+    unsigned offset = alloc.getOffset().value_or(0);
+    return std::pair(offset, offset + slotBytes(alloc.getType()) *
+                                          alloc.getType().getSlots());
+  };
+  return llvm::any_of(others, [&](Value other) {
+    return extent(buffer).first < extent(other).second &&
+           extent(other).first < extent(buffer).second;
+  });
+}
+
+static void protect(Region &region, Hazards &hazards);
+
+static void protect(Operation *op, Hazards &hazards) {
+  auto access = [&](Value buffer, bool writes) {
+    if (overlaps(buffer, hazards.writes) ||
+        (writes && overlaps(buffer, hazards.reads))) {
+      OpBuilder b(op);
+      BarrierOp::create(b, op->getLoc());
+      hazards = {};
+    }
+  };
+  if (isa<BarrierOp>(op)) {
+    hazards = {};
+  } else if (auto load = dyn_cast<SharedLoadOp>(op)) {
+    access(load.getBuffer(), false);
+    hazards.reads.insert(load.getBuffer());
+  } else if (auto store = dyn_cast<SharedStoreOp>(op)) {
+    access(store.getBuffer(), true);
+    hazards.writes.insert(store.getBuffer());
+  } else if (auto copy = dyn_cast<CopyOp>(op)) {
+    access(copy.getBuffer(), true);
+  } else if (auto wait = dyn_cast<WaitOp>(op)) {
+    hazards.writes.insert_range(wait.getBuffers());
+  } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    Hazards after;
+    do {
+      after = hazards;
+      protect(loop.getRegion(), after);
+    } while (hazards.merge(after));
+  } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
+    Hazards otherwise = hazards;
+    protect(branch.getThenRegion(), hazards);
+    protect(branch.getElseRegion(), otherwise);
+    hazards.merge(otherwise);
+  }
+}
+
+static void protect(Region &region, Hazards &hazards) {
+  for (Operation &op : region.getOps())
+    protect(&op, hazards);
+}
+
+namespace {
+struct InsertBarriers
+    : KernelPass<mla::impl::InsertBarriersPassBase<InsertBarriers>> {
+  LogicalResult run(func::FuncOp kernel, const GpuConfig &) override {
+    Hazards hazards;
+    protect(kernel.getBody(), hazards);
+    return success();
+  }
+};
+} // namespace

@@ -1,0 +1,403 @@
+// Rewrites the block's program as one lane's.
+//
+// The kernel is rebuilt op by op. Scalars carry over as they are, and a tile
+// becomes the list of elements that a lane holds.
+
+#include "Lanes.h"
+
+#include <deque>
+#include <map>
+
+using namespace mlir;
+
+namespace mla {
+#define GEN_PASS_DEF_CONVERTTOLANESPASS
+#include "mla/Passes/GpuPasses.h.inc"
+} // namespace mla
+
+using namespace mla;
+
+namespace {
+class LaneConverter {
+public:
+  LaneConverter(func::FuncOp result, const GpuConfig &config)
+      : b(result, config) {}
+
+  void convertBody(Block &block);
+
+  IRMapping scalars;
+
+private:
+  void convert(Operation *op);
+  void convertElementwise(Operation *op);
+  void convertReduce(Operation *op, ReduceKind kind, Value source,
+                     std::optional<uint32_t> axis);
+  void convertLoop(scf::ForOp loop);
+  void convertBranch(scf::IfOp branch);
+  void convertLoad(LoadOp load);
+  void convertStore(StoreOp store);
+
+  const LaneTile &tile(Value value) const { return *tiles.at(value); }
+  const LaneTile *optionalTile(Value value) const {
+    return value ? &tile(value) : nullptr;
+  }
+  void define(Value value, LaneTile made) {
+    tiles[value] = &storage.emplace_back(std::move(made));
+  }
+  void define(Value value, function_ref<Element(uint32_t)> elementAt);
+  Type singleton(Type scalar) const;
+  SmallVector<Value> flatten(ValueRange values);
+  SmallVector<Type> flatTypes(ValueRange values);
+  void unflatten(ValueRange values, ValueRange flat);
+  GlobalAccess accessTo(Value view, ValueRange indices);
+  SharedSlot slotOf(Value buffer, Value slot);
+
+  LaneBuilder b;
+  std::deque<LaneTile> storage;
+  DenseMap<Value, const LaneTile *> tiles;
+};
+} // namespace
+
+void LaneConverter::define(Value value,
+                           function_ref<Element(uint32_t)> elementAt) {
+  LaneTile made(value.getType());
+  for (auto [reg, element] : llvm::enumerate(made.elements))
+    element = elementAt(made.layout.indexOf(reg));
+  define(value, std::move(made));
+}
+
+/// A tile of one element that every thread holds.
+Type LaneConverter::singleton(Type scalar) const {
+  return withLayout(RankedTensorType::get({1}, scalar),
+                    dealBits({}, 0, b.config.block));
+}
+
+static bool isPacked(Type type) { return storageBits(type) < 32; }
+
+/// The scalars that carry `values` into and out of regions.
+SmallVector<Value> LaneConverter::flatten(ValueRange values) {
+  SmallVector<Value> flat;
+  for (Value value : values)
+    if (!isTile(value))
+      flat.push_back(scalars.lookup(value));
+    else if (isPacked(value.getType()))
+      flat.append(b.pack(tile(value).elements, tile(value).elementType()));
+    else
+      for (const Element &element : tile(value).elements)
+        flat.push_back(element.value);
+  return flat;
+}
+
+static unsigned flatCount(Value value) {
+  if (!isTile(value))
+    return 1;
+  unsigned held = layoutOf(value.getType()).numRegisters();
+  return isPacked(value.getType())
+             ? llvm::divideCeil(held * storageBits(value.getType()), 32)
+             : held;
+}
+
+SmallVector<Type> LaneConverter::flatTypes(ValueRange values) {
+  SmallVector<Type> types;
+  for (Value value : values)
+    types.append(flatCount(value), isTile(value) && isPacked(value.getType())
+                                       ? b.getI32Type()
+                                       : getElementTypeOrSelf(value));
+  return types;
+}
+
+void LaneConverter::unflatten(ValueRange values, ValueRange flat) {
+  for (Value value : values) {
+    ValueRange own = flat.take_front(flatCount(value));
+    flat = flat.drop_front(own.size());
+    if (!isTile(value)) {
+      scalars.map(value, own.front());
+      continue;
+    }
+    LaneTile made(value.getType());
+    made.elements =
+        isPacked(made.type)
+            ? b.unpack(own, made.elementType(), made.elements.size())
+            : llvm::map_to_vector(own,
+                                  [](Value scalar) { return Element{scalar}; });
+    define(value, std::move(made));
+  }
+}
+
+GlobalAccess LaneConverter::accessTo(Value viewValue, ValueRange indices) {
+  auto view = viewValue.getDefiningOp<ViewOp>();
+  GlobalAccess access{scalars.lookup(view.getBase()),
+                      flatten(view.getSizes()),
+                      flatten(view.getStrides()),
+                      view.getAlign(),
+                      {}};
+  for (Value index : indices)
+    if (isTile(index))
+      access.indices.push_back(&tile(index));
+    else
+      access.indices.push_back(scalars.lookup(index));
+  return access;
+}
+
+SharedSlot LaneConverter::slotOf(Value buffer, Value slot) {
+  auto alloc = buffer.getDefiningOp<AllocOp>();
+  Value memory = LLVM::AddressOfOp::create(
+      b, LLVM::LLVMPointerType::get(b.getContext(), 3), sharedMemoryName);
+  Value start =
+      b.offsetBy(memory, b.with<arith::MulIOp>(scalars.lookup(slot),
+                                               slotBytes(alloc.getType())));
+  return {alloc.getType(), b.offsetBy(start, alloc.getOffset().value_or(0))};
+}
+
+void LaneConverter::convertElementwise(Operation *op) {
+  Value result = op->getResult(0);
+  // Broadcast operands make many elements equal.
+  std::map<SmallVector<void *>, Value> made;
+  define(result, [&](uint32_t index) {
+    SmallVector<Value> operands =
+        llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+          return isTile(operand) ? tile(operand).at(index).value
+                                 : scalars.lookup(operand);
+        });
+    Value &scalar = made[llvm::map_to_vector(
+        operands, [](Value value) { return value.getAsOpaquePointer(); })];
+    if (!scalar) {
+      Operation *copy = b.cloneWithoutRegions(*op);
+      copy->setOperands(operands);
+      scalar = copy->getResult(0);
+      scalar.setType(getElementTypeOrSelf(result));
+    }
+    return Element{scalar};
+  });
+}
+
+void LaneConverter::convertReduce(Operation *op, ReduceKind kind, Value source,
+                                  std::optional<uint32_t> axis) {
+  uint32_t reduced = reducedBits(source.getType(), axis);
+  LaneTile values = tile(source);
+  // Some element is over a limit just when the largest is.
+  auto compare = source.getDefiningOp<arith::CmpFOp>();
+  auto limit = compare ? compare.getRhs().getDefiningOp<SplatOp>() : nullptr;
+  if (limit && !axis && compare.getPredicate() == arith::CmpFPredicate::OGT) {
+    Value largest =
+        reduceInLane(b, ReduceKind::Max, tile(compare.getLhs()), reduced)
+            .front()
+            .value;
+    values.layout.registers.clear();
+    values.elements = {{arith::CmpFOp::create(
+        b, compare.getPredicate(), largest, scalars.lookup(limit.getValue()))}};
+  }
+  SmallVector<Element> results = reduceInWarp(b, kind, values, reduced);
+
+  Value result = op->getResult(0);
+  if (isTile(result)) {
+    LaneTile made(result.getType());
+    made.elements = results;
+    return define(result, std::move(made));
+  }
+  if (kind != ReduceKind::Any) {
+    SmallVector<Value> words = b.pack(results, result.getType());
+    for (Value &word : words)
+      word = UniformOp::create(b, word);
+    results = b.unpack(words, result.getType(), 1);
+  }
+  scalars.map(result, results.front().value);
+}
+
+void LaneConverter::convertLoop(scf::ForOp loop) {
+  auto body = [&](OpBuilder &inner, Location, Value counter,
+                  ValueRange carried) {
+    OpBuilder::InsertionGuard guard(b);
+    b.restoreInsertionPoint(inner.saveInsertionPoint());
+    scalars.map(loop.getInductionVar(), counter);
+    unflatten(loop.getRegionIterArgs(), carried);
+    convertBody(*loop.getBody());
+  };
+  SmallVector<Value> inits = flatten(loop.getInits());
+  auto made = scf::ForOp::create(b, scalars.lookup(loop.getLowerBound()),
+                                 scalars.lookup(loop.getUpperBound()),
+                                 scalars.lookup(loop.getStep()), inits, body,
+                                 loop.getUnsignedCmp());
+  unflatten(loop.getResults(), made.getResults());
+}
+
+void LaneConverter::convertBranch(scf::IfOp branch) {
+  auto made =
+      scf::IfOp::create(b, flatTypes(branch.getResults()),
+                        scalars.lookup(branch.getCondition()), false, false);
+  for (auto [from, to] : llvm::zip(branch->getRegions(), made->getRegions()))
+    if (!from.empty()) {
+      OpBuilder::InsertionGuard guard(b);
+      b.createBlock(&to);
+      convertBody(from.front());
+    }
+  unflatten(branch.getResults(), made.getResults());
+}
+
+void LaneConverter::convertLoad(LoadOp load) {
+  GlobalAccess access = accessTo(load.getView(), load.getIndices());
+  if (isTile(load))
+    return define(load, loadGlobal(b, access, load.getType()));
+  // A narrow scalar is extended at once, and is only held for that.
+  LaneTile value = loadGlobal(b, access, singleton(load.getType()));
+  scalars.map(load.getResult(),
+              (isPacked(value.type)
+                   ? extendToF32(b, value.elements, load.getType())
+                   : value.elements)
+                  .front()
+                  .value);
+}
+
+void LaneConverter::convertStore(StoreOp store) {
+  GlobalAccess access = accessTo(store.getView(), store.getIndices());
+  Value value = store.getValue();
+  if (isTile(value))
+    return storeGlobal(b, access, tile(value));
+  LaneTile single(singleton(value.getType()));
+  single.elements = {{scalars.lookup(value)}};
+  storeGlobal(b, access, single);
+}
+
+void LaneConverter::convert(Operation *op) {
+  Value result = op->getNumResults() ? op->getResult(0) : nullptr;
+  TypeSwitch<Operation *>(op)
+      .Case<ViewOp, AllocOp>([](auto) {})
+      .Case([&](scf::ForOp loop) { convertLoop(loop); })
+      .Case([&](scf::IfOp branch) { convertBranch(branch); })
+      .Case([&](scf::YieldOp yield) {
+        scf::YieldOp::create(b, flatten(yield.getOperands()));
+      })
+      .Case([&](SplatOp splat) {
+        define(result, [&](uint32_t) {
+          return Element{scalars.lookup(splat.getValue())};
+        });
+      })
+      .Case([&](RangeOp range) {
+        Value own = b.createOrFold<arith::AddIOp>(
+            b.ofThread(layoutOf(range.getType()).threads()),
+            scalars.lookup(range.getStart()));
+        define(result, [&](uint32_t index) {
+          return Element{b.with<arith::AddIOp>(own, index)};
+        });
+      })
+      .Case([&](BroadcastOp broadcast) {
+        TileShape shape = shapeOf(result.getType());
+        define(result, [&](uint32_t index) {
+          return tile(broadcast.getSource())
+              .at(shape.dropAxis(index, broadcast.getAxis()));
+        });
+      })
+      .Case([&](arith::ExtFOp extend) {
+        if (!isTile(result))
+          return scalars.map(result, scalars.lookup(extend.getIn()));
+        LaneTile made(result.getType());
+        made.elements = extendToF32(b, tile(extend.getIn()).elements,
+                                    tile(extend.getIn()).elementType());
+        define(result, std::move(made));
+      })
+      .Case([&](arith::TruncFOp round) {
+        if (!isTile(result))
+          return scalars.map(result, scalars.lookup(round.getIn()));
+        define(result,
+               [&](uint32_t index) { return tile(round.getIn()).at(index); });
+      })
+      .Case([&](WidenOp convert) {
+        define(result, widen(b, convert, tile(convert.getValues()),
+                             optionalTile(convert.getScales())));
+      })
+      .Case([&](BlockDotOp dot) {
+        define(result,
+               multiply(b, dot, tile(dot.getLhs()), tile(dot.getRhs()),
+                        tile(dot.getAcc()), optionalTile(dot.getScales())));
+      })
+      .Case<ReduceOp, ReduceInWarpOp>([&](auto reduce) {
+        convertReduce(op, reduce.getKind(), reduce.getSource(),
+                      reduce.getAxis());
+      })
+      .Case([&](ConvertLayoutOp convert) {
+        define(result,
+               convertInWarp(b, tile(convert.getSource()), result.getType()));
+      })
+      .Case([&](LoadOp load) { convertLoad(load); })
+      .Case([&](StoreOp store) { convertStore(store); })
+      .Case([&](SharedLoadOp load) {
+        define(result, loadShared(b, slotOf(load.getBuffer(), load.getSlot()),
+                                  result.getType()));
+      })
+      .Case([&](SharedStoreOp store) {
+        storeShared(b, slotOf(store.getBuffer(), store.getSlot()),
+                    tile(store.getValue()));
+      })
+      .Case([&](CopyOp copy) {
+        copyToShared(b, accessTo(copy.getView(), copy.getIndices()),
+                     slotOf(copy.getBuffer(), copy.getSlot()), copy.getBytes(),
+                     copy.getEnabled() ? scalars.lookup(copy.getEnabled())
+                                       : b.flag(true));
+      })
+      .Case([&](WaitOp wait) {
+        WaitOp::create(b, ValueRange(), wait.getGroups(), wait.getCopies());
+      })
+      .Default([&](Operation *) {
+        if (result && isTile(result))
+          convertElementwise(op);
+        else
+          b.clone(*op, scalars);
+      });
+}
+
+void LaneConverter::convertBody(Block &block) {
+  for (Operation &op : block) {
+    b.setLoc(op.getLoc());
+    convert(&op);
+  }
+}
+
+/// Declares the memory that lanes refer to by name, and what a launch needs.
+static LogicalResult declareMemory(func::FuncOp kernel,
+                                   const GpuConfig &config) {
+  unsigned sharedBytes = 0;
+  for (AllocOp alloc : collect<AllocOp>(kernel)) {
+    if (!alloc.getOffset() || !alloc.getType().getTile().getEncoding())
+      return alloc.emitOpError(
+          "has no layout or no offset; run mla-choose-swizzles and "
+          "mla-allocate-shared first");
+    sharedBytes = std::max(sharedBytes,
+                           *alloc.getOffset() + slotBytes(alloc.getType()) *
+                                                    alloc.getType().getSlots());
+  }
+  ImplicitLocOpBuilder b(kernel.getLoc(), kernel);
+  auto bytes = [&](unsigned count) {
+    return LLVM::LLVMArrayType::get(b.getI8Type(), count);
+  };
+  LLVM::GlobalOp::create(b, bytes(zeroPageBytes), /*isConstant=*/true,
+                         LLVM::Linkage::Internal, zeroPageName,
+                         b.getStringAttr(std::string(zeroPageBytes, '\0')),
+                         /*alignment=*/16, /*addrSpace=*/1);
+  LLVM::GlobalOp::create(b, bytes(sharedBytes), /*isConstant=*/false,
+                         LLVM::Linkage::Internal, sharedMemoryName, Attribute(),
+                         sharedAlignment, /*addrSpace=*/3);
+  return success();
+}
+
+namespace {
+struct ConvertToLanes
+    : KernelPass<mla::impl::ConvertToLanesPassBase<ConvertToLanes>> {
+  LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    if (failed(requireLayouts(kernel)) || failed(declareMemory(kernel, config)))
+      return failure();
+    OpBuilder b(kernel);
+    SmallVector<Type> arguments(kernel.getArgumentTypes());
+    llvm::replace(arguments, Type(PtrType::get(b.getContext())),
+                  Type(LLVM::LLVMPointerType::get(b.getContext(), 1)));
+    auto result = func::FuncOp::create(b, kernel.getLoc(), kernel.getName(),
+                                       b.getFunctionType(arguments, {}));
+    result.addEntryBlock();
+    LaneConverter converter(result, config);
+    converter.scalars.map(kernel.getArguments(), result.getArguments());
+    converter.convertBody(kernel.front());
+    kernel.erase();
+    eraseDeadOps(result);
+    return success();
+  }
+};
+} // namespace

@@ -1,0 +1,106 @@
+// Builds one lane's share of a tile program.
+
+#ifndef MLA_PASSES_GPU_LANES_LANEBUILDER_H
+#define MLA_PASSES_GPU_LANES_LANEBUILDER_H
+
+#include "../Support.h"
+
+namespace mla {
+
+/// One element in a lane's registers. An element of under 32 bits is a slot of
+/// an i32, so handing it on costs nothing. A 16-bit float may also still be the
+/// f32 that it is rounded from, until it is known what it shares a word with.
+struct Element {
+  mlir::Value value;
+  unsigned slot = 0;
+};
+
+/// The elements of a tile that one lane holds, by register number.
+struct LaneTile {
+  explicit LaneTile(mlir::Type tile)
+      : type(llvm::cast<mlir::RankedTensorType>(tile)), layout(layoutOf(tile)),
+        elements(layout.numRegisters()) {}
+
+  /// `index` is an element's; only the bits that are in registers count.
+  Element &at(uint32_t index) { return elements[layout.registerOf(index)]; }
+  const Element &at(uint32_t index) const {
+    return elements[layout.registerOf(index)];
+  }
+  mlir::Type elementType() const { return type.getElementType(); }
+
+  /// The elements at `first` plus each combination of `bases`.
+  llvm::SmallVector<Element> gather(uint32_t first,
+                                    llvm::ArrayRef<uint32_t> bases) const;
+  void scatter(uint32_t first, llvm::ArrayRef<uint32_t> bases,
+               llvm::ArrayRef<Element> values);
+
+  mlir::RankedTensorType type;
+  Layout layout;
+  llvm::SmallVector<Element> elements;
+};
+
+class LaneBuilder : public mlir::ImplicitLocOpBuilder {
+public:
+  LaneBuilder(mlir::func::FuncOp kernel, const GpuConfig &config);
+
+  mlir::Value constant(mlir::TypedAttr value);
+  mlir::Value word(uint32_t value) {
+    return constant(getI32IntegerAttr(int32_t(value)));
+  }
+  mlir::Value real(float value) { return constant(getF32FloatAttr(value)); }
+  mlir::Value flag(bool value) { return constant(getBoolAttr(value)); }
+
+  template <typename Op>
+  mlir::Value with(mlir::Value lhs, uint32_t rhs) {
+    return createOrFold<Op>(lhs, word(rhs));
+  }
+  mlir::Value mask(mlir::Value value, uint32_t bits) {
+    return with<mlir::arith::AndIOp>(value, bits);
+  }
+  /// Shifts right if `places` is negative.
+  mlir::Value shiftLeft(mlir::Value value, int places);
+  mlir::Value both(mlir::Value a, mlir::Value b) {
+    return createOrFold<mlir::arith::AndIOp>(a, b);
+  }
+  mlir::Value reinterpret(mlir::Value value, mlir::Type type);
+  mlir::Value vectorOf(mlir::ValueRange scalars);
+  llvm::SmallVector<mlir::Value> scalarsOf(mlir::Value vector);
+
+  /// `map` applied to the thread's number, or to its warp's.
+  mlir::Value ofThread(llvm::ArrayRef<uint32_t> map) {
+    return applyTo(threadId, map);
+  }
+  mlir::Value ofWarp(llvm::ArrayRef<uint32_t> map) {
+    return applyTo(warpId, map);
+  }
+  /// Whether all the bits of the thread's number that `map` ignores are zero.
+  mlir::Value isFirstReplica(llvm::ArrayRef<uint32_t> map);
+
+  /// The elements as they lie in memory. The last word may be partly unused.
+  llvm::SmallVector<mlir::Value> pack(llvm::ArrayRef<Element> elements,
+                                      mlir::Type type);
+  llvm::SmallVector<Element> unpack(mlir::ValueRange words, mlir::Type type,
+                                    unsigned count);
+
+  mlir::Value offsetBy(mlir::Value pointer, mlir::Value bytes);
+  mlir::Value offsetBy(mlir::Value pointer, uint32_t bytes);
+  llvm::SmallVector<mlir::Value> loadWords(mlir::Value pointer, unsigned bytes);
+  void storeWords(mlir::ValueRange words, mlir::Value pointer, unsigned bytes);
+  void when(mlir::Value condition, llvm::function_ref<void()> body);
+
+  const GpuConfig &config;
+  const GpuTarget &target;
+
+private:
+  mlir::Value applyTo(mlir::Value number, llvm::ArrayRef<uint32_t> map);
+  mlir::Value packBytes(llvm::ArrayRef<Element> bytes);
+  mlir::Value packWord(llvm::ArrayRef<Element> elements, mlir::Type type);
+
+  mlir::Block *entry;
+  mlir::Value threadId, warpId;
+  llvm::DenseMap<mlir::Attribute, mlir::Value> constants;
+};
+
+} // namespace mla
+
+#endif // MLA_PASSES_GPU_LANES_LANEBUILDER_H

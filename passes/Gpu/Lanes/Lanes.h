@@ -1,0 +1,78 @@
+// What each kind of tile op does in one lane.
+
+#ifndef MLA_PASSES_GPU_LANES_LANES_H
+#define MLA_PASSES_GPU_LANES_LANES_H
+
+#include "LaneBuilder.h"
+
+#include <variant>
+
+namespace mla {
+
+// Numbers.cpp
+
+/// Float elements of any type, as f32.
+llvm::SmallVector<Element>
+extendToF32(LaneBuilder &b, llvm::ArrayRef<Element> elements, mlir::Type type);
+LaneTile widen(LaneBuilder &b, WidenOp op, const LaneTile &values,
+               const LaneTile *scales);
+
+// Dot.cpp
+
+LaneTile multiply(LaneBuilder &b, BlockDotOp op, const LaneTile &lhs,
+                  const LaneTile &rhs, LaneTile acc, const LaneTile *scales);
+
+// Shuffles.cpp
+
+/// Combines the elements that differ only in the index bits `reduced`, within a
+/// lane or within the warp. The results are in the order of the other
+/// registers.
+llvm::SmallVector<Element> reduceInLane(LaneBuilder &b, ReduceKind kind,
+                                        const LaneTile &source,
+                                        uint32_t reduced);
+llvm::SmallVector<Element> reduceInWarp(LaneBuilder &b, ReduceKind kind,
+                                        const LaneTile &source,
+                                        uint32_t reduced);
+LaneTile convertInWarp(LaneBuilder &b, const LaneTile &source,
+                       mlir::Type result);
+
+// SharedMemory.cpp
+
+/// One slot of a buffer. `start` is the same in all lanes.
+struct SharedSlot {
+  SharedType type;
+  mlir::Value start;
+};
+
+LaneTile loadShared(LaneBuilder &b, SharedSlot slot, mlir::Type result);
+void storeShared(LaneBuilder &b, SharedSlot slot, const LaneTile &value);
+
+// GlobalMemory.cpp
+
+/// A load from outside its view is turned to this many bytes of zeros, so that
+/// it needs no branch and no select on its result.
+inline constexpr unsigned zeroPageBytes = 4096;
+inline constexpr llvm::StringLiteral zeroPageName = "mla_zeros";
+inline constexpr llvm::StringLiteral sharedMemoryName = "mla_shared";
+
+mlir::Value orZeroPage(mlir::ImplicitLocOpBuilder &b, mlir::Value valid,
+                       mlir::Value pointer);
+
+/// A view, and the indices into it. A scalar counts as a tile of one element.
+struct GlobalAccess {
+  mlir::Value base;
+  llvm::SmallVector<mlir::Value> sizes, strides;
+  unsigned align;
+  llvm::SmallVector<std::variant<mlir::Value, const LaneTile *>> indices;
+};
+
+LaneTile loadGlobal(LaneBuilder &b, const GlobalAccess &access,
+                    mlir::Type result);
+void storeGlobal(LaneBuilder &b, const GlobalAccess &access,
+                 const LaneTile &value);
+void copyToShared(LaneBuilder &b, const GlobalAccess &access, SharedSlot slot,
+                  unsigned bytes, mlir::Value enabled);
+
+} // namespace mla
+
+#endif // MLA_PASSES_GPU_LANES_LANES_H

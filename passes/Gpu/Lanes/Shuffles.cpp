@@ -1,0 +1,121 @@
+// Reductions and layout changes within one warp.
+
+#include "Lanes.h"
+
+using namespace mlir;
+
+namespace mla {
+
+static Value combine(LaneBuilder &b, ReduceKind kind, Value x, Value y) {
+  bool isFloat = isa<FloatType>(x.getType());
+  switch (kind) {
+  case ReduceKind::Add:
+    return isFloat ? Value(arith::AddFOp::create(b, x, y))
+                   : arith::AddIOp::create(b, x, y);
+  case ReduceKind::Max:
+    return isFloat ? Value(arith::MaxNumFOp::create(b, x, y))
+                   : arith::MaxSIOp::create(b, x, y);
+  case ReduceKind::Min:
+    return isFloat ? Value(arith::MinNumFOp::create(b, x, y))
+                   : arith::MinSIOp::create(b, x, y);
+  case ReduceKind::Any:
+    return arith::OrIOp::create(b, x, y);
+  }
+  llvm_unreachable("unknown kind of reduction");
+}
+
+/// A tree of threes: chips have three-operand forms of most of these.
+static Value combineAll(LaneBuilder &b, ReduceKind kind,
+                        ArrayRef<Element> elements) {
+  if (elements.size() == 1)
+    return elements.front().value;
+  size_t third = llvm::divideCeil(elements.size(), 3);
+  Value result = combineAll(b, kind, elements.take_front(third));
+  for (size_t at = third; at < elements.size(); at += third)
+    result =
+        combine(b, kind, result,
+                combineAll(b, kind, elements.drop_front(at).take_front(third)));
+  return result;
+}
+
+SmallVector<Element> reduceInLane(LaneBuilder &b, ReduceKind kind,
+                                  const LaneTile &source, uint32_t reduced) {
+  Bases kept, combined;
+  for (uint32_t base : source.layout.registers)
+    (base & reduced ? combined : kept).push_back(base);
+  SmallVector<Element> results;
+  for (uint32_t i = 0; i < 1u << kept.size(); ++i)
+    results.push_back(
+        {combineAll(b, kind, source.gather(applyMap(kept, i), combined))});
+  return results;
+}
+
+SmallVector<Element> reduceInWarp(LaneBuilder &b, ReduceKind kind,
+                                  const LaneTile &source, uint32_t reduced) {
+  SmallVector<Element> results = reduceInLane(b, kind, source, reduced);
+  Type type = source.elementType();
+  uint32_t lanes = reachOf(source.layout.lanes);
+  if (kind == ReduceKind::Any && lanes && !(lanes & ~reduced)) {
+    for (Element &result : results)
+      result.value = VoteOp::create(b, result.value);
+    return results;
+  }
+  for (auto [bit, base] : llvm::enumerate(source.layout.lanes)) {
+    if (!(base & reduced))
+      continue;
+    for (Element &result : results) {
+      SmallVector<Value> first, second;
+      for (Value word : b.pack(result, type)) {
+        auto exchange = ExchangeOp::create(b, word, 1u << bit);
+        first.push_back(exchange.getFirst());
+        second.push_back(exchange.getSecond());
+      }
+      result.value = combine(b, kind, b.unpack(first, type, 1)[0].value,
+                             b.unpack(second, type, 1)[0].value);
+    }
+  }
+  return results;
+}
+
+LaneTile convertInWarp(LaneBuilder &b, const LaneTile &source,
+                       Type resultType) {
+  LaneTile result(resultType);
+  LayoutChange change(source.layout, result.layout);
+  Type type = source.elementType();
+  auto laneOf = [&](uint32_t index) {
+    return Layout{source.layout.lanes, {}, {}}.registerOf(index);
+  };
+  Bases threads = result.layout.threads();
+  Value ownLane = change.crossesLanes
+                      ? b.ofThread(llvm::map_to_vector(threads, laneOf))
+                      : nullptr;
+  Bases selected = splitBits(change.selectedBits);
+
+  for (auto [reg, element] : llvm::enumerate(result.elements)) {
+    // The element is in one of these registers; the thread's number says which.
+    uint32_t index = result.layout.indexOf(reg);
+    SmallVector<Element> choices = source.gather(index, selected);
+    if (ownLane)
+      for (Element &choice : choices) {
+        SmallVector<Value> words = b.pack(choice, type);
+        for (Value &word : words)
+          word = ShuffleOp::create(
+              b, word, b.with<arith::OrIOp>(ownLane, laneOf(index)));
+        choice = b.unpack(words, type, 1).front();
+      }
+    for (uint32_t bit : llvm::reverse(selected)) {
+      Value isSet =
+          arith::CmpIOp::create(b, arith::CmpIPredicate::ne,
+                                b.mask(b.ofThread(threads), bit), b.word(0));
+      size_t half = choices.size() / 2;
+      for (size_t i = 0; i < half; ++i)
+        choices[i].value = arith::SelectOp::create(
+            b, isSet, choices[half + i].value, choices[i].value);
+      choices.truncate(half);
+    }
+    element = choices.front();
+  }
+  return result;
+}
+
+} // namespace mla

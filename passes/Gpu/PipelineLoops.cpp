@@ -1,0 +1,287 @@
+// Starts an innermost loop's loads some iterations early.
+//
+// With three stages and page indices, iteration i becomes:
+//
+//     wait for tile i
+//     load the indices of tile i + 3
+//     start copying tile i + 2, into the slot that held tile i - 1
+//     compute on tile i
+//
+// With two stages the wait comes after the copy, or nothing would be in flight
+// across it. This file only chooses the schedule; upstream expands the loop.
+
+#include "Support.h"
+
+#include "mlir/Analysis/SliceAnalysis.h"
+#include "mlir/Dialect/SCF/Transforms/Transforms.h"
+
+using namespace mlir;
+
+namespace mla {
+#define GEN_PASS_DEF_PIPELINELOOPSPASS
+#include "mla/Passes/GpuPasses.h.inc"
+} // namespace mla
+
+using namespace mla;
+
+namespace {
+class LoopPipeliner {
+public:
+  LoopPipeliner(scf::ForOp loop, const GpuConfig &config)
+      : loop(loop), config(config), rewriter(loop.getContext()) {}
+  LogicalResult run();
+
+private:
+  using Ops = SmallVector<Operation *>;
+
+  bool canRunEarly(Operation *op);
+  void findTransfers();
+  void detach(Operation *op, Ops &stage, IRMapping &clones);
+  void addSlotCounter(Ops &stage);
+  WaitOp buildRings(Ops &copyOps);
+  LogicalResult expand(ArrayRef<std::pair<Ops, unsigned>> groups);
+
+  scf::ForOp loop;
+  const GpuConfig &config;
+  IRRewriter rewriter;
+  SmallVector<CopyOp> copies;
+  /// Tiles that reach shared memory through registers.
+  SmallVector<SharedStoreOp> stores;
+  DenseMap<Operation *, bool> runsEarly;
+  Ops indexOps;
+  IRMapping indexClones;
+  SmallVector<Value> rings;
+};
+} // namespace
+
+/// Whether the op's operands depend on nothing that an earlier iteration makes.
+/// Loads are bounded by their views, so they are safe in any iteration.
+bool LoopPipeliner::canRunEarly(Operation *op) {
+  if (auto known = runsEarly.find(op); known != runsEarly.end())
+    return known->second;
+  return runsEarly[op] = llvm::all_of(op->getOperands(), [&](Value operand) {
+           if (loop.isDefinedOutsideOfLoop(operand) ||
+               operand == loop.getInductionVar())
+             return true;
+           Operation *source = operand.getDefiningOp();
+           return source && !source->getNumRegions() &&
+                  (isa<LoadOp, AllocOp>(source) ||
+                   isMemoryEffectFree(source)) &&
+                  canRunEarly(source);
+         });
+}
+
+void LoopPipeliner::findTransfers() {
+  for (Operation &op : *loop.getBody()) {
+    if (auto copy = dyn_cast<CopyOp>(op); copy && canRunEarly(copy))
+      copies.push_back(copy);
+    if (auto store = dyn_cast<SharedStoreOp>(op);
+        store && store.getValue().getDefiningOp<LoadOp>() && canRunEarly(store))
+      stores.push_back(store);
+  }
+}
+
+/// Gives `op` its own copy of the arithmetic behind its operands, which is
+/// cheaper than carrying the results from stage to stage. The loads among it go
+/// to the first stage.
+void LoopPipeliner::detach(Operation *op, Ops &stage, IRMapping &clones) {
+  for (OpOperand &operand : op->getOpOperands()) {
+    Operation *source = operand.get().getDefiningOp();
+    if (!source || !loop->isProperAncestor(source))
+      continue;
+    if (isa<LoadOp>(source)) {
+      if (!llvm::is_contained(indexOps, source))
+        detach(source, indexOps, indexClones);
+      continue;
+    }
+    if (!clones.contains(operand.get())) {
+      Operation *clone = OpBuilder(source).clone(*source);
+      clones.map(source->getResults(), clone->getResults());
+      detach(clone, stage, clones);
+    }
+    operand.set(clones.lookup(operand.get()));
+  }
+  stage.push_back(op);
+}
+
+/// Adds a loop-carried value that counts round the ring.
+void LoopPipeliner::addSlotCounter(Ops &stage) {
+  Location loc = loop.getLoc();
+  rewriter.setInsertionPoint(loop);
+  auto constant = [&](int value) -> Value {
+    return arith::ConstantIntOp::create(rewriter, loc, value, 32);
+  };
+  Value zero = constant(0), one = constant(1), slots = constant(config.stages);
+  auto advance = [&](OpBuilder &b, Location, ArrayRef<BlockArgument> slot) {
+    auto next = arith::AddIOp::create(b, loc, slot[0], one);
+    auto wraps =
+        arith::CmpIOp::create(b, loc, arith::CmpIPredicate::eq, next, slots);
+    auto wrapped = arith::SelectOp::create(b, loc, wraps, zero, next);
+    stage.append({next, wraps, wrapped});
+    return SmallVector<Value>{wrapped};
+  };
+  loop = cast<scf::ForOp>(
+      *loop.replaceWithAdditionalYields(rewriter, zero, false, advance));
+}
+
+/// Turns the copies' buffers into rings, with one commit and one wait for all.
+WaitOp LoopPipeliner::buildRings(Ops &copyOps) {
+  Ops lastStage;
+  addSlotCounter(copyOps);
+  addSlotCounter(lastStage);
+  Value writeSlot = loop.getRegionIterArgs().end()[-2];
+  Value readSlot = loop.getRegionIterArgs().back();
+  unsigned instructions = 0;
+  for (CopyOp copy : copies) {
+    TypedValue<SharedType> buffer = copy.getBuffer();
+    RankedTensorType tile = buffer.getType().getTile();
+    instructions +=
+        slotBytes(buffer.getType()) / copy.getBytes() / config.block.threads();
+    buffer.setType(SharedType::get(loop.getContext(), config.stages, tile));
+    rings.push_back(buffer);
+    copy.getSlotMutable().set(writeSlot);
+    for (Operation *user : llvm::to_vector(buffer.getUsers()))
+      if (auto read = dyn_cast<SharedLoadOp>(user)) {
+        read.getSlotMutable().set(readSlot);
+      } else if (isa<WaitOp>(user)) {
+        if (auto commit = dyn_cast<CommitOp>(user->getPrevNode()))
+          commit.erase();
+        user->erase();
+      }
+  }
+  rewriter.setInsertionPoint(loop.getBody()->getTerminator());
+  copyOps.push_back(CommitOp::create(rewriter, loop.getLoc()));
+  unsigned groups = std::max(config.stages - 2, 1u);
+  return WaitOp::create(rewriter, loop.getLoc(), rings, groups,
+                        groups * instructions);
+}
+
+/// Moves the work on tiles that were loaded ahead of the loop to after the
+/// first copies, so that the loads and the copies wait for memory together.
+static void overlapPrologue(scf::ForOp loop, ArrayRef<Operation *> prologue) {
+  SetVector<Operation *> needed, deferred;
+  for (Operation *op : prologue)
+    (void)getBackwardSlice(op, &needed, BackwardSliceOptions(nullptr));
+  for (Operation &op :
+       llvm::make_range(loop->getBlock()->begin(), loop->getIterator())) {
+    bool waits = llvm::any_of(op.getOperands(), [&](Value operand) {
+      Operation *source = operand.getDefiningOp();
+      return source && (deferred.contains(source) ||
+                        (isa<LoadOp>(source) && isTile(operand)));
+    });
+    auto store = dyn_cast<SharedStoreOp>(op);
+    bool readInLoopOnly =
+        store &&
+        llvm::all_of(store.getBuffer().getUsers(), [&](Operation *user) {
+          return user == store || loop->isAncestor(user);
+        });
+    bool movable =
+        !op.getNumRegions() && (isMemoryEffectFree(&op) || readInLoopOnly);
+    if (waits && movable && !needed.contains(&op) &&
+        !llvm::is_contained(prologue, &op))
+      deferred.insert(&op);
+  }
+  Operation *point = loop;
+  for (Operation *op : llvm::reverse(deferred)) {
+    auto comesLater = [&](Operation *user) {
+      Operation *peer = loop->getBlock()->findAncestorOpInBlock(*user);
+      return !peer->isBeforeInBlock(point);
+    };
+    if (llvm::all_of(op->getUsers(), comesLater)) {
+      op->moveBefore(point);
+      point = op;
+    }
+  }
+}
+
+LogicalResult LoopPipeliner::expand(ArrayRef<std::pair<Ops, unsigned>> groups) {
+  Ops prologue;
+  scf::PipeliningOption options;
+  options.peelEpilogue = false;
+  options.supportDynamicLoops = true;
+  options.getScheduleFn = [&](scf::ForOp, auto &schedule) {
+    for (const auto &[ops, stage] : groups)
+      for (Operation *op : ops)
+        schedule.emplace_back(op, stage);
+  };
+  options.predicateFn = [](RewriterBase &, Operation *op, Value enabled) {
+    if (auto copy = dyn_cast<CopyOp>(op))
+      copy.getEnabledMutable().assign(enabled);
+    return op;
+  };
+  options.annotateFn =
+      [&](Operation *op, scf::PipeliningOption::PipelinerPart part, unsigned) {
+        if (part == scf::PipeliningOption::PipelinerPart::Prologue)
+          prologue.push_back(op);
+      };
+  Location loc = loop.getLoc();
+  rewriter.setInsertionPoint(loop);
+  FailureOr<scf::ForOp> expanded =
+      scf::pipelineForLoop(rewriter, loop, options);
+  if (failed(expanded))
+    return emitError(loc,
+                     "this loop cannot be pipelined; compile it with stages=1");
+  // Copies past the last iteration must land before their buffers are reused.
+  rewriter.setInsertionPointAfter(*expanded);
+  if (!rings.empty())
+    WaitOp::create(rewriter, loc, rings, 0, 0);
+  overlapPrologue(*expanded, prologue);
+  return success();
+}
+
+LogicalResult LoopPipeliner::run() {
+  // Upstream cannot carry a value that the body only passes on.
+  if (llvm::any_of(loop.getYieldedValues(), llvm::IsaPred<BlockArgument>))
+    return success();
+  findTransfers();
+  if (copies.empty() && stores.empty())
+    return success();
+
+  Ops copyOps, loadOps, storeOps, computeOps, waitOps;
+  IRMapping copyClones, loadClones;
+  for (CopyOp copy : copies) {
+    copy.getBuffer().getDefiningOp()->moveBefore(loop);
+    detach(copy, copyOps, copyClones);
+  }
+  for (SharedStoreOp store : stores) {
+    store.getBuffer().getDefiningOp()->moveBefore(loop);
+    detach(store.getValue().getDefiningOp(), loadOps, loadClones);
+    storeOps.push_back(store);
+  }
+  if (!copies.empty())
+    waitOps.push_back(buildRings(copyOps));
+
+  DenseSet<Operation *> scheduled;
+  for (const Ops *ops : {&indexOps, &copyOps, &loadOps, &storeOps, &waitOps})
+    scheduled.insert_range(*ops);
+  for (Operation &op : loop.getBody()->without_terminator())
+    if (!scheduled.contains(&op))
+      computeOps.push_back(&op);
+
+  unsigned copyStage = indexOps.empty() ? 0 : 1;
+  unsigned last = copyStage + (copies.empty() ? 1 : config.stages - 1);
+  bool waitFirst = config.stages > 2;
+  // Loads into registers go before the copies: where one counter covers both, a
+  // wait for a load then leaves the newest copies in flight.
+  return expand({{storeOps, last},
+                 {waitFirst ? waitOps : Ops(), last},
+                 {indexOps, 0},
+                 {loadOps, last - 1},
+                 {copyOps, copyStage},
+                 {waitFirst ? Ops() : waitOps, last},
+                 {computeOps, last}});
+}
+
+namespace {
+struct PipelineLoops
+    : KernelPass<mla::impl::PipelineLoopsPassBase<PipelineLoops>> {
+  LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    for (scf::ForOp loop : collect<scf::ForOp>(kernel))
+      if (config.stages > 1 && isInnermostLoop(loop) &&
+          failed(LoopPipeliner(loop, config).run()))
+        return failure();
+    eraseDeadOps(kernel);
+    return success();
+  }
+};
+} // namespace

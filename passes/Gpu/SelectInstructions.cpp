@@ -1,0 +1,348 @@
+// Puts each dot on a matrix instruction.
+//
+// The instructions take bf16 or f16. A loaded `rhs` is usually the large
+// operand, so it picks the type that it widens to most cheaply, and `lhs`
+// adapts:
+//
+//     rhs            lhs        computed in   lhs becomes
+//     bf16, fp4      f16        bf16          a high and a low term
+//     f16            bf16       f16           itself times 2^e for each row
+//     anything       computed   bf16          rounded
+
+#include "DotSharing.h"
+
+#include "mla/Layout/DotLayout.h"
+
+using namespace mlir;
+
+namespace mla {
+#define GEN_PASS_DEF_SELECTINSTRUCTIONSPASS
+#include "mla/Passes/GpuPasses.h.inc"
+} // namespace mla
+
+using namespace mla;
+
+namespace {
+
+/// What a tile of f32 was made from.
+struct Source {
+  explicit Source(Value tile) : values(tile) {
+    if (auto dequantize = tile.getDefiningOp<DequantizeOp>()) {
+      values = dequantize.getValues();
+      scales = stored(dequantize.getScales());
+    }
+    values = stored(values);
+  }
+
+  static Value stored(Value tile) {
+    auto extend = tile.getDefiningOp<arith::ExtFOp>();
+    return extend ? extend.getIn() : tile;
+  }
+
+  NumberFormat format() const { return formatOf(values.getType()); }
+  bool hasPowerOfTwoScales() const {
+    return scales && formatOf(scales.getType()) == NumberFormat::E8M0;
+  }
+
+  Value values, scales;
+};
+
+/// How one dot is computed.
+struct DotPlan {
+  DotOp dot;
+  Source rhs;
+  /// The format that `lhs` was loaded in, or F32.
+  NumberFormat lhsFormat;
+  /// Neither operand may be rounded.
+  bool exact;
+  NumberFormat operands = NumberFormat::BF16;
+  const MatrixInstruction *instruction = nullptr;
+
+  unsigned k() { return dot.getLhs().getType().getDimSize(1); }
+  bool needsRowScale() const {
+    return operands == NumberFormat::F16 && lhsFormat == NumberFormat::BF16;
+  }
+  bool needsTwoTerms() const {
+    return exact && operands == NumberFormat::BF16 &&
+           lhsFormat == NumberFormat::F16;
+  }
+  /// Other scales than powers of two would have to be rounded into `rhs`.
+  bool scalesSums() const {
+    return exact && rhs.scales && !rhs.hasPowerOfTwoScales();
+  }
+};
+
+class ChainRewriter {
+public:
+  ChainRewriter(ArrayRef<DotOp> dots, const GpuConfig &config);
+  LogicalResult rewrite();
+
+private:
+  LogicalResult pickInstructions();
+  std::array<unsigned, 3> pickWarps();
+  Value findRowExponents();
+  Value powerOfTwo(Value exponents, RankedTensorType like);
+  Value splat(TypedAttr value, Type like);
+  unsigned shiftFor(DotPlan &plan) const;
+  Value rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
+                   std::array<unsigned, 3> warps);
+
+  const GpuConfig &config;
+  SmallVector<DotPlan> plans;
+  ImplicitLocOpBuilder b;
+  unsigned m, n;
+  bool swapped = false;
+};
+
+} // namespace
+
+static bool isZero(Value tile) {
+  auto splat = tile.getDefiningOp<SplatOp>();
+  return splat && matchPattern(splat.getValue(), m_AnyZeroFloat());
+}
+
+static DotPlan planDot(DotOp dot, const GpuTarget &target) {
+  DotPlan plan{dot, Source(dot.getRhs()),
+               formatOf(Source::stored(dot.getLhs()).getType()), false};
+  NumberFormat rhs = plan.rhs.format();
+  plan.exact = plan.lhsFormat != NumberFormat::F32 && rhs != NumberFormat::F32;
+  bool fitsF16 =
+      !plan.rhs.hasPowerOfTwoScales() && plan.lhsFormat != NumberFormat::E8M0;
+  bool prefersF16 =
+      rhs == NumberFormat::F16 || target.findConversion(rhs, NumberFormat::F16);
+  if (plan.exact && fitsF16 && prefersF16)
+    plan.operands = NumberFormat::F16;
+  return plan;
+}
+
+ChainRewriter::ChainRewriter(ArrayRef<DotOp> dots, const GpuConfig &config)
+    : config(config), b(dots.front()->getLoc(), dots.front()->getContext()) {
+  for (DotOp dot : dots)
+    plans.push_back(planDot(dot, *config.target));
+  m = plans.front().dot.getType().getDimSize(0);
+  n = plans.front().dot.getType().getDimSize(1);
+}
+
+LogicalResult ChainRewriter::pickInstructions() {
+  // The longest k first. Then the way round that keeps more of a result's row
+  // in one lane, which makes reductions along it cheap.
+  std::optional<bool> orientation;
+  for (DotPlan &plan : plans) {
+    std::pair<unsigned, int> best;
+    for (const MatrixInstruction &instruction :
+         config.target->matrixInstructions)
+      for (bool swap : {false, true}) {
+        OrientedInstruction oriented(instruction, swap);
+        if (instruction.operands != plan.operands ||
+            orientation.value_or(swap) != swap || oriented.sizes[0] > m ||
+            oriented.sizes[1] > n || oriented.sizes[2] > plan.k())
+          continue;
+        std::pair<unsigned, int> merit(
+            instruction.k,
+            llvm::count_if(oriented.result.registers, [](MatrixBit bit) {
+              return bit.axis == MatrixBit::N;
+            }));
+        if (merit > best)
+          std::tie(best, plan.instruction, swapped) =
+              std::tuple(merit, &instruction, swap);
+      }
+    if (!plan.instruction) {
+      const MatrixInstruction &smallest =
+          config.target->matrixInstructions.front();
+      return plan.dot.emitError()
+             << "impossible schedule: this dot is " << m << " x " << n << " x "
+             << plan.k()
+             << " (M x N x K), but the smallest matrix instruction of "
+             << config.target->name << " is " << smallest.m << " x "
+             << smallest.n << " x " << smallest.k;
+    }
+    orientation = swapped;
+  }
+  return success();
+}
+
+std::array<unsigned, 3> ChainRewriter::pickWarps() {
+  OrientedInstruction first(*plans.front().instruction, swapped);
+  // Sums can only be shared out if they start afresh.
+  DotChain chain{m,
+                 n,
+                 0,
+                 first.sizes[0],
+                 first.sizes[1],
+                 isZero(plans.front().dot.getAcc()) ? config.warps() : 1,
+                 true};
+  for (DotPlan &plan : plans) {
+    chain.k += plan.k() * (plan.needsTwoTerms() ? 2 : 1);
+    chain.mostKWarps =
+        std::min(chain.mostKWarps, plan.k() / plan.instruction->k);
+    chain.invariantLhs &= isLoopInvariant(plan.dot.getLhs(), plan.dot);
+  }
+  return shareDot(chain, config);
+}
+
+Value ChainRewriter::splat(TypedAttr value, Type like) {
+  return SplatOp::create(b, cast<RankedTensorType>(like).clone(value.getType()),
+                         arith::ConstantOp::create(b, value));
+}
+
+/// The biased exponents that would bring each row of `lhs` just under 2^15.
+Value ChainRewriter::findRowExponents() {
+  auto rowType = RankedTensorType::get({m}, b.getF32Type());
+  Value largest = splat(b.getF32FloatAttr(0x1p-112f), rowType);
+  for (DotPlan &plan : plans) {
+    Value sizes = math::AbsFOp::create(b, plan.dot.getLhs());
+    Value own = ReduceOp::create(b, rowType, ReduceKind::Max, sizes,
+                                 b.getI32IntegerAttr(1));
+    largest = arith::MaxNumFOp::create(b, largest, own);
+  }
+  Value bits =
+      arith::BitcastOp::create(b, rowType.clone(b.getI32Type()), largest);
+  Value exponents =
+      arith::ShRUIOp::create(b, bits, splat(b.getI32IntegerAttr(23), rowType));
+  return arith::SubIOp::create(
+      b, splat(b.getI32IntegerAttr(2 * 127 + 14), rowType), exponents);
+}
+
+Value ChainRewriter::powerOfTwo(Value exponents, RankedTensorType like) {
+  Value bits = arith::ShLIOp::create(
+      b, exponents, splat(b.getI32IntegerAttr(23), exponents.getType()));
+  Value powers =
+      arith::BitcastOp::create(b, tileType(bits).clone(b.getF32Type()), bits);
+  return BroadcastOp::create(b, like, powers, 1);
+}
+
+/// How much smaller `rhs` may be left, with `lhs` making up for it.
+unsigned ChainRewriter::shiftFor(DotPlan &plan) const {
+  NumberFormat format = plan.rhs.format();
+  bool isFp8 = format == NumberFormat::E4M3 || format == NumberFormat::E4M3Fnuz;
+  bool isNative = config.target->findConversion(format, NumberFormat::BF16) ||
+                  config.target->findConversion(format, NumberFormat::F32);
+  std::optional<int64_t> bound = plan.dot.getLhsBelowExp2();
+  if (!isFp8 || isNative || plan.exact || plan.rhs.scales ||
+      !plan.dot.getIgnoreRhsNan() || !bound ||
+      *bound > 127 - int64_t(widenShift(format)))
+    return 0;
+  return widenShift(format);
+}
+
+Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
+                                std::array<unsigned, 3> warps) {
+  Type element =
+      plan.operands == NumberFormat::F16 ? b.getF16Type() : b.getBF16Type();
+  unsigned shift = shiftFor(plan);
+  Value lhs = plan.dot.getLhs();
+  RankedTensorType wide = tileType(lhs), narrow = wide.clone(element);
+  if (rowExponents)
+    lhs = arith::MulFOp::create(b, lhs, powerOfTwo(rowExponents, wide));
+  if (shift)
+    lhs = arith::MulFOp::create(
+        b, lhs, splat(b.getF32FloatAttr(std::ldexp(1.0f, shift)), wide));
+  SmallVector<Value> terms{Source::stored(lhs)};
+  if (terms[0].getType() != narrow)
+    terms[0] = arith::TruncFOp::create(b, narrow, lhs);
+  if (plan.needsTwoTerms()) {
+    Value rest =
+        arith::SubFOp::create(b, lhs, arith::ExtFOp::create(b, wide, terms[0]));
+    terms.push_back(arith::TruncFOp::create(b, narrow, rest));
+  }
+
+  b.setInsertionPoint(plan.dot);
+  Value rhs = plan.rhs.values, scales = plan.rhs.scales, sumScales;
+  if (plan.scalesSums())
+    sumScales = plan.dot.getRhs().getDefiningOp<DequantizeOp>().getScales(),
+    scales = nullptr;
+  if (scales || tileType(rhs).getElementType() != element)
+    rhs = WidenOp::create(b, tileType(rhs).clone(element), rhs, scales, shift);
+  for (Value term : terms)
+    acc = BlockDotOp::create(
+        b, term, rhs, acc, sumScales, plan.instruction->name,
+        llvm::to_vector_of<int32_t>(warps), plan.dot.getTransposed(), swapped);
+  return acc;
+}
+
+LogicalResult ChainRewriter::rewrite() {
+  for (DotPlan &plan : plans)
+    if (plan.scalesSums() && !plan.dot.getTransposed())
+      return plan.dot.emitError("an exact dot needs rhs transposed, or its "
+                                "scales stored as f8E8M0FNU");
+  if (failed(pickInstructions()))
+    return failure();
+  std::array<unsigned, 3> warps = pickWarps();
+  DotOp first = plans.front().dot, last = plans.back().dot;
+  RankedTensorType type = last.getType();
+
+  // What depends on a loop-invariant lhs alone is made ahead of the loop.
+  auto loop = last->getParentOfType<scf::ForOp>();
+  bool hoist = loop && llvm::all_of(plans, [](DotPlan &plan) {
+                 return isLoopInvariant(plan.dot.getLhs(), plan.dot);
+               });
+  Operation *lhsPoint = hoist ? loop.getOperation() : last.getOperation();
+  b.setInsertionPoint(lhsPoint);
+  Value rowExponents =
+      llvm::any_of(plans, [](DotPlan &plan) { return plan.needsRowScale(); })
+          ? findRowExponents()
+          : nullptr;
+
+  Value acc = first.getAcc();
+  if (rowExponents || warps[2] > 1)
+    acc = splat(b.getF32FloatAttr(0),
+                warps[2] > 1 ? type.clone({warps[2], m, n}) : type);
+  for (DotPlan &plan : plans) {
+    if (plan.dot != last)
+      plan.dot->moveBefore(last);
+    b.setLoc(plan.dot.getLoc());
+    b.setInsertionPoint(hoist ? lhsPoint : plan.dot.getOperation());
+    acc = rewriteDot(plan, acc, rowExponents, warps);
+  }
+  if (warps[2] > 1)
+    acc =
+        ReduceOp::create(b, type, ReduceKind::Add, acc, b.getI32IntegerAttr(0));
+  if (rowExponents) {
+    Value inverse = arith::SubIOp::create(
+        b, splat(b.getI32IntegerAttr(2 * 127), rowExponents.getType()),
+        rowExponents);
+    acc = arith::MulFOp::create(b, acc, powerOfTwo(inverse, type));
+    if (!isZero(first.getAcc()))
+      acc = arith::AddFOp::create(b, first.getAcc(), acc);
+  }
+  last.replaceAllUsesWith(acc);
+  for (DotPlan &plan : llvm::reverse(plans))
+    plan.dot.erase();
+  return success();
+}
+
+/// The dot that `dot` goes on from, if nothing else sees the sum between them.
+static DotOp previousInChain(DotOp dot) {
+  auto previous = dot.getAcc().getDefiningOp<DotOp>();
+  return previous && previous->hasOneUse() &&
+                 previous->getBlock() == dot->getBlock()
+             ? previous
+             : nullptr;
+}
+
+namespace {
+struct SelectInstructions
+    : KernelPass<mla::impl::SelectInstructionsPassBase<SelectInstructions>> {
+  LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    llvm::MapVector<Operation *, SmallVector<DotOp>> chains;
+    kernel.walk([&](DotOp dot) {
+      DotOp head = dot;
+      while (DotOp previous = previousInChain(head))
+        head = previous;
+      chains[head].push_back(dot);
+    });
+    for (auto &[head, dots] : chains)
+      if (failed(ChainRewriter(dots, config).rewrite()))
+        return failure();
+
+    IRRewriter rewriter(kernel.getContext());
+    for (DequantizeOp op : collect<DequantizeOp>(kernel)) {
+      rewriter.setInsertionPoint(op);
+      rewriter.replaceOpWithNewOp<WidenOp>(op, op.getType(), op.getValues(),
+                                           op.getScales());
+    }
+    eraseDeadOps(kernel);
+    return success();
+  }
+};
+} // namespace

@@ -1,0 +1,101 @@
+// Takes dot operands through shared memory.
+
+#include "DotSharing.h"
+
+using namespace mlir;
+
+namespace mla {
+#define GEN_PASS_DEF_STAGEOPERANDSPASS
+#include "mla/Passes/GpuPasses.h.inc"
+} // namespace mla
+
+using namespace mla;
+
+/// The load that `tile` is an elementwise conversion of.
+static LoadOp findLoad(Value tile) {
+  while (isa_and_present<WidenOp, arith::ExtFOp, arith::TruncFOp>(
+      tile.getDefiningOp()))
+    tile = tile.getDefiningOp()->getOperand(0);
+  return tile.getDefiningOp<LoadOp>();
+}
+
+/// The widest copy that gives every lane work, or 0 if there is none.
+static unsigned copyBytesFor(LoadOp load, const GpuConfig &config) {
+  TileShape shape = shapeOf(load.getType());
+  unsigned bits = storageBits(load.getType());
+  unsigned most =
+      std::min({shape.columns() * bits / 8,
+                shape.elements() * bits / 8 / config.block.threads(),
+                load.getView().getDefiningOp<ViewOp>().getAlign()});
+  for (unsigned bytes : config.target->copyBytes)
+    if (bytes <= most)
+      return bytes;
+  return 0;
+}
+
+/// Puts `tile` in a new buffer, from which each of `uses` then reads it.
+static void stage(Value tile, ArrayRef<OpOperand *> uses,
+                  const GpuConfig &config) {
+  ImplicitLocOpBuilder b(tile.getLoc(), tile.getContext());
+  b.setInsertionPointAfterValue(tile);
+  Value buffer = AllocOp::create(
+      b, SharedType::get(b.getContext(), 1, tileType(tile)), nullptr);
+  Value slot = arith::ConstantIntOp::create(b, 0, 32);
+  auto load = tile.getDefiningOp<LoadOp>();
+  if (unsigned bytes = load ? copyBytesFor(load, config) : 0) {
+    CopyOp::create(b, load.getView(), load.getIndices(), buffer, slot, nullptr,
+                   bytes);
+    CommitOp::create(b);
+    WaitOp::create(b, buffer, 0, 0);
+  } else {
+    SharedStoreOp::create(b, tile, buffer, slot);
+  }
+  for (OpOperand *use : uses) {
+    b.setInsertionPoint(use->getOwner());
+    use->set(SharedLoadOp::create(b, tile.getType(), buffer, slot));
+  }
+}
+
+/// The elements of `lhs` that a warp holds for the whole chain that `dot` is
+/// in.
+static unsigned chainLhsElements(BlockDotOp dot) {
+  while (auto previous = dot.getAcc().getDefiningOp<BlockDotOp>())
+    dot = previous;
+  unsigned elements = 0;
+  for (; dot; dot = dot->hasOneUse() ? dyn_cast<BlockDotOp>(*dot->user_begin())
+                                     : nullptr)
+    elements += dot.getLhs().getType().getNumElements() / dot.getWarps()[0] /
+                dot.getWarps()[2];
+  return elements;
+}
+
+namespace {
+struct StageOperands
+    : KernelPass<mla::impl::StageOperandsPassBase<StageOperands>> {
+  LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    SetVector<LoadOp> loads;
+    SmallVector<OpOperand *> tooLarge;
+    kernel.walk([&](BlockDotOp dot) {
+      SmallVector<Value> streamed{dot.getRhs(), dot.getScales()};
+      if (auto widen = dot.getRhs().getDefiningOp<WidenOp>())
+        streamed.push_back(widen.getScales());
+      if (!isLoopInvariant(dot.getLhs(), dot))
+        streamed.push_back(dot.getLhs());
+      else if (!fitsInRegisters(chainLhsElements(dot), *config.target))
+        tooLarge.push_back(&dot.getLhsMutable());
+      for (Value tile : streamed)
+        if (LoadOp load = tile ? findLoad(tile) : nullptr)
+          loads.insert(load);
+    });
+
+    for (OpOperand *use : tooLarge)
+      if (!loads.contains(use->get().getDefiningOp<LoadOp>()))
+        stage(use->get(), use, config);
+    for (LoadOp load : loads)
+      stage(load, llvm::to_vector(llvm::make_pointer_range(load->getUses())),
+            config);
+    eraseDeadOps(kernel);
+    return success();
+  }
+};
+} // namespace

@@ -1,0 +1,114 @@
+// What the GPU passes share.
+
+#include "Support.h"
+
+#include "mlir/IR/Iterators.h"
+
+using namespace mlir;
+
+namespace mla {
+
+static constexpr int64_t maxThreads = 1024;
+static constexpr int64_t maxStages = 8;
+
+std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
+  auto name = module->getAttrOfType<StringAttr>(targetAttrName);
+  const GpuTarget *target = name ? findGpuTarget(name.getValue()) : nullptr;
+  if (!target) {
+    emitError(module.getLoc())
+        << "this pass needs a module whose '" << targetAttrName
+        << "' is one of " << gpuTargetNames();
+    return std::nullopt;
+  }
+  auto params = module->getAttrOfType<DictionaryAttr>(paramsAttrName);
+  auto param = [&](StringRef key, int64_t fallback) {
+    auto value = params ? params.getAs<IntegerAttr>(key) : nullptr;
+    return value ? value.getValue().getSExtValue() : fallback;
+  };
+  int64_t warps = param("warps", 4), stages = param("stages", 2),
+          kWarps = param("k_warps", 0);
+  int64_t maxWarps = maxThreads >> target->laneBits;
+  auto refuse = [&] {
+    return emitError(module.getLoc()) << "impossible schedule: ";
+  };
+  if (warps < 1 || warps > maxWarps || !llvm::isPowerOf2_64(warps))
+    refuse() << "warps is " << warps << ", but must be a power of two up to "
+             << maxWarps << " on " << target->name;
+  else if (stages < 1 || stages > maxStages)
+    refuse() << "stages is " << stages << ", but must be from 1 to "
+             << maxStages;
+  else if (kWarps < 0 || kWarps > warps ||
+           (kWarps && !llvm::isPowerOf2_64(kWarps)))
+    refuse() << "k_warps is " << kWarps
+             << ", but must be 0 or a power of two up to warps, " << warps;
+  else
+    return GpuConfig{target,
+                     {target->laneBits, llvm::Log2_64(warps)},
+                     unsigned(stages),
+                     unsigned(kWarps),
+                     param("replicate", 0) != 0};
+  return std::nullopt;
+}
+
+Layout GpuConfig::copyLayout(Type tile, unsigned bytes) const {
+  return dealBits(stripOrder(shapeOf(tile), stripColumns(tile)),
+                  llvm::Log2_32(8 * bytes / storageBits(tile)), block);
+}
+
+LogicalResult requireLayouts(func::FuncOp kernel) {
+  WalkResult result = kernel.walk([](Operation *op) -> WalkResult {
+    for (Type type : op->getResultTypes())
+      if (auto tile = dyn_cast<RankedTensorType>(type);
+          tile && !isa_and_present<LayoutAttr>(tile.getEncoding()))
+        return op->emitOpError(
+            "gives a tile with no layout; run mla-assign-layouts first");
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+bool isInnermostLoop(scf::ForOp loop) {
+  return collect<scf::ForOp>(loop).size() == 1;
+}
+
+void eraseDeadOps(Operation *root) {
+  root->walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
+    if (op != root && isOpTriviallyDead(op))
+      op->erase();
+  });
+}
+
+NumberFormat formatOf(Type tileOrElement) {
+  return TypeSwitch<Type, NumberFormat>(getElementTypeOrSelf(tileOrElement))
+      .Case([](BFloat16Type) { return NumberFormat::BF16; })
+      .Case([](Float16Type) { return NumberFormat::F16; })
+      .Case([](Float8E4M3FNType) { return NumberFormat::E4M3; })
+      .Case([](Float8E4M3FNUZType) { return NumberFormat::E4M3Fnuz; })
+      .Case([](Float4E2M1FNType) { return NumberFormat::E2M1; })
+      .Case([](Float8E8M0FNUType) { return NumberFormat::E8M0; })
+      .Default(NumberFormat::F32);
+}
+
+uint32_t reducedBits(Type source, std::optional<uint32_t> axis) {
+  TileShape shape = shapeOf(source);
+  return axis ? shape.mask(*axis) : shape.elements() - 1;
+}
+
+unsigned widenShift(NumberFormat format) {
+  // bf16's exponent bias less the format's.
+  return 127 - (format == NumberFormat::E2M1   ? 1
+                : format == NumberFormat::E4M3 ? 7
+                                               : 8);
+}
+
+bool widensByShifting(WidenOp widen, const GpuTarget &target) {
+  NumberFormat from = formatOf(widen.getValues().getType());
+  // Products with a power of two are exact in bf16, and fp4 has no NaN to lose.
+  bool exact = from == NumberFormat::E2M1 &&
+               formatOf(widen.getType()) == NumberFormat::BF16 &&
+               (!widen.getScales() ||
+                formatOf(widen.getScales().getType()) == NumberFormat::E8M0);
+  return widen.getShift() || (exact && target.multipliesBf16Pairs);
+}
+
+} // namespace mla

@@ -1,0 +1,93 @@
+// What the GPU passes share.
+
+#ifndef MLA_PASSES_GPU_SUPPORT_H
+#define MLA_PASSES_GPU_SUPPORT_H
+
+#include "mla/Dialect/GpuOps.h"
+#include "mla/Passes/Gpu.h"
+#include "mla/Target/Target.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace mla {
+
+/// Large buffers start on a multiple of this, so that swizzles line up with
+/// banks.
+inline constexpr unsigned sharedAlignment = 1024;
+
+/// The chip and the schedule that a module was specialised for.
+struct GpuConfig {
+  /// Reports what is wrong, if anything.
+  static std::optional<GpuConfig> read(mlir::ModuleOp module);
+
+  const GpuTarget *target;
+  BlockShape block;
+  unsigned stages;
+  unsigned kWarps;
+  bool replicate;
+
+  unsigned warps() const { return 1u << block.warpBits; }
+  /// How the lanes share a tile that they copy `bytes` at a time.
+  Layout copyLayout(mlir::Type tile, unsigned bytes) const;
+  unsigned stripColumns(mlir::Type tile) const {
+    return 8 * target->stripBytes / storageBits(tile);
+  }
+};
+
+/// A pass that works on each kernel of a specialised module.
+template <typename Base>
+class KernelPass : public Base {
+  virtual mlir::LogicalResult run(mlir::func::FuncOp kernel,
+                                  const GpuConfig &config) = 0;
+
+  void runOnOperation() final {
+    mlir::ModuleOp module = this->getOperation();
+    std::optional<GpuConfig> config = GpuConfig::read(module);
+    if (!config)
+      return this->signalPassFailure();
+    for (auto kernel : llvm::to_vector(module.getOps<mlir::func::FuncOp>()))
+      if (mlir::failed(run(kernel, *config)))
+        return this->signalPassFailure();
+  }
+};
+
+/// The ops under `root` of one kind, for rewrites that would upset a walk.
+template <typename Op>
+llvm::SmallVector<Op> collect(mlir::Operation *root) {
+  llvm::SmallVector<Op> ops;
+  root->walk([&](Op op) { ops.push_back(op); });
+  return ops;
+}
+
+inline bool isTile(mlir::Value value) {
+  return llvm::isa<mlir::RankedTensorType>(value.getType());
+}
+inline mlir::RankedTensorType tileType(mlir::Value value) {
+  return llvm::cast<mlir::RankedTensorType>(value.getType());
+}
+
+/// Reports a tile that has no layout yet, for passes that need them all.
+mlir::LogicalResult requireLayouts(mlir::func::FuncOp kernel);
+
+bool isInnermostLoop(mlir::scf::ForOp loop);
+
+void eraseDeadOps(mlir::Operation *root);
+
+NumberFormat formatOf(mlir::Type tileOrElement);
+
+/// The index bits that a reduction along `axis`, or of everything, combines.
+uint32_t reducedBits(mlir::Type source, std::optional<uint32_t> axis);
+
+/// Widening a narrow float to bf16 by moving its bits alone divides it by this
+/// power of two, and pairs up elements that are half a word apart.
+unsigned widenShift(NumberFormat format);
+
+/// Whether a `mla.block.widen` is done that way.
+bool widensByShifting(WidenOp widen, const GpuTarget &target);
+
+} // namespace mla
+
+#endif // MLA_PASSES_GPU_SUPPORT_H
