@@ -56,7 +56,9 @@ class Plan:
         if self._starts is not None:
             planning = Signature(("kv_lens", "starts"), (call.signature["kv_lens"], self._starts))
             kv_lens, starts = (
-                planning.operand(name, planning.describe(name), alignment=4)
+                planning.operand(
+                    name, planning.describe(name), alignment=4, written=name == "starts"
+                )
                 for name in ("kv_lens", "starts")
             )
             self._planning = prepare([call.plan_launch(kv_lens, starts)], planning)
