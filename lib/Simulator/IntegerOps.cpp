@@ -215,9 +215,10 @@ static Rows decodeBinary(Decoder &d, BinaryOperator &op) {
 static Rows compare(Decoder &d, CmpInst::Predicate predicate) {
   unsigned bits = d.elementBits(d.current->getOperand(0)->getType());
   if (bits > 64)
-    return mapOperands(d, 2, [predicate](Operands x) {
-      return APInt(1, ICmpInst::compare(x[0], x[1], predicate));
-    });
+    return mapWide(d, {d.operand(0), d.operand(1)}, bits, 1,
+                   [predicate](Operands x) {
+                     return APInt(1, ICmpInst::compare(x[0], x[1], predicate));
+                   });
   auto holds = [&](int a, int b) {
     return ICmpInst::compare(APInt(8, a), APInt(8, b), predicate);
   };

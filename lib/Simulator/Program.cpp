@@ -28,7 +28,7 @@ static constexpr Chip chips[] = {{"gfx942", Arch::Gfx942, 64, 64 << 10},
 namespace {
 class DecodedProgram final : public Program {
 public:
-  Error load(StringRef ir);
+  Error decode(StringRef ir);
   Error run(const Launch &launch) const override;
 
 private:
@@ -109,7 +109,7 @@ static Expected<const Chip &> chipOf(const Function &kernel) {
               kernel.getName(), name, triple.str()));
 }
 
-Error DecodedProgram::load(StringRef ir) {
+Error DecodedProgram::decode(StringRef ir) {
   if (Error error = parse(ir))
     return error;
   Expected<GlobalAddresses> globals = allocateGlobals();
@@ -212,7 +212,7 @@ Error DecodedProgram::run(const Launch &launch) const {
 
 Expected<std::unique_ptr<Program>> Program::load(StringRef ir) {
   auto program = std::make_unique<DecodedProgram>();
-  if (Error error = program->load(ir))
+  if (Error error = program->decode(ir))
     return error;
   return program;
 }

@@ -5,6 +5,7 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/IR/Instruction.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MathExtras.h"
 
 #include <cstring>
 
@@ -216,9 +217,8 @@ void SharedMemory::updatePiecewise(uint64_t address, const uint8_t *data,
     auto bytes = MutableArrayRef(byteCells).slice(alignDown(at, 4), 4);
     if (word != split)
       fill(bytes, word);
-    do
+    for (uint64_t stop = std::min(end, alignTo(at + 1, 4)); at < stop; ++at)
       byteCells[at] = update(byteCells[at], at, data + (at - address), 1);
-    while (++at % 4 && at < end);
     word = all_equal(bytes) ? bytes[0] : split;
   }
 }

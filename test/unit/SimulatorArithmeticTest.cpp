@@ -14,12 +14,12 @@ using namespace llvm;
 using namespace mla::sim::test;
 
 /// Random words, among them small numbers and the edges of each format.
-static void fillRandomly(std::vector<uint32_t> &words) {
+static void fillRandomly(std::vector<uint32_t> &words, unsigned seed) {
   static constexpr uint32_t edges[] = {
       0,          0,          1,          3,          0xffffffff, 0x80000000,
       0x7fffffff, 0x7f800000, 0x7fc00000, 0x3f800000, 0x7c00fc00, 0x477ff000,
       0x33000000, 0x3f808000, 0x40490fdb, 0x01020304};
-  std::mt19937 random(1);
+  std::mt19937 random(seed);
   for (uint32_t &word : words)
     word = random() % 2 ? random() : edges[random() % std::size(edges)];
 }
@@ -63,7 +63,7 @@ static void checkAgainstFolder(StringRef type, StringRef body,
   h.pitch = 96;
   h.in.resize(64 * 24);
   h.out.resize(64 * 24);
-  fillRandomly(h.in);
+  fillRandomly(h.in, body.size());
   std::string text = with((R"(
     %pb = getelementptr i8, ptr addrspace(1) %src, i32 32
     %pc = getelementptr i8, ptr addrspace(1) %src, i32 64
@@ -163,6 +163,8 @@ TEST(SimulatorArithmetic, IntegerIntrinsics) {
       %flag = extractvalue {TYPE, i1} %both, 1
       %r = select i1 %flag, TYPE %c, TYPE %value)");
   }
+  checkEach("<2 x i128>", "smin umax",
+            "%r = call TYPE @llvm.OP(TYPE %a, TYPE %b)");
   checkAgainstFolder("i64", "%r = call i64 @llvm.bswap(i64 %a)");
   checkEach("<5 x i16>", "add mul and or xor smin smax umin umax",
             "%r = call i16 @llvm.vector.reduce.OP(TYPE %a)", "i16");
@@ -223,7 +225,7 @@ TEST(SimulatorArithmetic, FloatCasts) {
 
 TEST(SimulatorArithmetic, HalfRoundsAsAPFloatDoes) {
   Harness h("sm_90a", 32);
-  std::mt19937 random(2);
+  std::mt19937 random(h.threads);
   // Ties and their neighbours, from below the denormals to beyond the largest.
   for (uint32_t &word : h.in)
     word = (100 + random() % 45) << 23 | random() % 2048 << 12 | random() % 2;

@@ -227,8 +227,8 @@ TEST(SimulatorMatrix, Mma) {
     std::string body, operands = loadRegisters(body, "a", "%src", type, 4);
     operands += ", " + loadRegisters(body, "b", "%pb", type, 2);
     operands += ", " + loadRegisters(body, "c", "%pc", "float", 4);
-    p.check(body + "%d = call " + floats(4) + " @llvm.nvvm.mma." + name + "(" +
-                operands + ")\nstore " + floats(4) +
+    p.check(Twine(body) + "%d = call " + floats(4) + " @llvm.nvvm.mma." + name +
+                "(" + operands + ")\nstore " + floats(4) +
                 " %d, ptr addrspace(1) %dst",
             nvidiaSums);
   }

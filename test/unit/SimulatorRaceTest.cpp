@@ -55,7 +55,7 @@ TEST(SimulatorRace, AnAmdBarrierOrdersOnlyFinishedAccesses) {
   const char *load = "load i32, ptr addrspace(3) %theirs\n";
   for (auto [before, after] :
        {std::pair(store, load), std::pair(load, store)}) {
-    auto run = [&](std::string between) {
+    auto run = [&](const std::string &between) {
       return h.run(expand(before + between + "\n" + after));
     };
     EXPECT_EQ(run("LGKMCNT0 S_BARRIER"), "");
