@@ -98,7 +98,7 @@ void KernelLowering::write(Value tile, const Buffer &target) {
   int64_t width = readWidth(b, lowered, tile);
   b.loop(0, target.shape.rows, 1, [&](Value row) {
     RowReader reader(b, lowered, tile, row);
-    b.forEachRun(target.shape.columns, width, [&](Value column) {
+    b.loop(0, target.shape.columns, width, [&](Value column) {
       b.write(target, row, column, reader.read(column, width));
     });
   });

@@ -163,16 +163,6 @@ void VectorBuilder::loop(int64_t begin, int64_t end, int64_t step,
   });
 }
 
-void VectorBuilder::forEachRun(int64_t columns, int64_t width,
-                               function_ref<void(Value)> body) {
-  // Only long rows repay the time that LLVM takes over an unrolled loop.
-  int64_t step = width > 1 && columns >= 16 * width ? 4 * width : width;
-  loop(0, columns, step, [&](Value first) {
-    for (int64_t offset = 0; offset < step; offset += width)
-      body(plus(first, offset));
-  });
-}
-
 void VectorBuilder::when(Value condition, function_ref<void()> body) {
   auto branch = scf::IfOp::create(*this, condition, /*withElseRegion=*/false);
   InsertionGuard guard(*this);

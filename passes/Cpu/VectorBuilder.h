@@ -67,9 +67,6 @@ public:
               llvm::function_ref<Values(Value, mlir::ValueRange)> body);
   void loop(int64_t begin, int64_t end, int64_t step,
             llvm::function_ref<void(Value)> body);
-  /// Visits each run of a row.
-  void forEachRun(int64_t columns, int64_t width,
-                  llvm::function_ref<void(Value)> body);
   void when(Value condition, llvm::function_ref<void()> body);
 
   /// Fills `buffer` with the runs that `compute` gives for a row and a column.
