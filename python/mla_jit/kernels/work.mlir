@@ -15,9 +15,9 @@
 // Otherwise each sequence has `splits` workers, each with a slot, and its cuts
 // depend on its own length alone. They fall on multiples of 2^grain tokens.
 
-!probe_i1 = tensor<256xi1>
-!probe_i32 = tensor<256xi32>
-!probe_i64 = tensor<256xi64>
+!probe_i1 = tensor<64xi1>
+!probe_i32 = tensor<64xi32>
+!probe_i64 = tensor<64xi64>
 !ints = !mla.view<1, i32>
 
 module attributes {mla.params = {
@@ -37,8 +37,22 @@ func.func private @sequences_of(%worker: i32, %workers: i32, %starts: !ints, %ba
   %first, %last = scf.if %balanced -> (i32, i32) {
     %from, %to = func.call @share(%worker, %workers, %starts, %batch, %grain) : (i32, i32, !ints, i32, i32) -> (i32, i32)
     %final = arith.subi %to, %c1 : i32
-    %a = func.call @sequence_at(%from, %starts, %batch, %grain) : (i32, !ints, i32, i32) -> i32
-    %b = func.call @sequence_at(%final, %starts, %batch, %grain) : (i32, !ints, i32, i32) -> i32
+    %low = arith.muli %worker, %batch : i32
+    %high = arith.addi %low, %batch : i32
+    %below_high = arith.subi %high, %c1 : i32
+    %even_first = arith.divui %low, %workers : i32
+    %even_last = arith.divui %below_high, %workers : i32
+    // The guess is right when the lengths are about equal, and saves a search.
+    %first_right = func.call @holds(%even_first, %from, %starts, %grain) : (i32, i32, !ints, i32) -> i1
+    %last_right = func.call @holds(%even_last, %final, %starts, %grain) : (i32, i32, !ints, i32) -> i1
+    %right = arith.andi %first_right, %last_right : i1
+    %a, %b = scf.if %right -> (i32, i32) {
+      scf.yield %even_first, %even_last : i32, i32
+    } else {
+      %found_first = func.call @sequence_at(%from, %starts, %batch, %grain) : (i32, !ints, i32, i32) -> i32
+      %found_last = func.call @sequence_at(%final, %starts, %batch, %grain) : (i32, !ints, i32, i32) -> i32
+      scf.yield %found_first, %found_last : i32, i32
+    }
     scf.yield %a, %b : i32, i32
   } else {
     %seq = arith.divui %worker, %splits : i32
@@ -167,6 +181,14 @@ func.func private @worker_before(%unit: i32, %workers: i32, %line: i32) -> i32 {
   return %bounded : i32
 }
 
+func.func private @holds(%seq: i32, %unit: i32, %starts: !ints, %grain: i32) -> i1 {
+  %start, %stop = func.call @extent(%seq, %starts, %grain) : (i32, !ints, i32) -> (i32, i32)
+  %begun = arith.cmpi sle, %start, %unit : i32
+  %going = arith.cmpi slt, %unit, %stop : i32
+  %holds = arith.andi %begun, %going : i1
+  return %holds : i1
+}
+
 // Where a sequence starts and stops on the line.
 func.func private @extent(%seq: i32, %starts: !ints, %grain: i32) -> (i32, i32) {
   %c1 = arith.constant 1 : i32
@@ -202,24 +224,30 @@ func.func private @scale(%starts: !ints, %grain: i32) -> (i32, i64, i64) {
   return %origin, %wide_step, %wide_shift : i32, i64, i64
 }
 
-// The sequence that holds a unit, or `batch` past the last: a 256-way search, in one step or two.
+// The sequence that holds a unit, or `batch` past the last, by a 64-way search.
 func.func private @sequence_at(%unit: i32, %starts: !ints, %batch: i32, %grain: i32) -> i32 {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  %c256 = arith.constant 256 : i32
-  %stride = arith.ceildivui %batch, %c256 : i32
-  %near = func.call @advance(%c0, %stride, %unit, %starts, %batch, %grain) : (i32, i32, i32, !ints, i32, i32) -> i32
-  %coarse = arith.cmpi sgt, %stride, %c1 : i32
-  %seq = scf.if %coarse -> i32 {
-    %exact = func.call @advance(%near, %c1, %unit, %starts, %batch, %grain) : (i32, i32, i32, !ints, i32, i32) -> i32
-    scf.yield %exact : i32
-  } else {
-    scf.yield %near : i32
+  %c6 = arith.constant 6 : i32
+  %c64 = arith.constant 64 : i32
+  %c4096 = arith.constant 4096 : i32
+  %over_64 = arith.cmpi sgt, %batch, %c64 : i32
+  %over_4096 = arith.cmpi sgt, %batch, %c4096 : i32
+  %second = arith.extui %over_64 : i1 to i32
+  %third = arith.extui %over_4096 : i1 to i32
+  %last_round = arith.addi %second, %third : i32
+  %rounds = arith.addi %last_round, %c1 : i32
+  %seq = scf.for %round = %c0 to %rounds step %c1 iter_args(%from = %c0) -> i32 : i32 {
+    %left = arith.subi %last_round, %round : i32
+    %bits = arith.muli %left, %c6 : i32
+    %stride = arith.shli %c1, %bits : i32
+    %nearer = func.call @advance(%from, %stride, %unit, %starts, %batch, %grain) : (i32, i32, i32, !ints, i32, i32) -> i32
+    scf.yield %nearer : i32
   }
   return %seq : i32
 }
 
-// Moves on from a sequence by as many strides, up to 256, as do not start past `unit`.
+// Moves on from a sequence by as many strides, up to 64, as do not start past `unit`.
 func.func private @advance(%from: i32, %stride: i32, %unit: i32, %starts: !ints, %batch: i32, %grain: i32) -> i32 {
   %c1 = arith.constant 1 : i32
   %origin, %step, %shift = func.call @scale(%starts, %grain) : (!ints, i32) -> (i32, i64, i64)
