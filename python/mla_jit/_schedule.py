@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _checks
 from ._chips import Chip
-from ._formats import LATENT
+from ._formats import FP16, LATENT
 from ._problem import MAX_SPLITS, Problem
 
 MAX_WORKERS = 16_384
@@ -41,10 +41,10 @@ class Schedule:
 def choose(problem: Problem, chip: Chip) -> Schedule:
     # A deterministic schedule must not see q_len either, which is the batch's largest.
     query_rows = problem.heads if problem.deterministic else problem.query_rows
-    rows = 16 if query_rows <= 16 else 32 if query_rows <= 32 else 64
+    rows = _rows(problem, chip, query_rows)
     row_tiles = ceil_div(query_rows, rows)
     narrow = problem.kv_format.token_bytes < 2 * LATENT
-    tile = 64 if chip.name == "gfx950" and narrow else 32
+    tile = 64 if chip.name == "gfx950" and narrow and rows <= 32 else 32
     workers = _workers(problem, chip, row_tiles, tile)
 
     splits = problem.splits
@@ -73,6 +73,16 @@ def choose(problem: Problem, chip: Chip) -> Schedule:
 def choose_reduce(partials: int) -> tuple[int, int, int]:
     """`parts`, `columns` and `reduce_warps` for rows of about that many partials."""
     return (8, 256, 1) if partials <= 8 else (32, 64, 1)
+
+
+def _rows(problem: Problem, chip: Chip, query_rows: int) -> int:
+    rows = min(1 << (query_rows - 1).bit_length(), 64)
+    if not chip.is_gpu:
+        return rows
+    # Shared memory sets these limits. An fp16 Q beside another KV type takes the most of it.
+    if problem.q_dtype == "float16" and problem.kv_format is not FP16:
+        return 16
+    return max(16, min(rows, 32) if chip.name == "gfx942" else rows)
 
 
 def _workers(problem: Problem, chip: Chip, row_tiles: int, tile: int) -> int:

@@ -98,6 +98,13 @@ def test_heads_and_query_tokens(place, heads, q_len):
     place.check(**random_call([1, 70, 0, 33], heads=heads, q_lens=q_len))
 
 
+@pytest.mark.parametrize("kv_format", ["bf16", "fp16", "fp8", "mxfp4", "packed"])
+@pytest.mark.parametrize(("heads", "q_format"), [(32, "fp8"), (128, "bf16"), (128, "fp16")])
+def test_the_chosen_schedule_fits_with_many_heads(place, kv_format, heads, q_format):
+    formats = {"q_format": q_format, "kv_format": kv_format}
+    place.check(**random_call([70], heads=heads, addressing="indices", splits=1, **formats))
+
+
 @pytest.mark.parametrize("causal", [True, False])
 def test_ragged_queries(place, causal):
     place.check(**random_call([2, 100, 33, 0, 65], q_lens=[4, 3, 0, 2, 1], causal=causal))
