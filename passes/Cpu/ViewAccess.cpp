@@ -20,7 +20,7 @@ static Value toBytes(VectorBuilder &b, Value elements, Type stored) {
 }
 
 static int64_t bytesIn(int64_t elements, Type stored) {
-  return llvm::divideCeilSigned(elements * stored.getIntOrFloatBitWidth(), 8);
+  return elements * stored.getIntOrFloatBitWidth() / 8;
 }
 
 ViewAccess::ViewAccess(VectorBuilder &b, ViewOp view, const IRMapping &scalars,
@@ -57,11 +57,7 @@ Value ViewAccess::elementOr(Value spare) {
 Value ViewAccess::loadElement() {
   Value zero = b.allocateBytes(sizeof(int64_t));
   LLVM::StoreOp::create(b, b.index(0), zero);
-  Value element = loadRun(b, stored, elementOr(zero), b.index(0), 1);
-  if (stored.getIntOrFloatBitWidth() != 4)
-    return element;
-  Value odd = b.make<arith::TruncIOp>(b.getI1Type(), column);
-  return b.select(odd, b.with<arith::ShRUIOp>(element, 4), element);
+  return loadRun(b, stored, elementOr(zero), b.index(0), 1);
 }
 
 void ViewAccess::storeElement(Value element) {

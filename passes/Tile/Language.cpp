@@ -133,11 +133,17 @@ LogicalResult mla::checkTypes(func::FuncOp kernel) {
 /// Checks the constants that decide where the pieces of a tile start.
 static LogicalResult checkPieces(Operation *op, Value value, Value viewValue,
                                  ValueRange indices) {
-  if (!runsAlongView(value.getType(), indices))
-    return success();
   auto view = viewValue.getDefiningOp<ViewOp>();
   int64_t pieceBits = int64_t{8} * view.getAlign();
   int64_t elementBits = view.getType().getStoredType().getIntOrFloatBitWidth();
+  bool runs = runsAlongView(value.getType(), indices);
+  int64_t columns =
+      runs ? cast<RankedTensorType>(value.getType()).getShape().back() : 1;
+  if (columns * elementBits < 8)
+    return emitError(op->getLoc(), "4-bit elements are read in runs of two or "
+                                   "more, along the view's last dimension");
+  if (!runs)
+    return success();
   auto check = [&](StringRef what, Value count, int64_t unitBits) {
     int64_t known = getConstantIntValue(count).value_or(0);
     if (known * unitBits % pieceBits == 0)

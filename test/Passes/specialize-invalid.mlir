@@ -310,3 +310,14 @@ func.func @f(%p: !mla.ptr, %n: i32) {
   mla.store %x, %v[%n, %n] : tensor<8xf32> -> !mla.view<2, bf16>[i32, i32]
   return
 }
+
+// -----
+
+func.func @f(%p: !mla.ptr, %n: i32) {
+  %codes = mla.view %p[%n] : !mla.view<1, f4E2M1FN>
+  %floats = mla.view %p[%n] : !mla.view<1, f32>
+  // expected-error @+1 {{4-bit elements are read in runs of two or more}}
+  %x = mla.load %codes[%n] : !mla.view<1, f4E2M1FN>[i32] -> f32
+  mla.store %x, %floats[%n] : f32 -> !mla.view<1, f32>[i32]
+  return
+}

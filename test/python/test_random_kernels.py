@@ -1,7 +1,7 @@
-"""Random kernels on the cpu target against NumPy, to test fusion and the reuse of buffers.
+"""Random kernels against NumPy, on the CPU and in the simulator.
 
 Tiles hold small integers, so results are exact. Loops and branches yield their tiles in any
-order, and any tile may be read again much later.
+order, and any tile may be read again much later, which tests the reuse of buffers and layouts.
 """
 
 import itertools
@@ -134,8 +134,12 @@ class Program:
         return [self.random.choice(kinds)(scope, depth) for _ in range(length)]
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_random_kernel(tmp_path, seed):
+CASES = [("cpu", seed) for seed in range(24)]
+CASES += itertools.product(["gfx950", "gfx942", "sm_90"], range(8))
+
+
+@pytest.mark.parametrize(("target", "seed"), CASES)
+def test_random_kernel(tmp_path, target, seed):
     program = Program(seed)
     inputs, access = program.fresh(INPUTS), "!v[i32, !r, i32]"
     for nth, name in enumerate(inputs):
@@ -146,7 +150,7 @@ def test_random_kernel(tmp_path, seed):
         program.lines.append(f"mla.store {name}, %out[%c{nth}, %row, %c0] : !t -> {access}")
     path = tmp_path / "random.mlir"
     path.write_text("\n".join([*program.lines, "return }"]))
-    kernel = mla_jit.compile(path, target="cpu")
+    kernel = mla_jit.compile(path, target=target)
 
     rng = np.random.default_rng(seed)
     for flags in (0, 255, *rng.integers(256, size=4).tolist()):
