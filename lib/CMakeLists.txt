@@ -1,5 +1,4 @@
 add_subdirectory(Compiler)
-add_subdirectory(Inspect)
 add_subdirectory(Layout)
 add_subdirectory(Runtime)
 add_subdirectory(Simulator)

@@ -68,8 +68,12 @@ typedef struct MlaKernelInfo {
 const char *mlaBuildId(void);
 
 MlaError *mlaCompile(const MlaSource *source, MlaKernel **kernel);
-/// The IR after a pass's first run, or with "name:2" after its second.
-MlaError *mlaIrAfter(const MlaSource *source, const char *pass, MlaString **ir);
+/// The passes that compile `source`, in order, one on each line. A pass's
+/// second run is called "name:2".
+MlaError *mlaPassNames(const MlaSource *source, MlaString **names);
+/// The IR after one of those. With `locations`, each op says where it is from.
+MlaError *mlaIrAfter(const MlaSource *source, const char *pass, bool locations,
+                     MlaString **ir);
 
 MlaKernelInfo mlaKernelInfo(const MlaKernel *kernel);
 MlaError *mlaKernelLlvmIr(const MlaKernel *kernel, MlaString **ir);
@@ -130,6 +134,20 @@ MlaError *mlaLoad(const MlaKernel *kernel, MlaDevice device,
 MlaError *mlaLaunch(const MlaFunction *function, const MlaLaunch *launch);
 /// Code stays on a GPU, where a captured graph may still refer to it.
 void mlaFunctionFree(MlaFunction *function);
+
+/// What a launch did to shared memory, summed over its blocks.
+typedef struct MlaStatistics {
+  /// The bank cycles of loads and stores with no conflict, and the extra ones.
+  uint64_t idealCycles;
+  uint64_t conflictCycles;
+  /// The least that a block's async copies had in flight after a wait that more
+  /// copies followed; 0 if there was no such wait.
+  uint64_t leastBytesInFlight;
+} MlaStatistics;
+
+/// Runs a GPU target's kernel on host memory in the simulator, and counts.
+MlaError *mlaSimulate(const MlaKernel *kernel, const MlaLaunch *launch,
+                      MlaStatistics *statistics);
 
 /// GPU memory for callers that have no allocator. Both calls are ordered on the
 /// default stream, and do not wait.

@@ -32,11 +32,6 @@ MlaError *mlaCompile(const MlaSource *source, MlaKernel **kernel) {
   return toC(compile(fromC(*source)), kernel);
 }
 
-MlaError *mlaIrAfter(const MlaSource *source, const char *pass,
-                     MlaString **ir) {
-  return toC(irAfter(fromC(*source), pass), ir);
-}
-
 MlaKernelInfo mlaKernelInfo(const MlaKernel *kernel) {
   const Kernel &value = kernel->value;
   return {value.target.c_str(),   value.name.c_str(), value.arguments.data(),

@@ -1,5 +1,6 @@
 mla_add_library(MlaCAPI
   Api.cpp
+  Inspect.cpp
   Tools.cpp
 )
 

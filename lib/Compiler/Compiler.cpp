@@ -94,12 +94,10 @@ llvm::Expected<Kernel> mla::compile(const Source &source) {
 
 namespace {
 
-/// Prints the module after the run that is called `wanted`.
-struct Snapshot : PassInstrumentation {
-  Snapshot(StringRef wanted, ModuleOp module, std::string &ir)
-      : wanted(wanted), module(module), ir(ir) {
-    this->wanted.consume_back(":1");
-  }
+/// Calls `visit` after each run of a pass, with the name of that run.
+struct AfterEachPass : PassInstrumentation {
+  explicit AfterEachPass(std::function<void(const std::string &)> visit)
+      : visit(std::move(visit)) {}
 
   void runAfterPass(Pass *pass, Operation *) override {
     std::string name = pass->getArgument().str();
@@ -107,26 +105,45 @@ struct Snapshot : PassInstrumentation {
       return;
     if (unsigned run = ++runs[name]; run > 1)
       name += ":" + std::to_string(run);
-    if (name == wanted)
-      llvm::raw_string_ostream(ir) << module << "\n";
-    names.push_back(name);
+    visit(name);
   }
 
-  StringRef wanted;
-  ModuleOp module;
-  std::string &ir;
+  std::function<void(const std::string &)> visit;
   llvm::StringMap<unsigned> runs;
-  std::vector<std::string> names;
 };
 
 } // namespace
 
-llvm::Expected<std::string> mla::irAfter(const Source &source, StringRef pass) {
-  std::string ir;
+llvm::Expected<std::string> mla::passNames(const Source &source) {
+  std::string names;
   auto drive = [&](PassManager &passes, ModuleOp module) {
-    auto snapshot = std::make_unique<Snapshot>(pass, module, ir);
-    const std::vector<std::string> &names = snapshot->names;
-    passes.addInstrumentation(std::move(snapshot));
+    passes.addInstrumentation(std::make_unique<AfterEachPass>(
+        [&](const std::string &name) { names += name + "\n"; }));
+    return passes.run(module);
+  };
+  if (llvm::Error error =
+          catchFatalErrors([&] { return drivePipeline(source, drive); }))
+    return error;
+  return names;
+}
+
+llvm::Expected<std::string> mla::irAfter(const Source &source, StringRef pass,
+                                         bool locations) {
+  pass.consume_back(":1");
+  OpPrintingFlags flags;
+  if (locations)
+    flags.enableDebugInfo().useLocalScope();
+  std::string ir;
+  std::vector<std::string> names;
+  auto drive = [&](PassManager &passes, ModuleOp module) {
+    passes.addInstrumentation(
+        std::make_unique<AfterEachPass>([&](const std::string &name) {
+          names.push_back(name);
+          if (name != pass)
+            return;
+          llvm::raw_string_ostream stream(ir);
+          module.print(stream, flags);
+        }));
     // The IR before a failing pass is just what one wants to see.
     if (succeeded(passes.run(module)) && ir.empty())
       emitError(UnknownLoc::get(module.getContext()))

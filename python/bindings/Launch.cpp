@@ -33,6 +33,7 @@ public:
 
   bool run(const py::tuple &values, Stream stream) const;
   double timeBareLaunches(const py::tuple &values, int repeats) const;
+  std::vector<MlaStatistics> simulate(const py::tuple &values) const;
 
 private:
   struct Launch {
@@ -62,6 +63,7 @@ private:
   void addSlot(Slot slot, MlaArgumentKind kind, const std::string &label);
   void checkDevice(MlaDevice found, const std::string &label) const;
   std::optional<Call> bind(const py::tuple &values, Stream stream) const;
+  static MlaLaunch toC(const Launch &launch, const Call &call);
   MlaError *launchAll(const Call &call) const;
 
   std::vector<Launch> launches;
@@ -237,15 +239,20 @@ std::optional<Prepared::Call> Prepared::bind(const py::tuple &values,
   return call;
 }
 
+MlaLaunch Prepared::toC(const Launch &launch, const Call &call) {
+  const auto &[function, grid, firstWord] = launch;
+  return {{grid[0], grid[1], grid[2]},
+          call.words.data() + firstWord,
+          function.kernel.info.numArguments,
+          call.stream,
+          call.buffers.data(),
+          call.buffers.size()};
+}
+
 MlaError *Prepared::launchAll(const Call &call) const {
-  for (const auto &[function, grid, firstWord] : launches) {
-    MlaLaunch launch{{grid[0], grid[1], grid[2]},
-                     call.words.data() + firstWord,
-                     function.kernel.info.numArguments,
-                     call.stream,
-                     call.buffers.data(),
-                     call.buffers.size()};
-    if (MlaError *error = mlaLaunch(function.handle.get(), &launch))
+  for (const Launch &launch : launches) {
+    MlaLaunch bound = toC(launch, call);
+    if (MlaError *error = mlaLaunch(launch.function.handle.get(), &bound))
       return error;
   }
   return nullptr;
@@ -274,6 +281,21 @@ double Prepared::timeBareLaunches(const py::tuple &values, int repeats) const {
   return elapsed.count() / repeats;
 }
 
+std::vector<MlaStatistics> Prepared::simulate(const py::tuple &values) const {
+  std::optional<Call> call = bind(values, std::nullopt);
+  if (!call || device.kind != MlaDeviceCpu)
+    throw py::value_error("simulating needs the expected values, on the host");
+  std::vector<MlaStatistics> statistics;
+  for (const Launch &launch : launches) {
+    MlaLaunch bound = toC(launch, *call);
+    callCore(PyExc_RuntimeError, [&] {
+      return mlaSimulate(launch.function.kernel.handle.get(), &bound,
+                         &statistics.emplace_back());
+    });
+  }
+  return statistics;
+}
+
 static Expect expectLike(py::handle like, uint64_t alignment, bool written) {
   if (!std::has_single_bit(alignment))
     throw py::value_error("alignment must be a power of two");
@@ -299,10 +321,16 @@ void defineLaunches(py::module_ &module) {
   py::class_<Expect>(module, "Expect")
       .def(py::init(&expectLike), "like"_a, "alignment"_a = 16,
            "written"_a = false);
+  py::class_<MlaStatistics>(module, "Statistics")
+      .def_readonly("ideal_cycles", &MlaStatistics::idealCycles)
+      .def_readonly("conflict_cycles", &MlaStatistics::conflictCycles)
+      .def_readonly("least_bytes_in_flight",
+                    &MlaStatistics::leastBytesInFlight);
   py::class_<Prepared>(module, "Prepared")
       .def(py::init<const std::vector<LaunchSpec> &, const py::sequence &>(),
            "launches"_a, "expected"_a)
       .def("run", &Prepared::run, "values"_a, "stream"_a = py::none())
+      .def("simulate", &Prepared::simulate, "values"_a)
       .def("time_bare_launches", &Prepared::timeBareLaunches, "values"_a,
            "repeats"_a);
 }

@@ -47,12 +47,22 @@ static Kernel compile(const std::string &text, const std::string &target,
   return Kernel(kernel);
 }
 
+static py::object passNames(const std::string &text, const std::string &target,
+                            const std::string &entry, const Params &params,
+                            const std::string &filename) {
+  MlaString *names = nullptr;
+  withSource(text, target, entry, params, filename,
+             [&](MlaSource *source) { return mlaPassNames(source, &names); });
+  return decode(take(names)).attr("split")();
+}
+
 static py::str irAfter(const std::string &pass, const std::string &text,
                        const std::string &target, const std::string &entry,
-                       const Params &params, const std::string &filename) {
+                       const Params &params, const std::string &filename,
+                       bool locations) {
   MlaString *ir = nullptr;
   withSource(text, target, entry, params, filename, [&](MlaSource *source) {
-    return mlaIrAfter(source, pass.c_str(), &ir);
+    return mlaIrAfter(source, pass.c_str(), locations, &ir);
   });
   return decode(take(ir));
 }
@@ -153,6 +163,8 @@ PYBIND11_MODULE(_core, module) {
   module.def("compile", compile, "source"_a, "target"_a, "entry"_a = "",
              "params"_a = py::dict(), "filename"_a = "<source>");
   module.def("ir_after", irAfter, "pass_name"_a, "source"_a, "target"_a,
-             "entry"_a = "", "params"_a = py::dict(),
-             "filename"_a = "<source>");
+             "entry"_a = "", "params"_a = py::dict(), "filename"_a = "<source>",
+             "locations"_a = false);
+  module.def("pass_names", passNames, "source"_a, "target"_a, "entry"_a = "",
+             "params"_a = py::dict(), "filename"_a = "<source>");
 }

@@ -78,8 +78,18 @@ def ir_after(
     entry: str = "",
     params: Mapping[str, str] = ...,
     filename: str = "<source>",
+    locations: bool = False,
 ) -> str:
-    """The IR after a pass's first run, or with "name:2" its second. Errors list the passes."""
+    """The IR after one of `pass_names`. With `locations`, each op says where it is from."""
+
+def pass_names(
+    source: str,
+    target: str,
+    entry: str = "",
+    params: Mapping[str, str] = ...,
+    filename: str = "<source>",
+) -> list[str]:
+    """The passes that compile a kernel, in order. A pass's second run is called "name:2"."""
 
 @final
 class Kernel:
@@ -138,6 +148,17 @@ class Expect:
     def __init__(self, like: object, alignment: int = 16, written: bool = False) -> None: ...
 
 @final
+class Statistics:
+    """What a simulated launch did to shared memory; MlaStatistics in mla.h has the details."""
+
+    @property
+    def ideal_cycles(self) -> int: ...
+    @property
+    def conflict_cycles(self) -> int: ...
+    @property
+    def least_bytes_in_flight(self) -> int: ...
+
+@final
 class Prepared:
     """Launches on one device whose arguments are fixed, but for their slots. Thread-safe."""
 
@@ -152,5 +173,7 @@ class Prepared:
         """
     def run(self, values: tuple[object, ...], stream: int | None = None) -> bool:
         """Launches in order. If a value is not as expected, returns False and does nothing."""
+    def simulate(self, values: tuple[object, ...]) -> list[Statistics]:
+        """Runs a GPU target's launches on host arrays, and counts what each one does."""
     def time_bare_launches(self, values: tuple[object, ...], repeats: int) -> float:
         """Host seconds for one round of the driver calls alone, with arguments bound before."""

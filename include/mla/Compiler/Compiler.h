@@ -19,8 +19,13 @@ struct Source {
 
 llvm::Expected<Kernel> compile(const Source &source);
 
-/// The IR after a pass's first run, or with "name:2" after its second.
-llvm::Expected<std::string> irAfter(const Source &source, llvm::StringRef pass);
+/// The passes that compile `source`, one on each line. A pass's second run is
+/// called "name:2".
+llvm::Expected<std::string> passNames(const Source &source);
+
+/// The IR after one of those. With `locations`, each op says where it is from.
+llvm::Expected<std::string> irAfter(const Source &source, llvm::StringRef pass,
+                                    bool locations);
 
 enum class Output { LlvmIr, Assembly, Binary };
 

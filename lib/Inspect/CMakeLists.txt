@@ -1,1 +1,0 @@
-# mla_add_library(MlaInspect File.cpp)

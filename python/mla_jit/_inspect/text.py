@@ -1,0 +1,125 @@
+"""A report in words."""
+
+import textwrap
+from collections.abc import Iterator, Mapping
+
+from .flow import Loop
+from .report import Report
+
+_WIDTH = 100
+_INDENT = 18
+
+
+def format_report(report: Report, opcodes: bool = False) -> str:
+    rows = [*_kernel(report)]
+    if "loop" in report:
+        rows += [*_loop(report, opcodes), *_simulated(report["simulated"])]
+    if "model" in report:
+        rows += _model(report["model"])
+    return "\n".join([_title(report), *(_row(*row) for row in rows)])
+
+
+def format_loop(loop: Loop, assembly: str) -> str:
+    """The steady path and then what it skips, with line numbers."""
+    lines = assembly.splitlines()
+    parts = [("steady path", loop.steady), *(("skipped", piece) for piece in loop.skipped)]
+    return "\n\n".join(
+        "\n".join(
+            [f"{name}: {len(part)} instructions"]
+            + [f"{each.line:6}  {lines[each.line - 1].strip()}" for each in part]
+        )
+        for name, part in parts
+    )
+
+
+def _row(name: str, text: str) -> str:
+    """Wraps at plain spaces only; `~` is a space that holds."""
+    wrapped = textwrap.fill(
+        text, _WIDTH, initial_indent=f"  {name}".ljust(_INDENT), subsequent_indent=" " * _INDENT
+    )
+    return wrapped.replace("~", " ")
+
+
+def _listed(values: Mapping[str, float], digits: int = 2) -> str:
+    return ", ".join(f"{name}~{value:.{digits}f}" for name, value in values.items())
+
+
+def _kib(nbytes: int) -> str:
+    return f"{nbytes / 1024:.1f}~KiB"
+
+
+def _title(report: Report) -> str:
+    pages = f"pages of {report['page_size']}" if report["page_size"] else "contiguous"
+    table = " in a block table" if report["block_table"] else ""
+    return (
+        f"{report['stage']} on {report['target']}: {report['shape']}, {report['heads']} heads, "
+        f"q_len {report['q_len']}, {report['q_dtype']} Q, {report['format']} KV, {pages}{table}"
+    )
+
+
+def _kernel(report: Report) -> Iterator[tuple[str, str]]:
+    used, launch = report["resources"], report["launch"]
+    yield "schedule", " ".join(f"{name}={int(value)}" for name, value in report["schedule"].items())
+    if "vgprs" in used:
+        waves, units = "waves", "CUs"
+        yield "registers", f"{used['vgprs']} VGPRs, {used['agprs']} AGPRs, {used['sgprs']} SGPRs"
+        yield "scratch", f"{used['scratch_bytes']} bytes a lane"
+        yield "LDS", f"{_kib(used['lds_bytes'])} a block"
+        yield (
+            "occupancy",
+            f"waves a SIMD: {used['waves_per_simd']:g}; blocks a CU: {used['blocks_per_unit']}",
+        )
+    else:
+        waves, units = "warps", "SMs"
+        yield "registers", "ptxas decides them when the driver loads the PTX, and so the occupancy"
+        yield "shared memory", f"{_kib(used['shared_bytes'])} a block"
+    yield "launch", f"blocks: {launch['blocks']}; {waves} a block: {launch['waves_per_block']}"
+    if "busy_units" in launch:
+        yield (
+            f"busy {units}",
+            f"{launch['busy_units']} of {launch['units']}, where the tiles allow "
+            f"{launch['possible_units']}; "
+            f"a block has up to {launch['most_tokens_per_block']} tokens",
+        )
+
+
+def _loop(report: Report, opcodes: bool) -> Iterator[tuple[str, str]]:
+    loop = report["loop"]
+    skipped = [f"{each['instructions']} at line~{each['first_line']}" for each in loop["skipped"]]
+    yield (
+        "main loop",
+        f"{loop['instructions_per_trip']} instructions for {loop['tokens_per_trip']} tokens, "
+        f"from line~{loop['first_line']}; skipped as rare: {', '.join(skipped) or 'none'}",
+    )
+    issuer = "wave instructions" if "vgprs" in report["resources"] else "PTX instructions of a warp"
+    yield "for each token", f"{loop['instructions_per_token']:.2f} {issuer}"
+    yield "", _listed(loop["classes_per_token"])
+    if opcodes:
+        for opcode, count in loop["opcodes_per_token"].items():
+            yield "", f"{count:6.2f}~~{opcode}".replace(" ", "~")
+
+
+def _simulated(counts: Report) -> Iterator[tuple[str, str]]:
+    yield (
+        "bank conflicts",
+        f"{counts['conflict_cycles_per_token']:.2f} cycles a token, on top of "
+        f"{counts['bank_cycles_per_token']:.2f} (simulated: a longer run less a shorter)",
+    )
+    if (least := counts.get("least_bytes_in_flight_per_block")) is not None:
+        yield "in flight", f"{_kib(least)} of copies a block at the lowest (simulated)"
+
+
+def _model(model: Report) -> Iterator[tuple[str, str]]:
+    units = dict(model["cycles_per_token"])
+    allowed = units.pop("memory")
+    yield "cycles (model)", f"{_listed(units, 1)} a token; memory allows {allowed:.1f}"
+    yield "bound (model)", model["bound_by"]
+    wait = model["lowest_wait"]
+    where = f"; lowest after s_waitcnt {wait['counters']} at line~{wait['line']}" if wait else ""
+    yield (
+        "flight (model)",
+        f"{_kib(model['least_bytes_in_flight'])} to {_kib(model['most_bytes_in_flight'])} "
+        f"on each CU, and {_kib(model['bytes_in_flight_under_matrix'])} or more "
+        f"during the MFMAs{where}",
+    )
+    yield "prefetch", "DRAINED on every trip" if model["drains"] else "never drained"

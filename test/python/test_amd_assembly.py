@@ -1,0 +1,125 @@
+"""What the AMD kernels' machine code must keep, under the default schedules at 16 heads.
+
+These are counts and models, not timings. To see why one fails, give its case to `mla-jit inspect`.
+"""
+
+import functools
+import re
+
+import pytest
+
+from mla_jit import _cache
+from mla_jit._inspect import report
+from mla_jit._inspect.case import Case
+from mla_jit._shapes import LEADERBOARD
+
+LARGEST = LEADERBOARD[-1]
+# gfx942's own fp8 is the fnuz encoding.
+FORMATS = {"gfx950": ("bf16", "fp8", "mxfp4"), "gfx942": ("bf16", "fp8_fnuz", "mxfp4")}
+KERNELS = [(target, name) for target, names in FORMATS.items() for name in names]
+
+each_kernel = pytest.mark.parametrize(("target", "kv_format"), KERNELS)
+each_gfx950_format = pytest.mark.parametrize("kv_format", FORMATS["gfx950"])
+each_addressing = pytest.mark.parametrize("page_size", [0, 1], ids=["contiguous", "indexed"])
+
+
+@functools.cache
+def report_on(target, kv_format, page_size, shape=LARGEST, stage="decode"):
+    return report.report(Case(target, shape, kv_format, page_size), stage)
+
+
+def leaderboard_reports(target, kv_format, page_size, stage):
+    """One for each kernel that the eight shapes need."""
+    variants = {
+        Case(target, shape, kv_format, page_size).call.variants.get(stage): shape
+        for shape in LEADERBOARD
+    }
+    shapes = [shape for variant, shape in variants.items() if variant]
+    return [report_on(target, kv_format, page_size, shape, stage) for shape in shapes]
+
+
+@pytest.mark.parametrize(
+    ("target", "kv_format", "limit"),
+    [("gfx950", "bf16", 20), ("gfx942", "bf16", 26.5), ("gfx950", "fp8", 18)],
+)
+def test_instructions_for_each_token(target, kv_format, limit):
+    assert report_on(target, kv_format, 1)["loop"]["instructions_per_token"] < limit
+
+
+@each_addressing
+@each_gfx950_format
+def test_every_unit_fits_in_the_time_that_memory_allows(kv_format, page_size):
+    cycles = report_on("gfx950", kv_format, page_size)["model"]["cycles_per_token"]
+    assert {unit: each for unit, each in cycles.items() if each > cycles["memory"]} == {}
+
+
+@each_addressing
+@each_gfx950_format
+def test_each_cu_keeps_32_kib_in_flight(kv_format, page_size):
+    assert report_on("gfx950", kv_format, page_size)["model"]["least_bytes_in_flight"] >= 32 << 10
+
+
+@each_addressing
+@each_kernel
+def test_the_main_loop_does_not_drain_its_prefetch(target, kv_format, page_size):
+    model = report_on(target, kv_format, page_size)["model"]
+    assert not model["drains"], model["lowest_wait"]
+
+
+@each_addressing
+@each_kernel
+def test_loads_are_in_flight_during_every_mfma(target, kv_format, page_size):
+    assert report_on(target, kv_format, page_size)["model"]["bytes_in_flight_under_matrix"] > 0
+
+
+@each_addressing
+@each_kernel
+def test_no_scratch(target, kv_format, page_size):
+    for stage in ("decode", "reduce"):
+        for found in leaderboard_reports(target, kv_format, page_size, stage):
+            assert found["resources"]["scratch_bytes"] == 0, (stage, found["shape"])
+
+
+@each_addressing
+@each_kernel
+def test_no_bank_conflict_in_the_main_loop(target, kv_format, page_size):
+    for found in leaderboard_reports(target, kv_format, page_size, "decode"):
+        assert found["simulated"]["conflict_cycles_per_token"] == 0, found["shape"]
+
+
+@each_kernel
+def test_cus_are_as_busy_as_the_size_allows(target, kv_format):
+    """A large tile is no excuse: a CU can be given as few as 64 tokens."""
+    for shape in LEADERBOARD:
+        spread = report.spread(Case(target, shape, kv_format, 1))
+        possible = max(spread["possible_units"], min(spread["units"], sum(shape.lengths) // 64))
+        # A schedule may leave a few idle, so that sequences of one length are cut alike.
+        assert spread["busy_units"] >= 0.95 * possible, shape.name
+
+
+@each_kernel
+def test_the_main_loop_multiplies_with_mfma(target, kv_format):
+    assert report_on(target, kv_format, 1)["loop"]["classes_per_token"]["matrix"] > 0
+
+
+@pytest.mark.parametrize(
+    ("kv_format", "pattern"),
+    [
+        *[(name, "(global_load_lds|buffer_load)_dwordx4") for name in FORMATS["gfx950"]],
+        *[(name, r"ds_read_b64_tr_b\d+") for name in FORMATS["gfx950"]],
+        ("bf16", "v_mfma_f32_16x16x32_bf16"),
+        ("fp8", r"v_cvt_scalef32_pk_b?f16_fp8|v_mfma\w*_f8f6f4"),
+        ("mxfp4", r"v_cvt_scalef32_pk_\w+_fp4"),
+    ],
+)
+def test_gfx950_instructions_in_the_main_loop(kv_format, pattern):
+    loop = report_on("gfx950", kv_format, 1)["loop"]
+    assert loop["classes_per_token"]["copy"] > 0
+    assert any(re.fullmatch(pattern, opcode) for opcode in loop["opcodes_per_token"])
+
+
+@pytest.mark.parametrize("pattern", [r"v_mfma\w*_f8f6f4", r"v_permlane(16|32)_swap", r"v_\w+_dpp"])
+def test_gfx950_instructions_in_some_kernel(pattern):
+    cases = [Case("gfx950", LARGEST, name, 1) for name in FORMATS["gfx950"]]
+    variants = [variant for case in cases for variant in case.call.variants.values()]
+    assert any(re.search(pattern, _cache.kernel(variant).assembly()) for variant in variants)

@@ -1,0 +1,196 @@
+"""`mla-jit inspect` on the real kernels. What their figures must be is in test_amd_assembly.py."""
+
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from places import GPU_TARGETS, TARGETS
+
+import mla_jit
+from mla_jit import _cache, _cli
+from mla_jit._call import Call
+from mla_jit._inspect import amd
+from mla_jit._inspect.case import Case
+from mla_jit._shapes import LEADERBOARD, Shape
+from mla_jit._source import KERNELS
+
+
+@pytest.fixture
+def inspect(capsys):
+    def run(*arguments, status=0):
+        assert _cli.main(["inspect", *arguments]) == status
+        printed = capsys.readouterr()
+        return printed.err if status else printed.out
+
+    return run
+
+
+@pytest.fixture
+def report(inspect):
+    def run(*arguments):
+        (only,) = json.loads(inspect("--json", *arguments))
+        return only
+
+    return run
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_ir_and_assembly(inspect, target):
+    call = "--target", target.upper(), "--shape", "1x8k"
+    passes = inspect(*call, "--show", "passes").split()
+    assert "mla.dot" in inspect(*call, "--ir", passes[0])
+    assert re.search(r"llvm\.func .*@decode", inspect(*call, "--ir", passes[-1]))
+    assert re.search(r"define .*@reduce", inspect(*call, "--stage", "reduce", "--show", "llvm"))
+    assert re.search(r"^decode\S*:|\.entry decode", inspect(*call, "--show", "asm"), re.MULTILINE)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_the_counts_add_up_and_match_the_listing(inspect, report, target):
+    call = "--target", target, "--pages", "1"
+    found = report(*call)
+    loop = found["loop"]
+    waves_a_token = found["launch"]["waves_per_block"] / found["schedule"]["tile"]
+    steady = inspect(*call, "--show", "loop").split("\n\n")[0].splitlines()[1:]
+    assert len(steady) * waves_a_token == loop["instructions_per_token"]
+    assert sum(loop["classes_per_token"].values()) == loop["instructions_per_token"]
+    assert sum(loop["opcodes_per_token"].values()) == loop["instructions_per_token"]
+    assert found["simulated"]["bank_cycles_per_token"] > 0
+    words = inspect(*call, "--opcodes")
+    assert f"{loop['instructions_per_token']:.2f}" in words
+    assert all(opcode in words for opcode in loop["opcodes_per_token"])
+    assert ("(model)" in words, "ptxas" in words) == (target != "sm_90", target == "sm_90")
+
+
+@pytest.mark.parametrize("heads", [16, 128])
+def test_the_matrix_cycles_are_those_of_the_two_products(report, heads):
+    """It shows that a trip takes one tile, and that every wave and row tile is counted once."""
+    multiplies = heads * (576 + 512)
+    cycles = report("--shape", f"64x4kx{heads}")["model"]["cycles_per_token"]
+    assert 1 <= cycles["matrix"] / (multiplies / (16 * 16 * 32) * 16) < 2
+
+
+@pytest.mark.parametrize("target", ["gfx950", "sm_90"])
+def test_each_stage_puts_another_tile_in_flight(report, target):
+    def least(stages):
+        found = report("--target", target, "--schedule", f"tile=32,stages={stages}")
+        return (
+            found["simulated"]["least_bytes_in_flight_per_block"]
+            if target == "sm_90"
+            else found["model"]["least_bytes_in_flight"]
+        )
+
+    assert least(4) - least(3) == 32 * 1152
+
+
+def test_the_replay_of_vmcnt_agrees_with_the_simulator():
+    case = Case("gfx950", LEADERBOARD[-1])
+    kernel = _cache.kernel(case.variant("decode"))
+    flight = amd.in_flight(amd.main_loop(kernel.assembly()).steady)
+    assert flight.least * kernel.threads // amd.LANES == case.simulate_trip()[2]
+
+
+@pytest.mark.parametrize("target", ["gfx950", "gfx942"])
+def test_the_assembly_is_the_code_that_is_loaded(target, tmp_path):
+    kernel = _cache.kernel(Case(target, LEADERBOARD[-1], "fp8", 1).variant("decode"))
+    (tmp_path / "code").write_bytes(kernel.binary)
+    dump = subprocess.check_output(["llvm-objdump-22", "-d", tmp_path / "code"], text=True)
+    loaded = re.findall(r"^\t(\w+)", dump, re.MULTILINE)
+    listed = [each.opcode for each in amd.listing(kernel.assembly()) if not isinstance(each, str)]
+    assert loaded[: len(listed)] == listed
+    assert set(loaded[len(listed) :]) <= {"s_nop"}
+
+
+@pytest.mark.parametrize("schedule", [{"workers": 7}, {"workers": 29}, {"splits": 5}], ids=str)
+@pytest.mark.parametrize("block_table", [False, True])
+def test_the_tokens_of_workers_are_the_kernels(monkeypatch, schedule, block_table):
+    """With Q = 0 a partial's lse is the logarithm of its tokens. Every sequence here is cut."""
+    lengths = np.array([333, 250, 401], np.int32)
+    shape = Shape("uneven", tuple(map(int, lengths)))
+    case = Case("cpu", shape, page_size=1, block_table=block_table, schedule=schedule)
+    scratch = np.full(case.call.scratch_bytes, 0xFF, np.uint8)
+    monkeypatch.setattr(Call, "new_scratch", lambda _: scratch)
+    indices = {"block_table": np.zeros((3, 401), np.int32), "kv_lens": lengths}
+    if not block_table:
+        indptr = np.cumsum([0, *lengths], dtype=np.int32)
+        indices = {"kv_indptr": indptr, "kv_indices": np.zeros(indptr[-1], np.int32)}
+    q, kv = np.zeros((3, 16, 576), "bfloat16"), np.zeros((1, 576), "bfloat16")
+    mla_jit.decode(q, kv, **indices, schedule=schedule, target="cpu")
+
+    lse = scratch.view(np.float32)[-(scratch.size // 4 // 513) :: 16]
+    tokens = np.nan_to_num(np.exp(lse)).round()
+    if "splits" in schedule:
+        assert case.tokens_of_workers() == tokens.reshape(-1, 3).T.ravel().tolist()
+    else:
+        assert case.tokens_of_workers() == tokens.reshape(2, -1).sum(axis=0).tolist()
+
+
+def test_idle_units_are_seen(report):
+    launch = report("--shape", "2x256", "--schedule", "tile=32,splits=2")["launch"]
+    assert (launch["busy_units"], launch["possible_units"], launch["units"]) == (4, 16, 256)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "--shape 65536x16k --format mxfp4",
+        "--shape ragged --pages 64 --block-table --format packed",
+        "--shape 3x100x5x3 --pages 48 --format fp16 --capped",
+        "--shape 4096x1k --deterministic --format fp8_fnuz --q-dtype float8_e4m3fnuz",
+    ],
+)
+def test_any_call_has_a_report(report, call):
+    assert report(*call.split())["model"]["bound_by"] in ("matrix", "vector", "lds", "memory")
+
+
+def test_the_reduce_has_resources_and_no_main_loop(report):
+    found = report("--shape", "4x8k", "--stage", "reduce")
+    assert found["resources"]["vgprs"] > 0
+    assert "loop" not in found
+
+
+def test_one_report_for_each_shape_format_and_schedule(inspect):
+    call = "--json --shape 4x8k 32x8k --format bf16 fp8 --schedule stages=2 --schedule stages=3"
+    reports = json.loads(inspect(*call.split(), "--stage", "reduce"))
+    assert len({(r["shape"], r["format"], r["schedule"]["stages"]) for r in reports}) == 8
+
+
+def test_the_listed_layouts_name_their_lines_and_can_be_drawn(inspect):
+    listed = inspect("--show", "layouts")
+    number, tile, lines = re.search(
+        r"(\d+)  shared +(tensor<\d+x512xbf16.*)\n +decode.mlir:(\S+)", listed
+    ).groups()
+    source = (KERNELS / "decode.mlir").read_text().splitlines()
+    assert any("mla.load" in source[int(line) - 1] for line in lines.split(","))
+    assert inspect("--layout", number) == inspect("--layout", tile)
+    for each in re.findall("tensor<.*", listed):
+        assert inspect("--layout", each).startswith(each)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("--target cpu", "the cpu target has only IR and assembly"),
+        ("--target cpu --show layouts", "the cpu target has no layouts"),
+        ("--ir nothing", "no pass is called 'nothing'; the pipeline runs mla-link-imports"),
+        ("--stage plan", "256x8k needs no plan kernel"),
+        ("--shape 4x8k --stage reduce --show loop", "no loop with matrix instructions"),
+        ("--shape leaderboard --show asm", "make 8 calls; expected one"),
+        ("--layout 0", "--layout is 0; expected 1 to"),
+        ("--block-table", "expected --pages SIZE too"),
+        ("--schedule tiles=4", "schedule has the field 'tiles'"),
+        ("--kernel missing.mlir", "there is no file missing.mlir"),
+        ("--shape 65536x16384k", "slots; expected at most"),
+    ],
+)
+def test_errors(inspect, call, message):
+    assert message in inspect(*call.split(), status=1)
+
+
+def test_a_reader_that_stops_early_is_no_error():
+    command = [sys.executable, "-m", "mla_jit", "inspect", "--show", "llvm"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
