@@ -6,9 +6,14 @@ CPU, and, where PyTorch sees a GPU, with tensors on it. `-k cuda` selects that l
 
 import os
 
+# The references are small, and NumPy's idle threads would spin on the cores that tests need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import pytest
+from compat_places import GPUS, HOSTS
 from places import PLACES
 
+from mla_jit import compat
 from mla_jit._call import Call
 
 
@@ -34,3 +39,15 @@ def poisoned_scratch(monkeypatch):
         return scratch
 
     monkeypatch.setattr(Call, "new_scratch", poisoned)
+
+
+def _compat_place(request):
+    compat.set_target(request.param.target)
+    yield request.param
+    compat.set_target(None)
+
+
+anywhere = pytest.fixture(_compat_place, params=HOSTS + GPUS, ids=str, name="anywhere")
+# For logic that is the same on every target, which needs no simulator.
+native = pytest.fixture(_compat_place, params=HOSTS[:1] + GPUS, ids=str, name="native")
+cpu = pytest.fixture(_compat_place, params=HOSTS[:1], ids=str, name="cpu")
