@@ -27,13 +27,16 @@ def Mla_BlockDotOp : Mla_BlockOp<"dot", [Pure, AllTypesMatch<["acc", "result"]>]
     `warps` says how many warps share out M, N and K. When several share K, the
     result has a leading axis with each one's sum. `swapped` gives `rhs` to the
     instruction as its A operand. `scales` multiply blocks of K in a transposed
-    `rhs`; they are applied to each block's sum, so nothing is rounded.
+    `rhs`; they are applied to each block's sum, so nothing is rounded. An
+    instruction that can scale divides the products by 2^`shift`.
   }];
-  let arguments = (ins 2DTensorOf<[BF16, F16]>:$lhs, 2DTensorOf<[BF16, F16]>:$rhs,
+  let arguments = (ins 2DTensorOf<[BF16, F16, F8E4M3FN]>:$lhs,
+                       2DTensorOf<[BF16, F16, F8E4M3FN]>:$rhs,
                        RankedTensorOf<[F32]>:$acc, Optional<Mla_FloatTile>:$scales,
                        StrAttr:$instruction,
                        ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<3>]>:$warps,
-                       UnitAttr:$transposed, UnitAttr:$swapped);
+                       UnitAttr:$transposed, UnitAttr:$swapped,
+                       DefaultValuedAttr<I32Attr, "0">:$shift);
   let results = (outs RankedTensorOf<[F32]>:$result);
   let assemblyFormat = [{
     $instruction operands attr-dict `:` functional-type(operands, results)

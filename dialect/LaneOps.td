@@ -59,10 +59,16 @@ def Mla_ConvertPairOp : Mla_LaneOp<"convert_pair", [Pure]> {
   let results = (outs FixedVectorOfLengthAndType<[2], [BF16, F16, F32]>:$result);
 }
 
+def Mla_RoundPairOp : Mla_LaneOp<"round_pair", [Pure]> {
+  let summary = "Rounds two numbers to the chip's fp8, into one half of a word";
+  let arguments = (ins F32:$low, F32:$high, I32:$word, I32Attr:$pair);
+  let results = (outs I32:$result);
+}
+
 def Mla_MmaOp : Mla_LaneOp<"mma", [AttrSizedOperandSegments]> {
   let summary = "A matrix instruction from the target's table";
   let arguments = (ins Variadic<I32>:$a, Variadic<I32>:$b, Variadic<F32>:$c,
-                       StrAttr:$instruction);
+                       StrAttr:$instruction, DefaultValuedAttr<I32Attr, "0">:$shift);
   let results = (outs Variadic<F32>:$results);
   let assemblyFormat = [{
     $instruction `[` $a `]` `[` $b `]` `[` $c `]` attr-dict `:` type($results)
@@ -75,15 +81,22 @@ def Mla_MatrixLoadOp : Mla_LaneOp<"matrix_load"> {
   let results = (outs Variadic<I32>:$words);
 }
 
+def Mla_AwaitReadsOp : Mla_LaneOp<"await_reads"> {
+  let summary = "Waits for all earlier reads of shared memory at once";
+  let assemblyFormat = "attr-dict";
+}
+
 def Mla_LaneCopyOp : Mla_LaneOp<"copy"> {
   let summary = "Starts one copy instruction from global to shared memory";
   let description = [{
-    Lane l moves `bytes` from `source + offset`, or zeros if it is not `valid`,
-    to `destination + l * bytes`. `destination` is the same in all lanes.
+    Lane l moves `bytes` from `source + source_offset`, or zeros if it is not
+    `valid`, to `destination + destination_offset + l * bytes`. `destination` is
+    the same in all lanes.
   }];
   let arguments = (ins LLVM_PointerInAddressSpace<3>:$destination,
                        LLVM_PointerInAddressSpace<1>:$source, I1:$valid,
-                       I32Attr:$offset, I32Attr:$bytes);
+                       I32Attr:$destination_offset, I32Attr:$source_offset,
+                       I32Attr:$bytes);
 }
 
 #endif // MLA_DIALECT_LANEOPS_TD

@@ -22,7 +22,8 @@ using namespace mla;
 // anything more costs compile time and undoes choices that we made.
 #define TIDY_PASSES                                                            \
   "always-inline,globaldce,function(sroa,early-cse,simplifycfg,"               \
-  "instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse<memssa>,"         \
+  "instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),early-cse<"     \
+  "memssa>,"                                                                   \
   "instcombine<no-verify-fixpoint>,adce,simplifycfg)"
 
 namespace {
@@ -68,9 +69,11 @@ const std::string &mla::hostFeatures() {
 static ArrayRef<Chip> chips() {
   // The attributor drops the hidden kernel arguments that nothing reads.
   constexpr StringLiteral amdPasses = TIDY_PASSES ",amdgpu-attributor";
+  // Two LDS accesses merged into one meet other banks than we planned for.
+  constexpr const char *amdFeatures = "-load-store-opt";
   static const Chip table[] = {
-      {"gfx950", "amdgcn-amd-amdhsa", "gfx950", "", amdPasses},
-      {"gfx942", "amdgcn-amd-amdhsa", "gfx942", "", amdPasses},
+      {"gfx950", "amdgcn-amd-amdhsa", "gfx950", amdFeatures, amdPasses},
+      {"gfx942", "amdgcn-amd-amdhsa", "gfx942", amdFeatures, amdPasses},
       {"sm_90", "nvptx64-nvidia-cuda", "sm_90a", "+ptx84", TIDY_PASSES},
       {"cpu", sys::getProcessTriple(), sys::getHostCPUName().str(),
        hostFeatures(), "default<O2>"},

@@ -79,13 +79,24 @@ static std::optional<Placement> place(const OrientedInstruction &instruction,
   for (MatrixBit bit : instruction.rhs.registers)
     if (bit.axis == dense && !spare.empty())
       claim(bit, spare.consume_front());
+  // The other bits are free. Along k they go in the order in which a result
+  // holds its n, so that one dot's result is as close as can be to the next
+  // one's lhs.
+  size_t held = count_if(instruction.result.registers,
+                         [](MatrixBit bit) { return bit.axis == N; });
+  SmallVector<MatrixBit> order(
+      ArrayRef(instruction.rhs.registers).take_front(held));
+  append_range(order, instruction.rhs.lanes);
+  erase_if(order, [](MatrixBit bit) { return bit.axis != K; });
   for (Axis axis : {M, N, K})
-    for (unsigned bit = 0; bit < placement.inner[axis].size(); ++bit) {
-      uint32_t free =
-          placement.outer[axis] & ~(axis == dense ? reachOf(spare) : 0);
-      if (!placement.inner[axis][bit] && !claim({axis, bit}, free & -free))
-        return std::nullopt;
-    }
+    for (unsigned bit = 0; bit < placement.inner[axis].size(); ++bit)
+      order.push_back({axis, bit});
+  for (MatrixBit bit : order) {
+    uint32_t free =
+        placement.outer[bit.axis] & ~(bit.axis == dense ? reachOf(spare) : 0);
+    if (!placement.of(bit) && !claim(bit, free & -free))
+      return std::nullopt;
+  }
   if (!read)
     return placement;
 
@@ -98,7 +109,8 @@ static std::optional<Placement> place(const OrientedInstruction &instruction,
   // Neighbours along k share a word in the instruction. If they do not arrive
   // in one, each word has to be put together.
   bool arrivesPaired =
-      dense == K ? unit > 1 : read->unitBits < 32 && read->unitCountBits() > 0;
+      dense == K ? unit > 1
+                 : unit == problem.pairDistance && read->unitCountBits() > 0;
   placement.cost = 1.0 / perRead + (arrivesPaired ? 0 : 0.5) +
                    (problem.scaled ? 2.0 / unit : 0);
   return placement;

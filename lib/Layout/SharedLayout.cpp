@@ -59,7 +59,8 @@ static std::optional<AccessPlan> tryInstruction(const SharedAccess &instruction,
 }
 
 AccessPlan planAccess(ArrayRef<SharedAccess> instructions, const Layout &layout,
-                      ArrayRef<uint32_t> offsets, unsigned elementBits) {
+                      ArrayRef<uint32_t> offsets, unsigned elementBits,
+                      unsigned widestBytes) {
   // Between equals, the better one packs the first registers together, since
   // that is how a matrix instruction takes them.
   auto merit = [&](const AccessPlan &plan) {
@@ -70,7 +71,8 @@ AccessPlan planAccess(ArrayRef<SharedAccess> instructions, const Layout &layout,
   AccessPlan best{nullptr, {}, {}, {}};
   for (const SharedAccess &instruction : instructions)
     if (auto plan = tryInstruction(instruction, layout, offsets, elementBits))
-      if (!best.instruction || merit(*plan) > merit(best))
+      if (instruction.pieceBytes <= widestBytes &&
+          (!best.instruction || merit(*plan) > merit(best)))
         best = *plan;
   return best;
 }
@@ -91,8 +93,8 @@ unsigned AccessPlan::conflictWays(ArrayRef<uint32_t> offsets,
 }
 
 SharedLayout chooseSwizzle(ArrayRef<uint32_t> order, unsigned elementBits,
-                           ArrayRef<BufferUse> uses, unsigned keptBytes,
-                           unsigned movableBytes, uint32_t sources) {
+                           ArrayRef<BufferUse> uses, SwizzleLimits limits) {
+  auto [keptBytes, widestBytes, movableBytes, sources] = limits;
   const Bases plain = invertMap(order);
   SmallVector<AccessPlan> plans;
   uint32_t laneBits = 0;
@@ -102,8 +104,8 @@ SharedLayout chooseSwizzle(ArrayRef<uint32_t> order, unsigned elementBits,
                   plan.instruction->phase.size());
   };
   for (const BufferUse &use : uses) {
-    AccessPlan plan =
-        planAccess(use.instructions, use.layout, plain, elementBits);
+    AccessPlan plan = planAccess(use.instructions, use.layout, plain,
+                                 elementBits, widestBytes);
     keptBytes = std::max(keptBytes, plan.instruction->pieceBytes);
     laneBits |=
         reachOf(composeMaps(plan.addressLanes, plan.instruction->phase));
@@ -128,7 +130,7 @@ SharedLayout chooseSwizzle(ArrayRef<uint32_t> order, unsigned elementBits,
     if (limitOf(Log2_32(bit)) > step)
       movers.push_back(Log2_32(bit));
 
-  SharedLayout best{plain, cyclesOf(plain)};
+  SharedLayout best{plain, cyclesOf(plain), false};
   auto improve = [&](unsigned first, unsigned second) {
     Bases trial = best.offsets;
     uint32_t firstLimit = first == second ? step : limitOf(first);
@@ -138,7 +140,7 @@ SharedLayout chooseSwizzle(ArrayRef<uint32_t> order, unsigned elementBits,
         trial[first] = plain[first] ^ a;
         trial[second] = plain[second] ^ b;
         if (unsigned cycles = cyclesOf(trial); cycles < best.cycles)
-          best = {trial, cycles};
+          best = {trial, cycles, false};
       }
   };
   // One source at a time nearly always does it. Pairs get out of the dead ends
@@ -148,6 +150,7 @@ SharedLayout chooseSwizzle(ArrayRef<uint32_t> order, unsigned elementBits,
   for (auto [i, first] : enumerate(movers))
     for (unsigned second : drop_begin(movers, i + 1))
       improve(first, second);
+  best.conflicts = best.cycles > ideal;
   return best;
 }
 

@@ -38,8 +38,9 @@ GpuTarget gfx942() {
       // Its copies into LDS move 4 bytes a lane, and going through registers
       // takes fewer instructions than that.
       .copyBytes = {},
-      .waitsCountCopies = true,
+      .waitsAreInstructions = true,
       .multipliesBf16Pairs = false,
+      .pairsF32Arithmetic = true,
       .swappingLanes = 0,
       .matrixInstructions = {mfma("llvm.amdgcn.mfma.f32.16x16x16bf16.1k",
                                   NumberFormat::BF16, 4,
@@ -63,7 +64,11 @@ GpuTarget gfx950() {
   target.matrixInstructions.insert(
       target.matrixInstructions.end(),
       {mfma("llvm.amdgcn.mfma.f32.16x16x32.bf16", NumberFormat::BF16, 5),
-       mfma("llvm.amdgcn.mfma.f32.16x16x32.f16", NumberFormat::F16, 5)});
+       mfma("llvm.amdgcn.mfma.f32.16x16x32.f16", NumberFormat::F16, 5),
+       // Its own order of k differs, which is harmless while no scale varies
+       // along k.
+       mfma("llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4", NumberFormat::E4M3,
+            7)});
   target.sharedReads[0] = {"", 16, {1, 2, 12, 20}, 64};
   target.sharedReads[1] = {"", 8, neighbours(32), 64};
   target.sharedReads.insert(

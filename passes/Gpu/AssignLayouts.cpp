@@ -135,7 +135,7 @@ LogicalResult LayoutAssigner::deriveLayouts(BlockDotOp dot) {
       {lhs.size(0), shapeOf(dot.getType()).columns(), lhs.size(1)},
       {},
       dot.getTransposed(),
-      16,
+      storageBits(dot.getRhs().getType()),
       1,
       false};
   llvm::copy(dot.getWarps(), problem.warps.begin());
@@ -341,8 +341,9 @@ void LayoutAssigner::rewrite(Operation *op) {
     require(store.getValueMutable(), layout);
   } else if (auto copy = dyn_cast<CopyOp>(op)) {
     Type tile = copy.getBuffer().getType().getTile();
+    Bases order = stripOrder(shapeOf(tile), config.stripColumns(tile));
     requireIndices(copy.getIndicesMutable(), tile,
-                   config.copyLayout(tile, copy.getBytes()));
+                   config.copyLayout(tile, copy.getBytes(), order));
   } else if (auto store = dyn_cast<SharedStoreOp>(op)) {
     require(store.getValueMutable(), chosen(store.getValue()));
   } else if (auto loop = dyn_cast<scf::ForOp>(op)) {

@@ -51,20 +51,26 @@ static Bases layOut(AllocOp alloc, const GpuConfig &config) {
   // that they read: rows may only move columns within a strip.
   if (copy)
     return chooseSwizzle(
-               strips, bits, uses, copy.getBytes(),
-               std::min(target.stripBytes, shape.columns() * bits / 8),
-               shape.mask(0))
+               strips, bits, uses,
+               {copy.getBytes(), 16,
+                std::min(config.stripColumns(tile), shape.columns()) * bits / 8,
+                shape.mask(0)})
         .offsets;
 
+  // Wide accesses leave the swizzle few bits to move, so narrower ones may win.
   unsigned bankBytes = 4 * target.sharedReads.front().banks;
   std::optional<SharedLayout> best;
-  for (const Bases &order : {sharedRegistersFirst(shape, bits, uses),
-                             splitBits(shape.elements() - 1), strips}) {
-    SharedLayout layout =
-        chooseSwizzle(order, bits, uses, 4, bankBytes, shape.elements() - 1);
-    if (!best || layout.cycles < best->cycles)
-      best = layout;
-  }
+  for (unsigned widest : {16, 8, 4})
+    for (const Bases &order : {sharedRegistersFirst(shape, bits, uses),
+                               splitBits(shape.elements() - 1), strips}) {
+      if (best && !best->conflicts)
+        break;
+      SharedLayout layout = chooseSwizzle(
+          order, bits, uses,
+          {4, std::max(widest, bits / 8), bankBytes, shape.elements() - 1});
+      if (!best || layout.cycles < best->cycles)
+        best = layout;
+    }
   return best->offsets;
 }
 

@@ -47,8 +47,9 @@ static Lowered lowerCopy(LaneBuilder &b, LaneCopyOp op) {
   // The copy fills with zeros what it does not read.
   Value read =
       b.createOrFold<arith::SelectOp>(op.getValid(), b.word(bytes), b.word(0));
-  NVVM::CpAsyncOp::create(b, destination,
-                          b.offsetBy(op.getSource(), op.getOffset()), bytes,
+  NVVM::CpAsyncOp::create(b, b.offsetBy(destination, op.getDestinationOffset()),
+                          b.offsetBy(op.getSource(), op.getSourceOffset()),
+                          bytes,
                           bytes == 16 ? NVVM::LoadCacheModifierKind::CG
                                       : NVVM::LoadCacheModifierKind::CA,
                           read);
@@ -130,6 +131,8 @@ struct ConvertToNvvm
     if (failed(result))
       return failure();
 
+    // Until the wait, the previous kernel may still be writing.
+    result->walk([](LLVM::LoadOp load) { load.setInvariant(false); });
     // More than 48 KiB can only be had as dynamic shared memory.
     LLVM::GlobalOp shared = findSharedMemory(getOperation());
     setLaunch(*result, config,

@@ -19,6 +19,9 @@ namespace mla {
 using namespace mla;
 
 static constexpr unsigned maxVmcnt = 63, maxLgkmcnt = 15;
+/// What may cross a sched_barrier: scalar, vector, matrix and transcendental
+/// ALU.
+static constexpr unsigned allButMemory = 0x40f;
 
 /// s_waitcnt: vmcnt in bits 0-3 and 14-15, expcnt in 4-6, lgkmcnt in 8-11.
 static void waitUntil(LaneBuilder &b, unsigned vmcnt, unsigned lgkmcnt) {
@@ -62,16 +65,22 @@ static Lowered lowerExchange(LaneBuilder &b, ExchangeOp op) {
 static Lowered lowerMma(LaneBuilder &b, MmaOp op) {
   const MatrixInstruction &instruction =
       *b.target.findMatrixInstruction(op.getInstruction());
+  bool isFp8 = instruction.operands == NumberFormat::E4M3;
   auto operand = [&](ValueRange words) {
-    return b.reinterpret(
-        b.vectorOf(words),
-        VectorType::get(2 * words.size(), operandElementType(b, instruction)));
+    Value vector = b.vectorOf(words);
+    return isFp8 ? vector
+                 : b.reinterpret(vector, VectorType::get(2 * words.size(),
+                                                         operandElementType(
+                                                             b, instruction)));
   };
   Value sums = b.vectorOf(op.getC()), none = b.word(0);
-  return b.scalarsOf(callIntrinsic(b, instruction.name, sums.getType(),
-                                   {operand(op.getA()), operand(op.getB()),
-                                    sums, none, none, none})
-                         .front());
+  SmallVector<Value> operands{
+      operand(op.getA()), operand(op.getB()), sums, none, none, none};
+  // Here the first two flags say e4m3, and a scale byte s means 2^(s - 127).
+  if (isFp8)
+    operands.append({b.word(127 - op.getShift()), none, b.word(127)});
+  return b.scalarsOf(
+      callIntrinsic(b, instruction.name, sums.getType(), operands).front());
 }
 
 static Lowered lowerConversion(LaneBuilder &b, ConvertPairOp op) {
@@ -96,12 +105,23 @@ static Lowered lowerMatrixLoad(LaneBuilder &b, MatrixLoadOp op) {
 }
 
 static Lowered lowerCopy(LaneBuilder &b, LaneCopyOp op) {
-  // The instruction's offset moves both addresses.
-  Value destination = b.offsetBy(op.getDestination(), b.word(-op.getOffset()));
-  ROCDL::GlobalLoadLDSOp::create(
-      b, orZeroPage(b, op.getValid(), op.getSource()), destination,
-      op.getBytes(), op.getOffset(),
-      /*aux=*/0, ArrayAttr(), ArrayAttr(), ArrayAttr());
+  // The instruction's offset moves both addresses, and the rest of the LDS
+  // address is in m0, which is slow to change. Neighbouring copies keep it, and
+  // move their sources back to make up for the larger offset.
+  uint32_t lead = op.getDestinationOffset() % zeroPageBytes;
+  if (op.getSourceOffset() + lead >= zeroPageBytes)
+    lead = 0;
+  uint32_t offset = op.getSourceOffset() + lead;
+  Value source =
+      orZeroPage(b, op.getValid(), b.offsetBy(op.getSource(), b.word(-lead)),
+                 /*uniform=*/false);
+  Value destination = b.offsetBy(op.getDestination(),
+                                 b.word(op.getDestinationOffset() - offset));
+  // Earlier loads must stay ahead, or a wait for them would wait for this too.
+  ROCDL::SchedBarrier::create(b, allButMemory);
+  ROCDL::GlobalLoadLDSOp::create(b, source, destination, op.getBytes(), offset,
+                                 /*aux=*/0, ArrayAttr(), ArrayAttr(),
+                                 ArrayAttr());
   return SmallVector<Value>();
 }
 
@@ -140,11 +160,21 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
                     {permute.getHigh(), permute.getLow(), b.word(selector)});
       })
       .Case([&](ConvertPairOp convert) { return lowerConversion(b, convert); })
+      .Case([&](RoundPairOp round) {
+        return call("llvm.amdgcn.cvt.pk.fp8.f32",
+                    {round.getLow(), round.getHigh(), round.getWord(),
+                     b.flag(round.getPair())});
+      })
       .Case([&](MmaOp mma) { return lowerMma(b, mma); })
       .Case([&](MatrixLoadOp load) { return lowerMatrixLoad(b, load); })
       .Case([&](LaneCopyOp copy) { return lowerCopy(b, copy); })
       .Case([&](WaitOp wait) {
         waitUntil(b, std::min(wait.getCopies(), maxVmcnt - 1), maxLgkmcnt);
+        return SmallVector<Value>();
+      })
+      .Case([&](AwaitReadsOp) {
+        waitUntil(b, maxVmcnt, 0);
+        ROCDL::SchedBarrier::create(b, 0);
         return SmallVector<Value>();
       })
       .Case([&](BarrierOp) {
@@ -189,12 +219,6 @@ struct ConvertToRocdl
     if (failed(result))
       return failure();
     separateCopies(*result);
-    // A kernel never loads what it stores. Knowing that, the back end can use
-    // the scalar unit for addresses that all lanes share.
-    result->walk([](LLVM::LoadOp load) {
-      load.setInvariant(cast<LLVM::LLVMPointerType>(load.getAddr().getType())
-                            .getAddressSpace() == 1);
-    });
 
     Builder b(&getContext());
     setLaunch(*result, config, 0);

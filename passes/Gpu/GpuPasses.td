@@ -20,6 +20,10 @@ def SelectInstructionsPass : GpuPass<"mla-select-instructions"> {
     is split into two terms where it has to become `bf16`. The `k_warps`
     parameter, if not 0, says how many warps share out K when K is longer than
     N.
+
+    With the `fp8_products` parameter, an e4m3 `rhs` goes unwidened to an fp8
+    instruction where the chip has one, and `lhs` is split into two fp8 terms.
+    Elements of `lhs` far below its largest are then lost.
   }];
 }
 

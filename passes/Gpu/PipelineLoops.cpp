@@ -111,14 +111,19 @@ void LoopPipeliner::addSlotCounter(Ops &stage) {
   auto constant = [&](int value) -> Value {
     return arith::ConstantIntOp::create(rewriter, loc, value, 32);
   };
-  Value zero = constant(0), one = constant(1), slots = constant(config.stages);
+  Value zero = constant(0), one = constant(1),
+        last = constant(config.stages - 1);
   auto advance = [&](OpBuilder &b, Location, ArrayRef<BlockArgument> slot) {
     auto next = arith::AddIOp::create(b, loc, slot[0], one);
-    auto wraps =
-        arith::CmpIOp::create(b, loc, arith::CmpIPredicate::eq, next, slots);
-    auto wrapped = arith::SelectOp::create(b, loc, wraps, zero, next);
-    stage.append({next, wraps, wrapped});
-    return SmallVector<Value>{wrapped};
+    stage.push_back(next);
+    if (llvm::isPowerOf2_32(config.stages)) {
+      stage.push_back(arith::AndIOp::create(b, loc, next, last));
+    } else {
+      auto wraps = arith::CmpIOp::create(b, loc, arith::CmpIPredicate::eq,
+                                         slot[0], last);
+      stage.append({wraps, arith::SelectOp::create(b, loc, wraps, zero, next)});
+    }
+    return SmallVector<Value>{stage.back()->getResult(0)};
   };
   loop = cast<scf::ForOp>(
       *loop.replaceWithAdditionalYields(rewriter, zero, false, advance));
@@ -248,8 +253,14 @@ LogicalResult LoopPipeliner::run() {
     detach(store.getValue().getDefiningOp(), loadOps, loadClones);
     storeOps.push_back(store);
   }
-  if (!copies.empty())
+  if (!copies.empty()) {
     waitOps.push_back(buildRings(copyOps));
+  } else if (config.target->waitsAreInstructions) {
+    // One wait for all the loads stands in for one before each store.
+    rewriter.setInsertionPoint(stores.front());
+    storeOps.insert(storeOps.begin(), WaitOp::create(rewriter, loop.getLoc(),
+                                                     ValueRange(), 0, 0));
+  }
 
   DenseSet<Operation *> scheduled;
   for (const Ops *ops : {&indexOps, &copyOps, &loadOps, &storeOps, &waitOps})

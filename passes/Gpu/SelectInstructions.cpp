@@ -59,12 +59,15 @@ struct DotPlan {
   const MatrixInstruction *instruction = nullptr;
 
   unsigned k() { return dot.getLhs().getType().getDimSize(1); }
+  bool isFp8() const { return operands == NumberFormat::E4M3; }
   bool needsRowScale() const {
-    return operands == NumberFormat::F16 && lhsFormat == NumberFormat::BF16;
+    return isFp8() ? exact
+                   : operands == NumberFormat::F16 &&
+                         lhsFormat == NumberFormat::BF16;
   }
   bool needsTwoTerms() const {
-    return exact && operands == NumberFormat::BF16 &&
-           lhsFormat == NumberFormat::F16;
+    return isFp8() || (exact && operands == NumberFormat::BF16 &&
+                       lhsFormat == NumberFormat::F16);
   }
   /// Other scales than powers of two would have to be rounded into `rhs`.
   bool scalesSums() const {
@@ -101,7 +104,23 @@ static bool isZero(Value tile) {
   return splat && matchPattern(splat.getValue(), m_AnyZeroFloat());
 }
 
-static DotPlan planDot(DotOp dot, const GpuTarget &target) {
+/// An fp8 term has four significant bits, and holds numbers up to 2^8.
+static constexpr int fp8Bits = 4, fp8Exponent = 8;
+
+static bool takesFp8(DotPlan &plan, const GpuConfig &config) {
+  int64_t bound = plan.dot.getLhsBelowExp2().value_or(INT_MAX);
+  return config.fp8Products && plan.rhs.format() == NumberFormat::E4M3 &&
+         !plan.rhs.scales &&
+         (plan.exact || (bound <= fp8Exponent && bound > -64)) &&
+         llvm::any_of(config.target->matrixInstructions,
+                      [&](const MatrixInstruction &instruction) {
+                        return instruction.operands == NumberFormat::E4M3 &&
+                               instruction.k <= plan.k();
+                      });
+}
+
+static DotPlan planDot(DotOp dot, const GpuConfig &config) {
+  const GpuTarget &target = *config.target;
   DotPlan plan{dot, Source(dot.getRhs()),
                formatOf(Source::stored(dot.getLhs()).getType()), false};
   NumberFormat rhs = plan.rhs.format();
@@ -112,13 +131,15 @@ static DotPlan planDot(DotOp dot, const GpuTarget &target) {
       rhs == NumberFormat::F16 || target.findConversion(rhs, NumberFormat::F16);
   if (plan.exact && fitsF16 && prefersF16)
     plan.operands = NumberFormat::F16;
+  if (takesFp8(plan, config))
+    plan.operands = NumberFormat::E4M3;
   return plan;
 }
 
 ChainRewriter::ChainRewriter(ArrayRef<DotOp> dots, const GpuConfig &config)
     : config(config), b(dots.front()->getLoc(), dots.front()->getContext()) {
   for (DotOp dot : dots)
-    plans.push_back(planDot(dot, *config.target));
+    plans.push_back(planDot(dot, config));
   m = plans.front().dot.getType().getDimSize(0);
   n = plans.front().dot.getType().getDimSize(1);
 }
@@ -172,7 +193,7 @@ std::array<unsigned, 3> ChainRewriter::pickWarps() {
                  isZero(plans.front().dot.getAcc()) ? config.warps() : 1,
                  true};
   for (DotPlan &plan : plans) {
-    chain.k += plan.k() * (plan.needsTwoTerms() ? 2 : 1);
+    chain.k += plan.k() * (plan.needsTwoTerms() && !plan.isFp8() ? 2 : 1);
     chain.mostKWarps =
         std::min(chain.mostKWarps, plan.k() / plan.instruction->k);
     chain.invariantLhs &= isLoopInvariant(plan.dot.getLhs(), plan.dot);
@@ -185,7 +206,8 @@ Value ChainRewriter::splat(TypedAttr value, Type like) {
                          arith::ConstantOp::create(b, value));
 }
 
-/// The biased exponents that would bring each row of `lhs` just under 2^15.
+/// The biased exponents that would bring each row of `lhs` near the top of the
+/// operands' range.
 Value ChainRewriter::findRowExponents() {
   auto rowType = RankedTensorType::get({m}, b.getF32Type());
   Value largest = splat(b.getF32FloatAttr(0x1p-112f), rowType);
@@ -199,8 +221,11 @@ Value ChainRewriter::findRowExponents() {
       arith::BitcastOp::create(b, rowType.clone(b.getI32Type()), largest);
   Value exponents =
       arith::ShRUIOp::create(b, bits, splat(b.getI32IntegerAttr(23), rowType));
+  int top = llvm::any_of(plans, [](DotPlan &plan) { return plan.isFp8(); })
+                ? fp8Exponent
+                : 15;
   return arith::SubIOp::create(
-      b, splat(b.getI32IntegerAttr(2 * 127 + 14), rowType), exponents);
+      b, splat(b.getI32IntegerAttr(2 * 127 + top - 1), rowType), exponents);
 }
 
 Value ChainRewriter::powerOfTwo(Value exponents, RankedTensorType like) {
@@ -227,23 +252,37 @@ unsigned ChainRewriter::shiftFor(DotPlan &plan) const {
 
 Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
                                 std::array<unsigned, 3> warps) {
-  Type element =
-      plan.operands == NumberFormat::F16 ? b.getF16Type() : b.getBF16Type();
-  unsigned shift = shiftFor(plan);
+  Type element = plan.isFp8() ? Type(b.getType<Float8E4M3FNType>())
+                 : plan.operands == NumberFormat::F16 ? Type(b.getF16Type())
+                                                      : b.getBF16Type();
   Value lhs = plan.dot.getLhs();
   RankedTensorType wide = tileType(lhs), narrow = wide.clone(element);
+  auto shiftUp = [&](Value tile, unsigned shift) {
+    return shift ? arith::MulFOp::create(
+                       b, tile,
+                       splat(b.getF32FloatAttr(std::ldexp(1.0f, shift)), wide))
+                 : tile;
+  };
+  // What `lhs` gains, either the widening or the instruction takes away again.
+  unsigned rhsShift = shiftFor(plan);
+  unsigned productShift =
+      plan.isFp8() && !rowExponents
+          ? fp8Exponent - plan.dot.getLhsBelowExp2().value_or(0)
+          : 0;
   if (rowExponents)
     lhs = arith::MulFOp::create(b, lhs, powerOfTwo(rowExponents, wide));
-  if (shift)
-    lhs = arith::MulFOp::create(
-        b, lhs, splat(b.getF32FloatAttr(std::ldexp(1.0f, shift)), wide));
-  SmallVector<Value> terms{Source::stored(lhs)};
-  if (terms[0].getType() != narrow)
-    terms[0] = arith::TruncFOp::create(b, narrow, lhs);
+  lhs = shiftUp(lhs, rhsShift + productShift);
+  Value high = Source::stored(lhs);
+  if (high.getType() != narrow)
+    high = arith::TruncFOp::create(b, narrow, lhs);
+  SmallVector<std::pair<Value, unsigned>> terms{{high, productShift}};
   if (plan.needsTwoTerms()) {
+    unsigned lowShift = plan.isFp8() ? fp8Bits : 0;
     Value rest =
-        arith::SubFOp::create(b, lhs, arith::ExtFOp::create(b, wide, terms[0]));
-    terms.push_back(arith::TruncFOp::create(b, narrow, rest));
+        arith::SubFOp::create(b, lhs, arith::ExtFOp::create(b, wide, high));
+    terms.emplace_back(
+        arith::TruncFOp::create(b, narrow, shiftUp(rest, lowShift)),
+        productShift + lowShift);
   }
 
   b.setInsertionPoint(plan.dot);
@@ -252,11 +291,13 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
     sumScales = plan.dot.getRhs().getDefiningOp<DequantizeOp>().getScales(),
     scales = nullptr;
   if (scales || tileType(rhs).getElementType() != element)
-    rhs = WidenOp::create(b, tileType(rhs).clone(element), rhs, scales, shift);
-  for (Value term : terms)
-    acc = BlockDotOp::create(
-        b, term, rhs, acc, sumScales, plan.instruction->name,
-        llvm::to_vector_of<int32_t>(warps), plan.dot.getTransposed(), swapped);
+    rhs =
+        WidenOp::create(b, tileType(rhs).clone(element), rhs, scales, rhsShift);
+  for (auto [term, shift] : terms)
+    acc =
+        BlockDotOp::create(b, term, rhs, acc, sumScales, plan.instruction->name,
+                           llvm::to_vector_of<int32_t>(warps),
+                           plan.dot.getTransposed(), swapped, shift);
   return acc;
 }
 

@@ -33,6 +33,16 @@ static unsigned copyBytesFor(LoadOp load, const GpuConfig &config) {
   return 0;
 }
 
+static SmallVector<OpOperand *> usesInOrder(LoadOp load) {
+  SmallVector<OpOperand *> uses;
+  load->getBlock()->walk([&](Operation *op) {
+    for (OpOperand &operand : op->getOpOperands())
+      if (operand.get() == load)
+        uses.push_back(&operand);
+  });
+  return uses;
+}
+
 /// Puts `tile` in a new buffer, from which each of `uses` then reads it.
 static void stage(Value tile, ArrayRef<OpOperand *> uses,
                   const GpuConfig &config) {
@@ -50,21 +60,29 @@ static void stage(Value tile, ArrayRef<OpOperand *> uses,
   } else {
     SharedStoreOp::create(b, tile, buffer, slot);
   }
+  // The dots for the two terms of one lhs follow one another, and share a read.
+  Value read;
   for (OpOperand *use : uses) {
+    auto dot = dyn_cast<BlockDotOp>(use->getOwner());
+    auto previous =
+        dot ? dyn_cast_or_null<BlockDotOp>(dot->getPrevNode()) : nullptr;
     b.setInsertionPoint(use->getOwner());
-    use->set(SharedLoadOp::create(b, tile.getType(), buffer, slot));
+    if (!previous || previous.getRhs() != read)
+      read = SharedLoadOp::create(b, tile.getType(), buffer, slot);
+    use->set(read);
   }
 }
 
-/// The elements of `lhs` that a warp holds for the whole chain that `dot` is
-/// in.
+/// The 16-bit elements' worth of `lhs` that a warp holds for the whole chain
+/// that `dot` is in.
 static unsigned chainLhsElements(BlockDotOp dot) {
   while (auto previous = dot.getAcc().getDefiningOp<BlockDotOp>())
     dot = previous;
   unsigned elements = 0;
   for (; dot; dot = dot->hasOneUse() ? dyn_cast<BlockDotOp>(*dot->user_begin())
                                      : nullptr)
-    elements += dot.getLhs().getType().getNumElements() / dot.getWarps()[0] /
+    elements += dot.getLhs().getType().getNumElements() *
+                storageBits(dot.getLhs().getType()) / 16 / dot.getWarps()[0] /
                 dot.getWarps()[2];
   return elements;
 }
@@ -92,8 +110,7 @@ struct StageOperands
       if (!loads.contains(use->get().getDefiningOp<LoadOp>()))
         stage(use->get(), use, config);
     for (LoadOp load : loads)
-      stage(load, llvm::to_vector(llvm::make_pointer_range(load->getUses())),
-            config);
+      stage(load, usesInOrder(load), config);
     eraseDeadOps(kernel);
     return success();
   }

@@ -46,13 +46,30 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
                      {target->laneBits, llvm::Log2_64(warps)},
                      unsigned(stages),
                      unsigned(kWarps),
-                     param("replicate", 0) != 0};
+                     param("replicate", 0) != 0,
+                     param("fp8_products", 0) != 0};
   return std::nullopt;
 }
 
-Layout GpuConfig::copyLayout(Type tile, unsigned bytes) const {
-  return dealBits(stripOrder(shapeOf(tile), stripColumns(tile)),
-                  llvm::Log2_32(8 * bytes / storageBits(tile)), block);
+unsigned GpuConfig::stripColumns(Type tile) const {
+  // Half bytes are read a word at a time, and a swizzle must then be able to
+  // reach all 32 banks.
+  unsigned bits = storageBits(tile);
+  return 8 * (bits < 8 ? 128 : target->stripBytes) / bits;
+}
+
+Layout GpuConfig::copyLayout(Type tile, unsigned bytes,
+                             ArrayRef<uint32_t> order) const {
+  unsigned vectorBits = llvm::Log2_32(8 * bytes / storageBits(tile));
+  // A warp's rows are neighbours, so its copies of one strip are too.
+  Bases dealt(order);
+  auto *rows = dealt.begin() + vectorBits + block.laneBits;
+  auto *end = std::find_if(rows, dealt.end(), [&](uint32_t base) {
+    return base < shapeOf(tile).columns();
+  });
+  if (end - rows > block.warpBits)
+    std::rotate(rows, end - block.warpBits, end);
+  return dealBits(dealt, vectorBits, block);
 }
 
 LogicalResult requireLayouts(func::FuncOp kernel) {

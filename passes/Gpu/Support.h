@@ -28,13 +28,16 @@ struct GpuConfig {
   unsigned stages;
   unsigned kWarps;
   bool replicate;
+  /// An fp8 `rhs` may go to the matrix unit as it is, at a cost in accuracy.
+  bool fp8Products;
 
   unsigned warps() const { return 1u << block.warpBits; }
-  /// How the lanes share a tile that they copy `bytes` at a time.
-  Layout copyLayout(mlir::Type tile, unsigned bytes) const;
-  unsigned stripColumns(mlir::Type tile) const {
-    return 8 * target->stripBytes / storageBits(tile);
-  }
+  /// How the lanes share a tile that they copy `bytes` at a time, to a buffer
+  /// that holds it in `order`.
+  Layout copyLayout(mlir::Type tile, unsigned bytes,
+                    llvm::ArrayRef<uint32_t> order) const;
+  /// The columns of a row that neighbouring lanes copy together.
+  unsigned stripColumns(mlir::Type tile) const;
 };
 
 /// A pass that works on each kernel of a specialised module.

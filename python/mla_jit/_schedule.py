@@ -25,6 +25,8 @@ class Schedule:
     # How many warps share out a dot's sum; 0 leaves it to the compiler.
     k_warps: int
     replicate: bool
+    # Never chosen for the caller, since it loses accuracy.
+    fp8_products: bool
     # The batch is balanced over `workers`, unless each sequence has its own `splits`.
     workers: int
     splits: int
@@ -62,6 +64,7 @@ def choose(problem: Problem, chip: Chip) -> Schedule:
         stages=2 if chip.name == "gfx942" else 3,
         k_warps=0,
         replicate=False,
+        fp8_products=False,
         workers=workers,
         splits=splits,
         parts=parts,
@@ -151,8 +154,8 @@ _ANY_NUMBER = ("stages", "workers", "splits")
 
 
 def _field(name: str, value: object) -> Any:
-    if name == "replicate":
-        return _checks.flag("schedule['replicate']", value)
+    if name in ("replicate", "fp8_products"):
+        return _checks.flag(f"schedule[{name!r}]", value)
     if name not in _RANGES:
         known = ", ".join(field.name for field in fields(Schedule))
         raise ValueError(f"schedule has the field {name!r}; expected some of {known}")

@@ -30,7 +30,7 @@ struct AccessPlan {
 /// long as each lane holds whole bytes.
 AccessPlan planAccess(llvm::ArrayRef<SharedAccess> instructions,
                       const Layout &layout, llvm::ArrayRef<uint32_t> offsets,
-                      unsigned elementBits);
+                      unsigned elementBits, unsigned widestBytes = 16);
 
 struct BufferUse {
   llvm::ArrayRef<SharedAccess> instructions;
@@ -41,14 +41,25 @@ struct SharedLayout {
   Bases offsets;
   /// The cycles that all uses take together, conflicts included.
   unsigned cycles;
+  bool conflicts;
+};
+
+struct SwizzleLimits {
+  /// Runs of this many bytes stay whole, as do the pieces that the uses move.
+  unsigned keptBytes;
+  /// No use moves larger pieces than this.
+  unsigned widestBytes;
+  /// Bytes only move within runs of this many.
+  unsigned movableBytes;
+  /// The index bits that may move others.
+  uint32_t sources;
 };
 
 /// Lays out the index bits in `order`, then XORs higher bits of the offset into
-/// those below `movableBytes` so that the uses meet the fewest bank conflicts.
-/// Only the index bits in `sources` may move others.
+/// lower ones so that the uses meet the fewest bank conflicts.
 SharedLayout chooseSwizzle(llvm::ArrayRef<uint32_t> order, unsigned elementBits,
-                           llvm::ArrayRef<BufferUse> uses, unsigned keptBytes,
-                           unsigned movableBytes, uint32_t sources);
+                           llvm::ArrayRef<BufferUse> uses,
+                           SwizzleLimits limits);
 
 } // namespace mla
 

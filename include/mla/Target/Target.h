@@ -86,10 +86,13 @@ struct GpuTarget {
   unsigned stripBytes;
   /// Bytes a lane in an asynchronous copy to shared memory, widest first.
   std::vector<unsigned> copyBytes;
-  /// A wait counts instructions rather than groups, so none may be skipped.
-  bool waitsCountCopies;
+  /// Every wait for memory is an instruction, and counts those in flight. So no
+  /// copy may be skipped, and one wait for many loads saves issue slots.
+  bool waitsAreInstructions;
   /// Two bf16 products take one instruction.
   bool multipliesBf16Pairs;
+  /// Two f32 sums or products take one instruction.
+  bool pairsF32Arithmetic;
   /// The lane bits across which one instruction swaps two registers.
   unsigned swappingLanes;
   std::vector<MatrixInstruction> matrixInstructions;

@@ -29,6 +29,7 @@ public:
 
 private:
   void convert(Operation *op);
+  void convertInPairs(Operation *op);
   void convertElementwise(Operation *op);
   void convertReduce(Operation *op, ReduceKind kind, Value source,
                      std::optional<uint32_t> axis);
@@ -149,8 +150,36 @@ SharedSlot LaneConverter::slotOf(Value buffer, Value slot) {
   return {alloc.getType(), b.offsetBy(start, alloc.getOffset().value_or(0))};
 }
 
+static Value cloneOn(OpBuilder &b, Operation *op, ValueRange operands,
+                     Type type) {
+  Operation *copy = b.cloneWithoutRegions(*op);
+  copy->setOperands(operands);
+  copy->getResult(0).setType(type);
+  return copy->getResult(0);
+}
+
+void LaneConverter::convertInPairs(Operation *op) {
+  LaneTile made(op->getResult(0).getType());
+  for (size_t reg = 0; reg < made.elements.size(); reg += 2) {
+    SmallVector<Value> pairs =
+        llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+          return b.vectorOf({tile(operand).elements[reg].value,
+                             tile(operand).elements[reg + 1].value});
+        });
+    SmallVector<Value> results =
+        b.scalarsOf(cloneOn(b, op, pairs, pairs.front().getType()));
+    made.elements[reg] = {results[0]};
+    made.elements[reg + 1] = {results[1]};
+  }
+  define(op->getResult(0), std::move(made));
+}
+
 void LaneConverter::convertElementwise(Operation *op) {
   Value result = op->getResult(0);
+  if (b.target.pairsF32Arithmetic &&
+      isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op) &&
+      layoutOf(result.getType()).numRegisters() > 1)
+    return convertInPairs(op);
   // Broadcast operands make many elements equal.
   std::map<SmallVector<void *>, Value> made;
   define(result, [&](uint32_t index) {
@@ -161,12 +190,8 @@ void LaneConverter::convertElementwise(Operation *op) {
         });
     Value &scalar = made[llvm::map_to_vector(
         operands, [](Value value) { return value.getAsOpaquePointer(); })];
-    if (!scalar) {
-      Operation *copy = b.cloneWithoutRegions(*op);
-      copy->setOperands(operands);
-      scalar = copy->getResult(0);
-      scalar.setType(getElementTypeOrSelf(result));
-    }
+    if (!scalar)
+      scalar = cloneOn(b, op, operands, getElementTypeOrSelf(result));
     return Element{scalar};
   });
 }
@@ -369,9 +394,11 @@ static LogicalResult declareMemory(func::FuncOp kernel,
   auto bytes = [&](unsigned count) {
     return LLVM::LLVMArrayType::get(b.getI8Type(), count);
   };
-  LLVM::GlobalOp::create(b, bytes(zeroPageBytes), /*isConstant=*/true,
+  // Lanes start at either of the page's first two vectors.
+  unsigned zeros = zeroPageBytes + 32;
+  LLVM::GlobalOp::create(b, bytes(zeros), /*isConstant=*/true,
                          LLVM::Linkage::Internal, zeroPageName,
-                         b.getStringAttr(std::string(zeroPageBytes, '\0')),
+                         b.getStringAttr(std::string(zeros, '\0')),
                          /*alignment=*/16, /*addrSpace=*/1);
   LLVM::GlobalOp::create(b, bytes(sharedBytes), /*isConstant=*/false,
                          LLVM::Linkage::Internal, sharedMemoryName, Attribute(),

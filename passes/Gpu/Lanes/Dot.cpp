@@ -79,7 +79,7 @@ void DotUnroller::step(LaneTile &acc, uint32_t k) {
                               [](Element sum) { return sum.value; });
       auto after = MmaOp::create(
           b, ValueRange(before).getTypes(), op.getSwapped() ? y : x,
-          op.getSwapped() ? x : y, before, op.getInstruction());
+          op.getSwapped() ? x : y, before, op.getInstruction(), op.getShift());
       acc.scatter(corner, sums.inner,
                   llvm::map_to_vector(after->getResults(),
                                       [](Value sum) { return Element{sum}; }));

@@ -6,12 +6,10 @@ using namespace mlir;
 
 namespace mla {
 
-Value orZeroPage(ImplicitLocOpBuilder &b, Value valid, Value pointer) {
+Value orZeroPage(LaneBuilder &b, Value valid, Value pointer, bool uniform) {
   if (matchPattern(valid, m_One()))
     return pointer;
-  return LLVM::SelectOp::create(
-      b, valid, pointer,
-      LLVM::AddressOfOp::create(b, pointer.getType(), zeroPageName));
+  return LLVM::SelectOp::create(b, valid, pointer, b.zeroPage(uniform));
 }
 
 namespace {
@@ -141,12 +139,15 @@ LaneTile loadGlobal(LaneBuilder &b, const GlobalAccess &access,
   Addresser addresser(b, access, result.type, result.layout.threads());
   Bases vector = addresser.vectorBits(result.layout);
   unsigned count = 1u << vector.size();
+  // A kernel never loads what it stores. Told so, a back end can give an
+  // address that all lanes share to its scalar unit.
+  bool uniform = !reachOf(result.layout.threads());
   forEachVector(result.layout, vector, [&](uint32_t index) {
     Address address = addresser.at(index);
-    Value pointer = b.offsetBy(orZeroPage(b, address.valid, address.pointer),
-                               address.offset);
-    SmallVector<Value> words =
-        b.loadWords(pointer, count * storageBits(resultType) / 8);
+    Value pointer = b.offsetBy(
+        orZeroPage(b, address.valid, address.pointer, uniform), address.offset);
+    SmallVector<Value> words = b.loadWords(
+        pointer, count * storageBits(resultType) / 8, /*invariant=*/uniform);
     result.scatter(index, vector, b.unpack(words, result.elementType(), count));
   });
   return result;
@@ -175,23 +176,26 @@ void copyToShared(LaneBuilder &b, const GlobalAccess &access, SharedSlot slot,
                   unsigned bytes, Value enabled) {
   // Threads fill the buffer in order, so each reads what belongs at its place.
   RankedTensorType tile = slot.type.getTile();
-  unsigned vectorBits = llvm::Log2_32(8 * bytes / storageBits(tile));
-  Layout layout =
-      dealBits(layoutOf(tile).registers, vectorBits, b.config.block);
-  ArrayRef<uint32_t> steps = ArrayRef(layout.registers).drop_front(vectorBits);
+  Layout layout = b.config.copyLayout(tile, bytes, layoutOf(tile).registers);
+  ArrayRef<uint32_t> steps =
+      ArrayRef(layout.registers)
+          .drop_front(llvm::Log2_32(8 * bytes / storageBits(tile)));
+  Bases offsets = offsetsOf(slot.type);
+  auto byteOf = [&](uint32_t index) {
+    return applyMap(offsets, index) * storageBits(tile) / 8;
+  };
   auto issue = [&](Value wanted) {
     Addresser addresser(b, access, tile, layout.threads());
-    uint32_t warpBytes = bytes << b.target.laneBits;
     Value start = b.offsetBy(
-        slot.start, b.ofWarp(splitBits((b.config.warps() - 1) * warpBytes)));
+        slot.start, b.ofWarp(llvm::map_to_vector(layout.warps, byteOf)));
     for (uint32_t i = 0; i < 1u << steps.size(); ++i) {
-      Address source = addresser.at(applyMap(steps, i));
-      LaneCopyOp::create(b, b.offsetBy(start, i * warpBytes * b.config.warps()),
-                         source.pointer, b.both(source.valid, wanted),
-                         source.offset, bytes);
+      uint32_t index = applyMap(steps, i);
+      Address source = addresser.at(index);
+      LaneCopyOp::create(b, start, source.pointer, b.both(source.valid, wanted),
+                         byteOf(index), source.offset, bytes);
     }
   };
-  if (b.target.waitsCountCopies)
+  if (b.target.waitsAreInstructions)
     issue(enabled);
   else
     b.when(enabled, [&] { issue(b.flag(true)); });

@@ -28,6 +28,9 @@ LaneBuilder::LaneBuilder(func::FuncOp kernel, const GpuConfig &config)
   setInsertionPointToStart(entry);
   threadId = ThreadIdOp::create(*this);
   warpId = UniformOp::create(*this, shiftLeft(threadId, -int(target.laneBits)));
+  zeros = LLVM::AddressOfOp::create(
+      *this, LLVM::LLVMPointerType::get(getContext(), 1), zeroPageName);
+  ownZeros = offsetBy(zeros, mask(threadId, 16));
 }
 
 Value LaneBuilder::constant(TypedAttr value) {
@@ -106,6 +109,14 @@ Value LaneBuilder::packBytes(ArrayRef<Element> bytes) {
 
 Value LaneBuilder::packWord(ArrayRef<Element> elements, Type type) {
   unsigned bits = storageBits(type);
+  if (elements.front().value.getType().isF32() && bits == 8) {
+    Value packed = word(0);
+    for (size_t i = 0; i < elements.size(); i += 2)
+      packed = RoundPairOp::create(*this, elements[i].value,
+                                   elements.take_front(i + 2).back().value,
+                                   packed, i / 2);
+    return packed;
+  }
   if (elements.front().value.getType().isF32()) {
     Value pair = vectorOf({elements.front().value, elements.back().value});
     return reinterpret(
@@ -173,14 +184,16 @@ Value LaneBuilder::offsetBy(Value pointer, uint32_t bytes) {
                              word(bytes), LLVM::GEPNoWrapFlags::nuw);
 }
 
-SmallVector<Value> LaneBuilder::loadWords(Value pointer, unsigned bytes) {
+SmallVector<Value> LaneBuilder::loadWords(Value pointer, unsigned bytes,
+                                          bool invariant) {
+  Type type = bytes > 4 ? Type(VectorType::get(bytes / 4, getI32Type()))
+                        : getIntegerType(8 * bytes);
+  auto load = LLVM::LoadOp::create(*this, type, pointer, bytes);
+  load.setInvariant(invariant);
   if (bytes > 4)
-    return scalarsOf(LLVM::LoadOp::create(
-        *this, VectorType::get(bytes / 4, getI32Type()), pointer, bytes));
-  Value value =
-      LLVM::LoadOp::create(*this, getIntegerType(8 * bytes), pointer, bytes);
-  return {bytes == 4 ? value
-                     : arith::ExtUIOp::create(*this, getI32Type(), value)};
+    return scalarsOf(load);
+  return {bytes == 4 ? Value(load)
+                     : arith::ExtUIOp::create(*this, getI32Type(), load)};
 }
 
 void LaneBuilder::storeWords(ValueRange words, Value pointer, unsigned bytes) {

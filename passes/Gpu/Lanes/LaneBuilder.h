@@ -7,6 +7,11 @@
 
 namespace mla {
 
+inline constexpr llvm::StringLiteral sharedMemoryName = "mla_shared";
+inline constexpr llvm::StringLiteral zeroPageName = "mla_zeros";
+/// The largest offset from the page of zeros at which an access may end.
+inline constexpr unsigned zeroPageBytes = 4096;
+
 /// One element in a lane's registers. An element of under 32 bits is a slot of
 /// an i32, so handing it on costs nothing. A 16-bit float may also still be the
 /// f32 that it is rounded from, until it is known what it shares a word with.
@@ -82,9 +87,13 @@ public:
   llvm::SmallVector<Element> unpack(mlir::ValueRange words, mlir::Type type,
                                     unsigned count);
 
+  /// Unless `uniform`, the address differs between lanes, so that it stays in
+  /// the registers where it is used instead of being made again each time.
+  mlir::Value zeroPage(bool uniform) { return uniform ? zeros : ownZeros; }
   mlir::Value offsetBy(mlir::Value pointer, mlir::Value bytes);
   mlir::Value offsetBy(mlir::Value pointer, uint32_t bytes);
-  llvm::SmallVector<mlir::Value> loadWords(mlir::Value pointer, unsigned bytes);
+  llvm::SmallVector<mlir::Value> loadWords(mlir::Value pointer, unsigned bytes,
+                                           bool invariant = false);
   void storeWords(mlir::ValueRange words, mlir::Value pointer, unsigned bytes);
   void when(mlir::Value condition, llvm::function_ref<void()> body);
 
@@ -97,7 +106,7 @@ private:
   mlir::Value packWord(llvm::ArrayRef<Element> elements, mlir::Type type);
 
   mlir::Block *entry;
-  mlir::Value threadId, warpId;
+  mlir::Value threadId, warpId, zeros, ownZeros;
   llvm::DenseMap<mlir::Attribute, mlir::Value> constants;
 };
 

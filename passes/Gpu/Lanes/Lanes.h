@@ -49,14 +49,10 @@ void storeShared(LaneBuilder &b, SharedSlot slot, const LaneTile &value);
 
 // GlobalMemory.cpp
 
-/// A load from outside its view is turned to this many bytes of zeros, so that
-/// it needs no branch and no select on its result.
-inline constexpr unsigned zeroPageBytes = 4096;
-inline constexpr llvm::StringLiteral zeroPageName = "mla_zeros";
-inline constexpr llvm::StringLiteral sharedMemoryName = "mla_shared";
-
-mlir::Value orZeroPage(mlir::ImplicitLocOpBuilder &b, mlir::Value valid,
-                       mlir::Value pointer);
+/// A load from outside its view is turned to the page of zeros, so that it
+/// needs no branch and no select on its result.
+mlir::Value orZeroPage(LaneBuilder &b, mlir::Value valid, mlir::Value pointer,
+                       bool uniform);
 
 /// A view, and the indices into it. A scalar counts as a tile of one element.
 struct GlobalAccess {

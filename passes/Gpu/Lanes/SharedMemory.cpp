@@ -53,6 +53,8 @@ LaneTile loadShared(LaneBuilder &b, SharedSlot slot, Type resultType) {
             index, plan.inner,
             b.unpack(words, result.elementType(), 1u << plan.inner.size()));
       });
+  if (b.target.waitsAreInstructions && plan.outer.size() >= 3)
+    AwaitReadsOp::create(b);
   return result;
 }
 

@@ -89,21 +89,13 @@ LaneTile convertInWarp(LaneBuilder &b, const LaneTile &source,
   Value ownLane = change.crossesLanes
                       ? b.ofThread(llvm::map_to_vector(threads, laneOf))
                       : nullptr;
-  Bases selected = splitBits(change.selectedBits);
-
-  for (auto [reg, element] : llvm::enumerate(result.elements)) {
-    // The element is in one of these registers; the thread's number says which.
-    uint32_t index = result.layout.indexOf(reg);
-    SmallVector<Element> choices = source.gather(index, selected);
-    if (ownLane)
-      for (Element &choice : choices) {
-        SmallVector<Value> words = b.pack(choice, type);
-        for (Value &word : words)
-          word = ShuffleOp::create(
-              b, word, b.with<arith::OrIOp>(ownLane, laneOf(index)));
-        choice = b.unpack(words, type, 1).front();
-      }
-    for (uint32_t bit : llvm::reverse(selected)) {
+  // A choice that the whole warp makes alike can be made before the shuffle.
+  Bases byWarp = splitBits(change.selectedBits & reachOf(result.layout.warps));
+  Bases byLane = splitBits(change.selectedBits & reachOf(result.layout.lanes));
+  Bases selected = byLane;
+  selected.append(byWarp);
+  auto choose = [&](SmallVector<Element> &choices, ArrayRef<uint32_t> bits) {
+    for (uint32_t bit : llvm::reverse(bits)) {
       Value isSet =
           arith::CmpIOp::create(b, arith::CmpIPredicate::ne,
                                 b.mask(b.ofThread(threads), bit), b.word(0));
@@ -113,6 +105,21 @@ LaneTile convertInWarp(LaneBuilder &b, const LaneTile &source,
             b, isSet, choices[half + i].value, choices[i].value);
       choices.truncate(half);
     }
+  };
+
+  for (auto [reg, element] : llvm::enumerate(result.elements)) {
+    uint32_t index = result.layout.indexOf(reg);
+    SmallVector<Element> choices = source.gather(index, selected);
+    choose(choices, byWarp);
+    if (ownLane)
+      for (Element &choice : choices) {
+        SmallVector<Value> words = b.pack(choice, type);
+        for (Value &word : words)
+          word = ShuffleOp::create(
+              b, word, b.with<arith::OrIOp>(ownLane, laneOf(index)));
+        choice = b.unpack(words, type, 1).front();
+      }
+    choose(choices, byLane);
     element = choices.front();
   }
   return result;

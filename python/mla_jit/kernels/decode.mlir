@@ -31,6 +31,8 @@ module attributes {mla.params = {
   latent_scaled = false, rope_scaled = false, latent_blocks = 16 : i32,
   // Whether a factor for all of Q, or all of the cache, is read from memory.
   q_factor_in_memory = false, kv_factor_in_memory = false,
+  // Fewer instructions and less accuracy: see mla-select-instructions.
+  fp8_products = false,
   // The schedule.
   rows = 16 : i32, tile = 32 : i32, warps = 4 : i32, stages = 3 : i32
 }} {
