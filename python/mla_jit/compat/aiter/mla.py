@@ -1,0 +1,141 @@
+"""AITER's whole decode call."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from ... import _checks
+from ..._chips import chip_for
+from ..._formats import LATENT
+from ..._problem import MAX_BATCH, MAX_Q_LEN, MAX_SPLITS
+from ..._schedule import ceil_div
+from .._options import require, tensor
+from .._target import default_chip, default_device, target_for
+from ._direct import mla_decode_stage1_asm_fwd, mla_reduce_v1
+
+__all__ = ["get_meta_param", "mla_decode_fwd"]
+
+# AITER's rule for splits: at most this many, each of which costs as much as that many tokens.
+_MOST_SPLITS = 16
+_SPLIT_COST = 84.1
+
+
+def mla_decode_fwd(
+    q: Tensor,
+    kv_buffer: Tensor,
+    o: Tensor,
+    qo_indptr: Tensor,
+    kv_indptr: Tensor,
+    kv_indices: Tensor,
+    kv_last_page_lens: Tensor,
+    max_seqlen_q: int,
+    page_size: int = 1,
+    nhead_kv: int = 1,
+    sm_scale: float | None = None,
+    logit_cap: float = 0.0,
+    num_kv_splits: int | None = None,
+    num_kv_splits_indptr: Tensor | None = None,
+    work_meta_data: Tensor | None = None,
+    work_indptr: Tensor | None = None,
+    work_info_set: Tensor | None = None,
+    reduce_indptr: Tensor | None = None,
+    reduce_final_map: Tensor | None = None,
+    reduce_partial_map: Tensor | None = None,
+    q_scale: Tensor | None = None,
+    kv_scale: Tensor | None = None,
+    intra_batch_mode: bool = False,
+    return_logits: bool = False,
+    return_lse: bool = False,
+    g_kv_indptr: Tensor | None = None,
+    cp_world_size: int = 1,
+    cp_rank: int = 0,
+    causal: bool = True,
+) -> tuple[Tensor, Tensor | None]:
+    """Fills `o`, and returns the partials and, if asked, the natural lse (query tokens, heads).
+
+    With `work_meta_data` the batch is balanced and `num_kv_splits` is a hint; without it, that
+    count is exact. One split returns `o` itself, with the split's lse unless `return_lse`.
+    """
+    require("logit_cap", max(_checks.number("logit_cap", logit_cap), 0), 0)
+    tokens, heads, _ = tensor("o", o, "query tokens", "heads", LATENT).shape
+    q_len = _checks.integer("max_seqlen_q", max_seqlen_q, 1, MAX_Q_LEN)
+    if work_meta_data is not None:
+        outer = tensor("reduce_partial_map", reduce_partial_map).numel() * q_len, 1
+    elif num_kv_splits is not None:
+        outer = tokens, _checks.integer("num_kv_splits", num_kv_splits, 1, MAX_SPLITS)
+    else:
+        batch = len(tensor("qo_indptr", qo_indptr)) - 1
+        length = tensor("kv_indices", kv_indices).numel() * page_size / max(1, batch)
+        chip = chip_for(target_for(o), _checks.array("o", o).device)
+        outer = tokens, _best_splits(batch, length, chip.units)
+        # As in AITER, the list only counts together with the number.
+        num_kv_splits_indptr = None
+
+    in_place = work_meta_data is None and outer[1] == 1
+    rows = o.unsqueeze(1) if in_place else o.new_empty((*outer, heads, LATENT), dtype=torch.float32)
+    rows_lse = o.new_empty((*outer, heads, 1), dtype=torch.float32)
+    # Padding that qo_indptr gives to no sequence is never written.
+    o.zero_()
+    lse = rows_lse.new_full((tokens, heads), -math.inf) if return_lse else None
+    if in_place and lse is not None:
+        rows_lse = lse.view(rows_lse.shape)
+
+    mla_decode_stage1_asm_fwd(
+        *(q, kv_buffer, qo_indptr, kv_indptr, kv_indices, kv_last_page_lens, num_kv_splits_indptr),
+        *(work_meta_data, work_indptr, work_info_set, q_len, page_size, nhead_kv, sm_scale),
+        *(rows, rows_lse, o),
+        lse=None if in_place else lse,
+        q_scale=q_scale,
+        kv_scale=kv_scale,
+        g_kv_indptr=g_kv_indptr,
+        cp_world_size=cp_world_size,
+        cp_rank=cp_rank,
+        causal=causal,
+    )
+    if in_place:
+        return o, lse if return_lse else rows_lse
+    mla_reduce_v1(rows, rows_lse, None, None, None, q_len, o, lse)
+    return rows, lse
+
+
+def get_meta_param(
+    num_kv_splits: int | None,
+    bs: int,
+    total_kv: int,
+    nhead: int,
+    max_seqlen_q: int,
+    dtype: torch.dtype,
+    tg_factor: int = 1,
+    ignore_total_kv: int = 0,
+) -> tuple[int, Tensor]:
+    """The number of splits that AITER would use, and the tensor 0, splits, ..., bs x splits."""
+    length = total_kv / _checks.integer("bs", bs, 1, MAX_BATCH)
+    if num_kv_splits is None:
+        weighed = math.inf if ignore_total_kv else length
+        splits = _best_splits(bs * max(1, tg_factor), weighed, default_chip().units)
+    else:
+        splits = _checks.integer("num_kv_splits", num_kv_splits, 1, MAX_SPLITS)
+    if dtype in (torch.float8_e4m3fn, torch.float8_e4m3fnuz) and not ignore_total_kv:
+        # No more splits than there are tiles that every query sees some of.
+        rows = nhead * max_seqlen_q
+        tile = 128 if 8 < rows <= 32 else 64 if rows <= 64 else 32
+        splits = min(splits, int(max(0, length - max_seqlen_q) // tile) + 1)
+    return splits, _split_bounds(bs, splits, default_device())
+
+
+@functools.lru_cache(1024)
+def _best_splits(groups: int, length: float, units: int) -> int:
+    def efficiency(splits: int) -> float:
+        programs = max(1, groups) * splits
+        busy = programs / (ceil_div(programs, units) * units)
+        return busy / (1 + _SPLIT_COST * splits / max(1, length))
+
+    return max(range(1, _MOST_SPLITS + 1), key=efficiency)
+
+
+@functools.cache
+def _split_bounds(batch: int, splits: int, device: str) -> Tensor:
+    """Never evicted, as a captured graph may hold it."""
+    return torch.arange(0, (batch + 1) * splits, splits, dtype=torch.int32, device=device)
