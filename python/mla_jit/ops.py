@@ -1,0 +1,95 @@
+"""`decode` as the PyTorch operator `torch.ops.mla_jit.decode`, which importing this registers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _decode
+from ._formats import LATENT
+
+__all__ = ["decode"]
+
+
+@torch.library.custom_op("mla_jit::decode", mutates_args=())
+def _operator(
+    q: Sequence[Tensor],
+    kv: Sequence[Tensor],
+    kv_indptr: Tensor | None = None,
+    kv_indices: Tensor | None = None,
+    block_table: Tensor | None = None,
+    kv_lens: Tensor | None = None,
+    qo_indptr: Tensor | None = None,
+    q_scale: Tensor | None = None,
+    kv_scale: Tensor | None = None,
+    *,
+    q_scale_number: float | None = None,
+    kv_scale_number: float | None = None,
+    max_q_len: int | None = None,
+    max_kv_len: int | None = None,
+    sm_scale: float | None = None,
+    causal: bool = True,
+    logit_cap: float | None = None,
+    indices_are_slots: bool = False,
+    splits: int | None = None,
+    deterministic: bool = False,
+    target: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    results: tuple[Tensor, Tensor] = _decode.decode(
+        q[0] if len(q) == 1 else q,
+        kv[0] if len(kv) == 1 else kv,
+        kv_indptr=kv_indptr,
+        kv_indices=kv_indices,
+        block_table=block_table,
+        kv_lens=kv_lens,
+        qo_indptr=qo_indptr,
+        q_scale=_either("q_scale", q_scale, q_scale_number),
+        kv_scale=_either("kv_scale", kv_scale, kv_scale_number),
+        max_q_len=max_q_len,
+        max_kv_len=max_kv_len,
+        sm_scale=sm_scale,
+        causal=causal,
+        logit_cap=logit_cap,
+        indices_are_slots=indices_are_slots,
+        splits=splits,
+        deterministic=deterministic,
+        target=target,
+        return_lse=True,
+    )
+    return results
+
+
+@_operator.register_fake
+def _shapes(q: Sequence[Tensor], *arrays: object, **options: object) -> tuple[Tensor, Tensor]:
+    rows = q[0].shape[:2]
+    dtype = torch.float16 if q[0].dtype == torch.float16 else torch.bfloat16
+    return q[0].new_empty((*rows, LATENT), dtype=dtype), q[0].new_empty(rows, dtype=torch.float32)
+
+
+def decode(
+    q: Tensor | Sequence[Tensor],
+    kv: Tensor | Sequence[Tensor],
+    *,
+    return_lse: bool = False,
+    **options: Any,
+) -> Any:
+    """`mla_jit.decode` in a form that `torch.compile` can trace. It has no gradient.
+
+    It takes the same options, apart from `out`, `lse`, `validate`, `schedule` and `kernel`.
+    """
+    for name in ("q_scale", "kv_scale"):
+        if name in options and not isinstance(options[name], Tensor):
+            options[f"{name}_number"] = options.pop(name)
+    out, lse = _operator(_parts(q), _parts(kv), **options)
+    return (out, lse) if return_lse else out
+
+
+def _parts(array: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    return [array] if isinstance(array, Tensor) else list(array)
+
+
+def _either(name: str, array: Tensor | None, number: float | None) -> Tensor | float | None:
+    if array is not None and number is not None:
+        raise ValueError(f"{name} and {name}_number are both given; expected one of them")
+    return number if array is None else array

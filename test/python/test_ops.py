@@ -1,0 +1,61 @@
+"""The PyTorch operator, on the CPU and, where PyTorch sees one, on a GPU (`-k cuda`)."""
+
+import numpy as np
+import pytest
+import torch
+from attention import as_pair, random_call
+from compat_places import check
+from places import TORCH_PLACES
+
+from mla_jit import ops
+
+pytestmark = pytest.mark.parametrize("place", TORCH_PLACES, ids=str)
+
+
+@pytest.mark.parametrize("kv_format", ["bf16", "fp16", "fp8", "mxfp4"])
+def test_opcheck(place, kv_format):
+    q_format = "fp16" if kv_format == "fp16" else "bf16"
+    call = random_call([70, 9], q_lens=[2, 1], q_format=q_format, kv_format=kv_format)
+    # opcheck compares the inputs with copies of themselves.
+    call["kv"][np.isnan(call["kv"])] = 0
+    options = place.put(call)
+    q, kv = [options.pop("q")], [options.pop("kv")]
+    checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
+    # That comparison, in test_schema, uses arithmetic that PyTorch does not have for fp8.
+    checks += [] if kv_format == "fp8" else ["test_schema"]
+    operator = torch.ops.mla_jit.decode.default
+    results = torch.library.opcheck(operator, (q, kv), options, test_utils=checks)
+    assert results == dict.fromkeys(checks, "SUCCESS")
+
+
+def test_one_graph_serves_every_batch(place):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    @torch.compile(fullgraph=True, dynamic=True, backend=backend)
+    def attend(q, kv, kv_indptr, kv_scale):
+        return ops.decode(q, kv, kv_indptr=kv_indptr, kv_scale=kv_scale, return_lse=True)
+
+    for lengths in ([70, 9, 0], [5, 300, 1, 40, 2]):
+        call = random_call(lengths, kv_format="fp8")
+        arrays = place.put((call["q"], call["kv"], call["kv_indptr"], call["kv_scale"]))
+        check(place, *attend(*(array.clone() for array in arrays)), call)
+    assert len(graphs) == 1
+
+
+def test_the_default_compiler_with_pairs_and_a_number_for_a_scale(place):
+    call = random_call([70, 9], kv_format="fp8", addressing="table", page_size=16, logit_cap=5.0)
+    call |= {"q": as_pair(call["q"]), "kv_scale": float(call["kv_scale"][0])}
+    attend = torch.compile(lambda options: ops.decode(**options), fullgraph=True)
+    check(place, attend(place.put(call)), None, call)
+
+
+def test_other_options_are_refused(place):
+    call = place.put(random_call([9]))
+    with pytest.raises(RuntimeError, match="schedule"):
+        ops.decode(**call, schedule={"tile": 64})
+    with pytest.raises(ValueError, match="kv_scale is given"):
+        ops.decode(**call | {"kv_scale": 2.0})
