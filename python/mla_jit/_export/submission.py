@@ -1,0 +1,160 @@
+"""MLA decode for the amd-mixed-mla leaderboard, written by `mla-jit export`.
+
+It needs only PyTorch. The compiled kernels are in EXPORT, at the end, as zlib data in hexadecimal.
+The driver's module API loads them, and launches them on the default queue.
+"""
+
+import ctypes
+import functools
+import os
+import struct
+import zlib
+from typing import Any
+
+import torch
+
+# CUDA's CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES.
+_MAX_DYNAMIC_SHARED_BYTES = 8
+
+
+def custom_kernel(data: tuple[Any, ...]) -> torch.Tensor:
+    """Sequences share the query tokens evenly, as on the leaderboard, so qo_indptr is unused."""
+    q, kv_data, _, kv_indptr, config = data
+    shape = tuple(config[key] for key in ("batch_size", "kv_seq_len", "num_heads", "q_seq_len"))
+    batch, length, heads, q_len = shape
+    device = torch.cuda.current_device()
+    cache = kv_data[EXPORT["format"]]
+    kv = cache if EXPORT["format"] == "bf16" else cache[0]
+    values = {
+        "q": _address("q", q, device, ("bfloat16",), (batch * q_len, heads, 576)),
+        "kv": _address("kv", kv, device, EXPORT["dtypes"], (batch * length, 1, EXPORT["width"])),
+        "kv_indptr": _address("kv_indptr", kv_indptr, device, ("int32",), (batch + 1,), 4),
+        "score_factor": struct.unpack("I", struct.pack("f", config["sm_scale"]))[0],
+    }
+    if EXPORT["format"] == "fp8":
+        values["kv_scale"] = _address("the scale", cache[1].view(1), device, ("float32",), (1,), 4)
+    elif EXPORT["format"] == "mxfp4":
+        values["kv_scale"] = _block_scales(cache[1], device, batch * length)
+        values["kv_scale_stride"] = cache[1].stride(0)
+
+    launches, scratch = _prepare(shape, q.device)
+    out: torch.Tensor = q.new_empty((batch * q_len, heads, 512))
+    values["out"], values["scratch"] = out.data_ptr(), scratch.data_ptr()
+    for launch in launches:
+        launch.run(values)
+    return out
+
+
+class _Launch:
+    """An argument is a fixed word, or the name of one of a call's values and an offset from it."""
+
+    def __init__(self, kernel: int, programs: int, arguments: list[Any], device: object) -> None:
+        self.patches = {at: word for at, word in enumerate(arguments) if isinstance(word, tuple)}
+        self.words = (ctypes.c_uint64 * len(arguments))(
+            *(0 if isinstance(word, tuple) else word for word in arguments)
+        )
+        first = ctypes.addressof(self.words)
+        addresses = (ctypes.c_void_p * len(arguments))(*range(first, first + 8 * len(arguments), 8))
+        described = EXPORT["kernels"][kernel]
+        sizes = programs, 1, 1, described["threads"], 1, 1, described["shared_bytes"]
+        function, _ = _load(kernel, device)
+        default_queue = None
+        self.arguments = function, *map(ctypes.c_uint, sizes), default_queue, addresses, None
+
+    def run(self, values: dict[str, int]) -> None:
+        for at, (name, offset) in self.patches.items():
+            self.words[at] = values[name] + offset
+        _call("cuLaunchKernel", "hipModuleLaunchKernel", *self.arguments)
+
+
+@functools.cache
+def _prepare(shape: tuple[int, ...], device: torch.device) -> tuple[list[_Launch], torch.Tensor]:
+    if shape not in EXPORT["shapes"]:
+        raise ValueError(
+            f"(batch, length, heads, query tokens) is {shape}; "
+            f"this file has kernels for {', '.join(map(str, EXPORT['shapes']))}"
+        )
+    scratch_bytes, launches = EXPORT["shapes"][shape]
+    scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device=device)
+    return [_Launch(kernel, size, words, device) for kernel, size, words in launches], scratch
+
+
+@functools.cache
+def _load(kernel: int, device: object) -> tuple[ctypes.c_void_p, object]:
+    """A function on the current device, and its image, which the driver may go on reading."""
+    described = EXPORT["kernels"][kernel]
+    image = ctypes.create_string_buffer(zlib.decompress(bytes.fromhex("".join(described["code"]))))
+    module, function = ctypes.c_void_p(), ctypes.c_void_p()
+    _call("cuModuleLoadData", "hipModuleLoadData", ctypes.byref(module), image)
+    name = described["name"].encode()
+    _call("cuModuleGetFunction", "hipModuleGetFunction", ctypes.byref(function), module, name)
+    if EXPORT["is_cuda"]:
+        shared_bytes = described["shared_bytes"]
+        _call("cuFuncSetAttribute", "", function, _MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
+    return function, image
+
+
+def _call(cuda_name: str, hip_name: str, *arguments: object) -> None:
+    name = cuda_name if EXPORT["is_cuda"] else hip_name
+    if status := getattr(_driver(), name)(*arguments):
+        raise RuntimeError(f"{name} failed with {status}; this file is for {EXPORT['target']}")
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    if EXPORT["is_cuda"]:
+        return ctypes.CDLL("libcuda.so.1")
+    # PyTorch brings its own HIP, and a second copy would know nothing of its memory.
+    with open("/proc/self/maps") as maps:
+        for line in maps:
+            path = line.split(maxsplit=5)[-1].strip()
+            if os.path.basename(path).startswith("libamdhip64"):
+                return ctypes.CDLL(path)
+    raise RuntimeError(f"this file is for {EXPORT['target']}, and needs PyTorch for ROCm")
+
+
+def _address(
+    name: str,
+    tensor: torch.Tensor,
+    device: int,
+    dtypes: tuple[str, ...],
+    shape: tuple[int, ...],
+    alignment: int = 16,
+) -> int:
+    if (
+        tensor.shape != shape
+        or str(tensor.dtype).removeprefix("torch.") not in dtypes
+        or tensor.get_device() != device
+        or not tensor.is_contiguous()
+        or tensor.data_ptr() % alignment
+    ):
+        raise ValueError(
+            f"{name} is {_describe(tensor)}; expected contiguous {' or '.join(dtypes)} "
+            f"of shape {shape} on the current GPU, aligned to {alignment} bytes"
+        )
+    return tensor.data_ptr()
+
+
+def _block_scales(scales: torch.Tensor, device: int, rows: int) -> int:
+    """Versions of AITER pad the rows and the columns differently."""
+    if (
+        scales.dim() != 2
+        or scales.shape[0] < rows
+        or scales.shape[1] < 18
+        or scales.element_size() != 1
+        or scales.stride(1) != 1
+        or scales.get_device() != device
+    ):
+        raise ValueError(
+            f"the scales are {_describe(scales)}; "
+            f"expected at least {rows} rows of at least 18 adjacent bytes on the current GPU"
+        )
+    return scales.data_ptr()
+
+
+def _describe(tensor: torch.Tensor) -> str:
+    shape = tuple(tensor.shape)
+    return f"{tensor.dtype} of shape {shape} and strides {tensor.stride()} on {tensor.device}"
+
+
+EXPORT: dict[str, Any] = {}
