@@ -44,6 +44,23 @@ def Mla_BlockDotOp : Mla_BlockOp<"dot", [Pure, AllTypesMatch<["acc", "result"]>]
   let hasVerifier = 1;
 }
 
+def Mla_GroupDotOp : Mla_BlockOp<"group_dot", [MemoryEffects<[MemRead]>,
+    AllTypesMatch<["acc", "result"]>]> {
+  let summary = "A dot that groups of warps take straight from shared memory";
+  let description = [{
+    `groups` says how many groups share out M and N.
+  }];
+  let arguments = (ins Mla_SharedType:$lhs, I32:$lhs_slot, Mla_SharedType:$rhs,
+                       I32:$rhs_slot, Mla_FloatTile:$acc,
+                       ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<2>]>:$groups,
+                       UnitAttr:$transposed);
+  let results = (outs Mla_FloatTile:$result);
+  let assemblyFormat = [{
+    $lhs `[` $lhs_slot `]` `,` $rhs `[` $rhs_slot `]` `,` $acc attr-dict `:`
+    qualified(type($lhs)) `,` qualified(type($rhs)) `->` type($result)
+  }];
+}
+
 def Mla_ConvertLayoutOp : Mla_BlockOp<"convert_layout", [Pure,
     SameOperandsAndResultShape, SameOperandsAndResultElementType]> {
   let summary = "The same tile in another layout";
@@ -132,6 +149,11 @@ def Mla_WaitOp : Mla_BlockOp<"wait"> {
 
 def Mla_BarrierOp : Mla_BlockOp<"barrier"> {
   let summary = "Orders all warps' accesses to shared memory, except copies in flight";
+  let description = [{
+    With `for_groups`, what was written also becomes visible to
+    `mla.block.group_dot`.
+  }];
+  let arguments = (ins UnitAttr:$for_groups);
   let assemblyFormat = "attr-dict";
 }
 

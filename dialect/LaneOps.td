@@ -75,6 +75,20 @@ def Mla_MmaOp : Mla_LaneOp<"mma", [AttrSizedOperandSegments]> {
   }];
 }
 
+def Mla_GroupMmaOp : Mla_LaneOp<"group_mma"> {
+  let summary = "A run of the target's group instruction, on one set of sums";
+  let description = [{
+    Step i reads its operands at `lhs + lhs_offsets[i]` and `rhs + rhs_offsets[i]`.
+    The tile types say how they are laid out. Without `waits`, the results may
+    only go to another such op.
+  }];
+  let arguments = (ins LLVM_PointerInAddressSpace<3>:$lhs, LLVM_PointerInAddressSpace<3>:$rhs,
+                       Variadic<F32>:$c, DenseI32ArrayAttr:$lhs_offsets,
+                       DenseI32ArrayAttr:$rhs_offsets, TypeAttrOf<Mla_Tile>:$lhs_tile,
+                       TypeAttrOf<Mla_Tile>:$rhs_tile, UnitAttr:$transposed, UnitAttr:$waits);
+  let results = (outs Variadic<F32>:$results);
+}
+
 def Mla_MatrixLoadOp : Mla_LaneOp<"matrix_load"> {
   let summary = "A read of shared memory that deals its bytes out across lanes";
   let arguments = (ins LLVM_PointerInAddressSpace<3>:$address, StrAttr:$instruction);

@@ -3,6 +3,7 @@
 #include "mla/Layout/DotLayout.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Support/MathExtras.h"
 
 #include <optional>
@@ -155,6 +156,33 @@ DotLayouts deriveDotLayouts(const GpuTarget &target,
           layOut(instruction.rhs,
                  {0, problem.transposed ? k : 1, problem.transposed ? 1 : n}),
           layOut(instruction.result, {n, 1, 0}, m * n)};
+}
+
+Layout groupResultLayout(const GroupInstruction &instruction,
+                         const TileShape &shape, unsigned mGroups,
+                         unsigned nGroups, BlockShape block) {
+  auto place = [&](ArrayRef<MatrixBit> bits) {
+    return map_to_vector<8>(
+        bits, [&](MatrixBit bit) { return shape.stride(bit.axis) << bit.bit; });
+  };
+  Layout layout{place(instruction.c.registers), place(instruction.c.lanes),
+                place(instruction.c.warps)};
+  uint32_t n = shape.size(N) / nGroups, m = shape.size(M) / mGroups;
+  layout.registers.append(splitBits(n - instruction.leastN));
+  layout.registers.append(splitBits((m - instruction.m) * shape.columns()));
+  layout.warps.append(splitBits(shape.size(N) - n));
+  layout.warps.append(splitBits((shape.size(M) - m) * shape.columns()));
+  layout.warps.resize(block.warpBits, 0);
+  return layout;
+}
+
+Bases groupOperandOffsets(const TileShape &shape, unsigned stripColumns) {
+  constexpr uint32_t piece = 8, line = 64;
+  uint32_t pieces = std::min(stripColumns, shape.columns()) / piece;
+  Bases offsets = invertMap(stripOrder(shape, stripColumns));
+  for (uint32_t &offset : offsets)
+    offset ^= offset / line % pieces * piece;
+  return offsets;
 }
 
 } // namespace mla

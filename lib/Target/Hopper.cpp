@@ -37,6 +37,13 @@ GpuTarget sm90() {
                                  NumberFormat::BF16),
                              mma("llvm.nvvm.mma.m16n8k16.row.col.f32.f32",
                                  NumberFormat::F16)},
+      // wgmma.mma_async.m64nNk16, for bf16 and f16.
+      .groupInstruction =
+          {{64,
+            16,
+            8,
+            256,
+            {{n(0), m(3)}, {n(1), n(2), m(0), m(1), m(2)}, {m(4), m(5)}}}},
       .sharedReads = plainAccesses(),
       .sharedWrites = plainAccesses(),
       .conversions = {{"llvm.nvvm.e4m3x2.to.f16x2.rn", NumberFormat::E4M3,

@@ -62,6 +62,11 @@ static bool isElementwise(Operation *op) {
          isTile(op->getResult(0));
 }
 
+/// Half bytes can only be loaded in pairs, so they keep a layout of their own.
+static bool extendsHalfBytes(Operation *op) {
+  return isa<arith::ExtFOp>(op) && storageBits(op->getOperand(0).getType()) < 8;
+}
+
 /// The layout of the scales for `values`, which are held in `layout`.
 static Layout scalesLayout(Type values, Type scales, const Layout &layout) {
   unsigned block = shapeOf(values).columns() / shapeOf(scales).columns();
@@ -83,6 +88,13 @@ static Layout sumScalesLayout(BlockDotOp dot, const DotLayouts &layouts) {
   for (auto [warp, block] : llvm::zip(layout.warps, alongK.warps))
     warp |= block;
   return layout;
+}
+
+static Layout resultLayout(GroupDotOp dot, const GpuConfig &config) {
+  return groupResultLayout(
+      config.target->groupInstruction.value_or(GroupInstruction()),
+      shapeOf(dot.getType()), dot.getGroups()[0], dot.getGroups()[1],
+      config.block);
 }
 
 /// Gives the warps that would repeat data a share of the registers instead.
@@ -108,7 +120,8 @@ void LayoutAssigner::group(Operation *op) {
     cheap.insert(op->getResult(0));
   } else if (isElementwise(op)) {
     for (Value operand : op->getOperands())
-      join(operand, op->getResult(0));
+      if (!extendsHalfBytes(op))
+        join(operand, op->getResult(0));
   } else if (auto widen = dyn_cast<WidenOp>(op)) {
     join(widen.getValues(), widen.getResult());
   } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
@@ -193,6 +206,7 @@ Layout LayoutAssigner::chosen(Value tile) {
 }
 
 void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
+  kernel.walk([&](GroupDotOp dot) { propose(dot, resultLayout(dot, config)); });
   SmallVector<BlockDotOp> dots = collect<BlockDotOp>(kernel);
   auto proposeResult = [&](BlockDotOp dot) {
     const Layout &layout = dotLayouts[dot].result;
@@ -316,6 +330,10 @@ void LayoutAssigner::rewrite(Operation *op) {
     for (OpOperand &scales : dot.getScalesMutable())
       require(scales, sumScalesLayout(dot, layouts));
     produce(dot, layouts.result);
+  } else if (auto dot = dyn_cast<GroupDotOp>(op)) {
+    Layout layout = resultLayout(dot, config);
+    require(dot.getAccMutable(), layout);
+    produce(dot, layout);
   } else if (auto widen = dyn_cast<WidenOp>(op)) {
     Layout layout = chosen(widen);
     require(widen.getValuesMutable(), layout);
@@ -351,6 +369,8 @@ void LayoutAssigner::rewrite(Operation *op) {
     requireLike(loop.getInitsMutable(), loop.getResults());
   } else if (isa<scf::YieldOp>(op)) {
     requireLike(op->getOpOperands(), op->getParentOp()->getResults());
+  } else if (extendsHalfBytes(op)) {
+    produce(op->getResult(0), chosen(op->getOperand(0)));
   } else if (isElementwise(op)) {
     for (OpOperand &operand : op->getOpOperands())
       require(operand, chosen(op->getResult(0)));

@@ -13,6 +13,7 @@ mla_add_library(MlaGpuPasses
   Lanes/ConvertToLanes.cpp
   Lanes/Dot.cpp
   Lanes/GlobalMemory.cpp
+  Lanes/GroupDot.cpp
   Lanes/LaneBuilder.cpp
   Lanes/Numbers.cpp
   Lanes/SharedMemory.cpp
@@ -22,4 +23,5 @@ mla_add_library(MlaGpuPasses
   SelectInstructions.cpp
   StageOperands.cpp
   Support.cpp
+  Wgmma.cpp
 )

@@ -2,6 +2,7 @@
 
 #include "Support.h"
 
+#include "mla/Layout/DotLayout.h"
 #include "mla/Layout/SharedLayout.h"
 
 using namespace mlir;
@@ -46,6 +47,8 @@ static Bases layOut(AllocOp alloc, const GpuConfig &config) {
   RankedTensorType tile = alloc.getType().getTile();
   TileShape shape = shapeOf(tile);
   unsigned bits = storageBits(tile);
+  if (llvm::any_of(alloc->getUsers(), llvm::IsaPred<GroupDotOp>))
+    return groupOperandOffsets(shape, config.stripColumns(tile));
   Bases strips = stripOrder(shape, config.stripColumns(tile));
   // A copy's lanes write in order, so its swizzle is applied to the columns
   // that they read: rows may only move columns within a strip.

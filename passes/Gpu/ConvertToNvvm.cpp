@@ -1,6 +1,7 @@
 // Lowers one lane's program for NVIDIA GPUs.
 
 #include "LastLowering.h"
+#include "Wgmma.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -107,7 +108,13 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
       .Case([&](WaitOp wait) {
         return call("llvm.nvvm.cp.async.wait.group", b.word(wait.getGroups()));
       })
-      .Case([&](BarrierOp) {
+      .Case([&](GroupMmaOp mma) { return lowerWgmma(b, mma); })
+      .Case([&](BarrierOp barrier) {
+        if (barrier.getForGroups())
+          NVVM::FenceProxyOp::create(
+              b, NVVM::ProxyKind::async_shared,
+              NVVM::SharedSpaceAttr::get(b.getContext(),
+                                         NVVM::SharedSpace::shared_cta));
         return call("llvm.nvvm.barrier.cta.sync.aligned.all", b.word(0));
       })
       .Case([&](math::Exp2Op exp) {
@@ -128,7 +135,7 @@ struct ConvertToNvvm
     if (collect<AwaitPreviousOp>(kernel).empty())
       AwaitPreviousOp::create(b);
     FailureOr<LLVM::LLVMFuncOp> result = lowerKernel(kernel, config, lower);
-    if (failed(result))
+    if (failed(result) || failed(expandWgmmas(*result)))
       return failure();
 
     // Until the wait, the previous kernel may still be writing.

@@ -25,7 +25,9 @@ static unsigned costOf(const DotChain &chain, std::array<unsigned, 3> warps,
   unsigned products = m * n * k / 16;
   // Each f32 sum is written once and read once.
   unsigned exchange = warps[2] > 1 ? 4 * m * n : 0;
-  return reads + products + exchange;
+  // Reading a loop-invariant lhs again also takes room that the stages need.
+  unsigned room = chain.invariantLhs && !resident ? chain.m * chain.k : 0;
+  return reads + products + exchange + room;
 }
 
 std::array<unsigned, 3> shareDot(const DotChain &chain,

@@ -22,6 +22,10 @@ struct DotChain {
 std::array<unsigned, 3> shareDot(const DotChain &chain,
                                  const GpuConfig &config);
 
+/// The `instruction` of a `mla.block.dot` that is to become a group dot. Its
+/// `warps` count groups.
+inline constexpr llvm::StringLiteral groupInstructionName = "group";
+
 /// Whether a warp keeps `elements` of a 16-bit operand in registers for a loop.
 bool fitsInRegisters(unsigned elements, const GpuTarget &target);
 

@@ -50,16 +50,25 @@ static bool overlaps(Value buffer,
 static void protect(Region &region, Hazards &hazards);
 
 static void protect(Operation *op, Hazards &hazards) {
-  auto access = [&](Value buffer, bool writes) {
-    if (overlaps(buffer, hazards.writes) ||
-        (writes && overlaps(buffer, hazards.reads))) {
-      OpBuilder b(op);
-      BarrierOp::create(b, op->getLoc());
-      hazards = {};
-    }
-  };
-  if (isa<BarrierOp>(op)) {
+  auto pass = [&](BarrierOp barrier) {
+    for (Value buffer : hazards.writes)
+      if (llvm::any_of(buffer.getUsers(), llvm::IsaPred<GroupDotOp>))
+        barrier.setForGroups(true);
     hazards = {};
+  };
+  auto access = [&](Value buffer, bool writes) {
+    OpBuilder b(op);
+    if (overlaps(buffer, hazards.writes) ||
+        (writes && overlaps(buffer, hazards.reads)))
+      pass(BarrierOp::create(b, op->getLoc()));
+  };
+  if (auto barrier = dyn_cast<BarrierOp>(op)) {
+    pass(barrier);
+  } else if (auto dot = dyn_cast<GroupDotOp>(op)) {
+    access(dot.getLhs(), false);
+    access(dot.getRhs(), false);
+    hazards.reads.insert(dot.getLhs());
+    hazards.reads.insert(dot.getRhs());
   } else if (auto load = dyn_cast<SharedLoadOp>(op)) {
     access(load.getBuffer(), false);
     hazards.reads.insert(load.getBuffer());

@@ -50,7 +50,7 @@ private:
   DenseMap<Operation *, bool> runsEarly;
   Ops indexOps;
   IRMapping indexClones;
-  SmallVector<Value> rings;
+  SmallVector<Value> awaited;
 };
 } // namespace
 
@@ -143,21 +143,38 @@ WaitOp LoopPipeliner::buildRings(Ops &copyOps) {
     instructions +=
         slotBytes(buffer.getType()) / copy.getBytes() / config.block.threads();
     buffer.setType(SharedType::get(loop.getContext(), config.stages, tile));
-    rings.push_back(buffer);
+    awaited.push_back(buffer);
     copy.getSlotMutable().set(writeSlot);
     for (Operation *user : llvm::to_vector(buffer.getUsers()))
       if (auto read = dyn_cast<SharedLoadOp>(user)) {
         read.getSlotMutable().set(readSlot);
+      } else if (auto dot = dyn_cast<GroupDotOp>(user)) {
+        if (dot.getLhs() == buffer)
+          dot.getLhsSlotMutable().set(readSlot);
+        if (dot.getRhs() == buffer)
+          dot.getRhsSlotMutable().set(readSlot);
       } else if (isa<WaitOp>(user)) {
         if (auto commit = dyn_cast<CommitOp>(user->getPrevNode()))
           commit.erase();
         user->erase();
       }
   }
+  // Earlier copies land first, so the loop's wait also serves those that only
+  // the loop reads.
+  for (WaitOp wait : llvm::to_vector(loop->getBlock()->getOps<WaitOp>())) {
+    auto isLoopOnly = [&](Operation *user) {
+      return isa<CopyOp, WaitOp>(user) || loop->isAncestor(user);
+    };
+    if (wait.getBuffers().size() == 1 &&
+        llvm::all_of(wait.getBuffers().front().getUsers(), isLoopOnly)) {
+      awaited.push_back(wait.getBuffers().front());
+      wait.erase();
+    }
+  }
   rewriter.setInsertionPoint(loop.getBody()->getTerminator());
   copyOps.push_back(CommitOp::create(rewriter, loop.getLoc()));
   unsigned groups = std::max(config.stages - 2, 1u);
-  return WaitOp::create(rewriter, loop.getLoc(), rings, groups,
+  return WaitOp::create(rewriter, loop.getLoc(), awaited, groups,
                         groups * instructions);
 }
 
@@ -228,8 +245,8 @@ LogicalResult LoopPipeliner::expand(ArrayRef<std::pair<Ops, unsigned>> groups) {
                      "this loop cannot be pipelined; compile it with stages=1");
   // Copies past the last iteration must land before their buffers are reused.
   rewriter.setInsertionPointAfter(*expanded);
-  if (!rings.empty())
-    WaitOp::create(rewriter, loc, rings, 0, 0);
+  if (!awaited.empty())
+    WaitOp::create(rewriter, loc, awaited, 0, 0);
   overlapPrologue(*expanded, prologue);
   return success();
 }

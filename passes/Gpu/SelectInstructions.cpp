@@ -56,6 +56,7 @@ struct DotPlan {
   /// Neither operand may be rounded.
   bool exact;
   NumberFormat operands = NumberFormat::BF16;
+  /// Null for the group instruction.
   const MatrixInstruction *instruction = nullptr;
 
   unsigned k() { return dot.getLhs().getType().getDimSize(1); }
@@ -81,6 +82,7 @@ public:
   LogicalResult rewrite();
 
 private:
+  std::optional<std::array<unsigned, 3>> pickGroups();
   LogicalResult pickInstructions();
   std::array<unsigned, 3> pickWarps();
   Value findRowExponents();
@@ -142,6 +144,30 @@ ChainRewriter::ChainRewriter(ArrayRef<DotOp> dots, const GpuConfig &config)
     plans.push_back(planDot(dot, config));
   m = plans.front().dot.getType().getDimSize(0);
   n = plans.front().dot.getType().getDimSize(1);
+}
+
+/// How groups of warps would share the chain, if it suits their instruction:
+/// that reads `rhs` as it is stored, and takes many rows at a time.
+std::optional<std::array<unsigned, 3>> ChainRewriter::pickGroups() {
+  const std::optional<GroupInstruction> &instruction =
+      config.target->groupInstruction;
+  if (!instruction || m < instruction->m ||
+      config.warps() < instruction->warps())
+    return std::nullopt;
+  unsigned leastN = instruction->leastN;
+  for (DotPlan &plan : plans) {
+    if (!plan.rhs.values.getDefiningOp<LoadOp>() ||
+        plan.rhs.format() != plan.operands || plan.rhs.scales ||
+        plan.needsTwoTerms() || plan.k() < instruction->k)
+      return std::nullopt;
+    if (!plan.dot.getTransposed())
+      leastN = config.stripColumns(plan.rhs.values.getType());
+  }
+  if (n < leastN)
+    return std::nullopt;
+  unsigned groups = config.warps() / instruction->warps();
+  unsigned mGroups = std::min(groups, m / instruction->m);
+  return {{mGroups, std::min(groups / mGroups, n / leastN), 1}};
 }
 
 LogicalResult ChainRewriter::pickInstructions() {
@@ -294,10 +320,11 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
     rhs =
         WidenOp::create(b, tileType(rhs).clone(element), rhs, scales, rhsShift);
   for (auto [term, shift] : terms)
-    acc =
-        BlockDotOp::create(b, term, rhs, acc, sumScales, plan.instruction->name,
-                           llvm::to_vector_of<int32_t>(warps),
-                           plan.dot.getTransposed(), swapped, shift);
+    acc = BlockDotOp::create(b, term, rhs, acc, sumScales,
+                             plan.instruction ? plan.instruction->name
+                                              : groupInstructionName,
+                             llvm::to_vector_of<int32_t>(warps),
+                             plan.dot.getTransposed(), swapped, shift);
   return acc;
 }
 
@@ -306,9 +333,10 @@ LogicalResult ChainRewriter::rewrite() {
     if (plan.scalesSums() && !plan.dot.getTransposed())
       return plan.dot.emitError("an exact dot needs rhs transposed, or its "
                                 "scales stored as f8E8M0FNU");
-  if (failed(pickInstructions()))
+  std::optional<std::array<unsigned, 3>> groups = pickGroups();
+  if (!groups && failed(pickInstructions()))
     return failure();
-  std::array<unsigned, 3> warps = pickWarps();
+  std::array<unsigned, 3> warps = groups ? *groups : pickWarps();
   DotOp first = plans.front().dot, last = plans.back().dot;
   RankedTensorType type = last.getType();
 

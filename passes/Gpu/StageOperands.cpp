@@ -87,30 +87,48 @@ static unsigned chainLhsElements(BlockDotOp dot) {
   return elements;
 }
 
+static bool isGroupDot(BlockDotOp dot) {
+  return dot.getInstruction() == groupInstructionName;
+}
+
+static void readInPlace(BlockDotOp dot) {
+  auto lhs = dot.getLhs().getDefiningOp<SharedLoadOp>(),
+       rhs = dot.getRhs().getDefiningOp<SharedLoadOp>();
+  IRRewriter rewriter(dot);
+  rewriter.replaceOpWithNewOp<GroupDotOp>(
+      dot, lhs.getBuffer(), lhs.getSlot(), rhs.getBuffer(), rhs.getSlot(),
+      dot.getAcc(), dot.getWarps().take_front(2), dot.getTransposed());
+}
+
 namespace {
 struct StageOperands
     : KernelPass<mla::impl::StageOperandsPassBase<StageOperands>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
     SetVector<LoadOp> loads;
-    SmallVector<OpOperand *> tooLarge;
+    SmallVector<OpOperand *> stored;
     kernel.walk([&](BlockDotOp dot) {
       SmallVector<Value> streamed{dot.getRhs(), dot.getScales()};
       if (auto widen = dot.getRhs().getDefiningOp<WidenOp>())
         streamed.push_back(widen.getScales());
-      if (!isLoopInvariant(dot.getLhs(), dot))
+      if (isGroupDot(dot) && !dot.getLhs().getDefiningOp<LoadOp>())
+        stored.push_back(&dot.getLhsMutable());
+      else if (isGroupDot(dot) || !isLoopInvariant(dot.getLhs(), dot))
         streamed.push_back(dot.getLhs());
       else if (!fitsInRegisters(chainLhsElements(dot), *config.target))
-        tooLarge.push_back(&dot.getLhsMutable());
+        stored.push_back(&dot.getLhsMutable());
       for (Value tile : streamed)
         if (LoadOp load = tile ? findLoad(tile) : nullptr)
           loads.insert(load);
     });
 
-    for (OpOperand *use : tooLarge)
+    for (OpOperand *use : stored)
       if (!loads.contains(use->get().getDefiningOp<LoadOp>()))
         stage(use->get(), use, config);
     for (LoadOp load : loads)
       stage(load, usesInOrder(load), config);
+    for (BlockDotOp dot : collect<BlockDotOp>(kernel))
+      if (isGroupDot(dot))
+        readInPlace(dot);
     eraseDeadOps(kernel);
     return success();
   }

@@ -49,6 +49,14 @@ DotLayouts deriveDotLayouts(const GpuTarget &target,
                             const OrientedInstruction &instruction,
                             const DotProblem &problem, BlockShape block);
 
+/// The layout of an M x N result, when so many groups share out M and N.
+Layout groupResultLayout(const GroupInstruction &instruction,
+                         const TileShape &shape, unsigned mGroups,
+                         unsigned nGroups, BlockShape block);
+
+/// The offsets of a 16-bit operand that a group instruction can read.
+Bases groupOperandOffsets(const TileShape &shape, unsigned stripColumns);
+
 } // namespace mla
 
 #endif // MLA_LAYOUT_DOTLAYOUT_H

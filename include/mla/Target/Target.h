@@ -10,6 +10,7 @@
 
 #include "llvm/ADT/StringRef.h"
 
+#include <optional>
 #include <vector>
 
 namespace mla {
@@ -26,6 +27,8 @@ struct MatrixBit {
 /// stand for in one operand of a matrix instruction.
 struct Fragment {
   std::vector<MatrixBit> registers, lanes;
+  /// Empty unless several warps issue the instruction together.
+  std::vector<MatrixBit> warps;
 };
 
 /// C[m][n] += A[m][k] * B[k][n], with sums in f32.
@@ -36,6 +39,19 @@ struct MatrixInstruction {
   Fragment a, b, c;
   /// The intrinsic takes its operands' bits as integers.
   bool takesIntegers = false;
+};
+
+/// A matrix instruction that a group of warps issues together, and that reads
+/// both operands from shared memory. They lie in strips of up to `stripBytes`,
+/// with the number of each 128-byte line XORed into that of its 16-byte pieces.
+struct GroupInstruction {
+  unsigned m, k;
+  /// n is a power of two in this range.
+  unsigned leastN, mostN;
+  /// For the least n. Further bits of n are further registers.
+  Fragment c;
+
+  unsigned warps() const { return 1u << c.warps.size(); }
 };
 
 /// A read or write of shared memory. Each lane gives the address of one piece,
@@ -96,6 +112,7 @@ struct GpuTarget {
   /// The lane bits across which one instruction swaps two registers.
   unsigned swappingLanes;
   std::vector<MatrixInstruction> matrixInstructions;
+  std::optional<GroupInstruction> groupInstruction;
   std::vector<SharedAccess> sharedReads, sharedWrites;
   std::vector<Conversion> conversions;
 

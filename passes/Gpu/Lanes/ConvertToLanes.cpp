@@ -84,8 +84,7 @@ SmallVector<Value> LaneConverter::flatten(ValueRange values) {
     else if (isPacked(value.getType()))
       flat.append(b.pack(tile(value).elements, tile(value).elementType()));
     else
-      for (const Element &element : tile(value).elements)
-        flat.push_back(element.value);
+      flat.append(valuesOf(tile(value).elements));
   return flat;
 }
 
@@ -116,11 +115,9 @@ void LaneConverter::unflatten(ValueRange values, ValueRange flat) {
       continue;
     }
     LaneTile made(value.getType());
-    made.elements =
-        isPacked(made.type)
-            ? b.unpack(own, made.elementType(), made.elements.size())
-            : llvm::map_to_vector(own,
-                                  [](Value scalar) { return Element{scalar}; });
+    made.elements = isPacked(made.type) ? b.unpack(own, made.elementType(),
+                                                   made.elements.size())
+                                        : elementsOf(own);
     define(value, std::move(made));
   }
 }
@@ -334,6 +331,12 @@ void LaneConverter::convert(Operation *op) {
         define(result,
                multiply(b, dot, tile(dot.getLhs()), tile(dot.getRhs()),
                         tile(dot.getAcc()), optionalTile(dot.getScales())));
+      })
+      .Case([&](GroupDotOp dot) {
+        define(result,
+               multiplyInGroups(b, dot, slotOf(dot.getLhs(), dot.getLhsSlot()),
+                                slotOf(dot.getRhs(), dot.getRhsSlot()),
+                                tile(dot.getAcc())));
       })
       .Case<ReduceOp, ReduceInWarpOp>([&](auto reduce) {
         convertReduce(op, reduce.getKind(), reduce.getSource(),

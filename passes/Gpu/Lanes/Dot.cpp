@@ -74,15 +74,11 @@ void DotUnroller::step(LaneTile &acc, uint32_t k) {
       SmallVector<Value> y =
           b.pack(rhs.gather(first, right.inner), rhs.elementType());
       uint32_t corner = m * sums.shape.columns() + n;
-      SmallVector<Value> before =
-          llvm::map_to_vector(acc.gather(corner, sums.inner),
-                              [](Element sum) { return sum.value; });
+      SmallVector<Value> before = valuesOf(acc.gather(corner, sums.inner));
       auto after = MmaOp::create(
           b, ValueRange(before).getTypes(), op.getSwapped() ? y : x,
           op.getSwapped() ? x : y, before, op.getInstruction(), op.getShift());
-      acc.scatter(corner, sums.inner,
-                  llvm::map_to_vector(after->getResults(),
-                                      [](Value sum) { return Element{sum}; }));
+      acc.scatter(corner, sums.inner, elementsOf(after->getResults()));
     }
   }
 }

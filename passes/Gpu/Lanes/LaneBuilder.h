@@ -20,6 +20,17 @@ struct Element {
   unsigned slot = 0;
 };
 
+inline llvm::SmallVector<Element> elementsOf(mlir::ValueRange scalars) {
+  return llvm::map_to_vector(
+      scalars, [](mlir::Value scalar) { return Element{scalar}; });
+}
+
+inline llvm::SmallVector<mlir::Value>
+valuesOf(llvm::ArrayRef<Element> elements) {
+  return llvm::map_to_vector(elements,
+                             [](Element element) { return element.value; });
+}
+
 /// The elements of a tile that one lane holds, by register number.
 struct LaneTile {
   explicit LaneTile(mlir::Type tile)

@@ -47,6 +47,11 @@ struct SharedSlot {
 LaneTile loadShared(LaneBuilder &b, SharedSlot slot, mlir::Type result);
 void storeShared(LaneBuilder &b, SharedSlot slot, const LaneTile &value);
 
+// GroupDot.cpp
+
+LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
+                          SharedSlot rhs, LaneTile acc);
+
 // GlobalMemory.cpp
 
 /// A load from outside its view is turned to the page of zeros, so that it

@@ -1,0 +1,69 @@
+// Unrolls a dot into the instructions of a group of warps.
+
+#include "Lanes.h"
+
+using namespace mlir;
+
+namespace mla {
+
+/// The byte at which an instruction's operand starts. The hardware applies the
+/// swizzle to the addresses that it forms, so this leaves it out.
+static uint32_t startOf(const GpuConfig &config, RankedTensorType tile,
+                        uint32_t row, uint32_t column) {
+  TileShape shape = shapeOf(tile);
+  Bases offsets = invertMap(stripOrder(shape, config.stripColumns(tile)));
+  return applyMap(offsets, row * shape.columns() + column) * storageBits(tile) /
+         8;
+}
+
+LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
+                          SharedSlot rhs, LaneTile acc) {
+  GroupInstruction instruction =
+      b.target.groupInstruction.value_or(GroupInstruction());
+  RankedTensorType lhsTile = lhs.type.getTile().dropEncoding(),
+                   rhsTile = rhs.type.getTile().dropEncoding();
+  uint32_t columns = acc.type.getDimSize(1);
+  auto lhsAt = [&](uint32_t index, uint32_t k) {
+    return startOf(b.config, lhsTile, index / columns, k);
+  };
+  auto rhsAt = [&](uint32_t index, uint32_t k) {
+    return op.getTransposed() ? startOf(b.config, rhsTile, index % columns, k)
+                              : startOf(b.config, rhsTile, k, index % columns);
+  };
+
+  // The warps of a group all name the corner of the group's share.
+  Bases groups = acc.layout.warps;
+  std::fill_n(groups.begin(), instruction.c.warps.size(), 0);
+  auto ownStart = [&](SharedSlot slot, auto at) {
+    return b.offsetBy(slot.start,
+                      b.ofWarp(llvm::map_to_vector(groups, [&](uint32_t index) {
+                        return at(index, 0);
+                      })));
+  };
+  Value lhsStart = ownStart(lhs, lhsAt), rhsStart = ownStart(rhs, rhsAt);
+
+  uint32_t n = std::min(instruction.mostN, columns / op.getGroups()[1]);
+  ArrayRef<uint32_t> registers = acc.layout.registers;
+  ArrayRef<uint32_t> inner = registers.take_front(
+      instruction.c.registers.size() + llvm::Log2_32(n / instruction.leastN));
+  ArrayRef<uint32_t> outer = registers.drop_front(inner.size());
+  auto next = dyn_cast<GroupDotOp>(op->getNextNode());
+  bool goesOn = next && op->hasOneUse() && next.getAcc() == op && outer.empty();
+  for (uint32_t i = 0; i < 1u << outer.size(); ++i) {
+    uint32_t corner = applyMap(outer, i);
+    SmallVector<int32_t> lhsOffsets, rhsOffsets;
+    for (uint32_t k = 0; k < lhsTile.getDimSize(1); k += instruction.k) {
+      lhsOffsets.push_back(int32_t(lhsAt(corner, k)));
+      rhsOffsets.push_back(int32_t(rhsAt(corner, k)));
+    }
+    SmallVector<Value> before = valuesOf(acc.gather(corner, inner));
+    auto after =
+        GroupMmaOp::create(b, ValueRange(before).getTypes(), lhsStart, rhsStart,
+                           before, lhsOffsets, rhsOffsets, lhsTile, rhsTile,
+                           op.getTransposed(), /*waits=*/!goesOn);
+    acc.scatter(corner, inner, elementsOf(after->getResults()));
+  }
+  return acc;
+}
+
+} // namespace mla

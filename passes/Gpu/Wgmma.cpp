@@ -1,0 +1,103 @@
+// Lowers the group instruction to Hopper's wgmma.
+
+#include "Wgmma.h"
+
+#include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+using namespace mlir;
+
+namespace mla {
+
+namespace {
+/// The PTX ISA's matrix descriptor. Addresses and strides count 16 bytes.
+class Descriptor {
+public:
+  Descriptor(LaneBuilder &b, Value start, Type tile) : b(b) {
+    TileShape shape = shapeOf(tile);
+    uint32_t stripBytes =
+        2 * std::min(b.config.stripColumns(tile), shape.columns());
+    uint32_t nextStrip = shape.size(0) * stripBytes,
+             nextEightRows = 8 * stripBytes;
+    // Swizzles of 128, 64 and 32 bytes are modes 1, 2 and 3.
+    high = nextEightRows / 16 | (8 - llvm::Log2_32(stripBytes)) << 30;
+    Value address = b.mask(
+        b.shiftLeft(LLVM::PtrToIntOp::create(b, b.getI32Type(), start), -4),
+        0x3fff);
+    // Taken from one lane, the word is known to be uniform, as wgmma needs it.
+    low = NVVM::ShflOp::create(
+        b, b.getI32Type(), b.word(~0u),
+        b.with<arith::OrIOp>(address, nextStrip / 16 << 16), b.word(0),
+        b.word(31), NVVM::ShflKind::idx, UnitAttr());
+  }
+
+  Value at(uint32_t offset) const {
+    return b.reinterpret(
+        b.vectorOf({b.with<arith::AddIOp>(low, offset / 16), b.word(high)}),
+        b.getI64Type());
+  }
+
+private:
+  LaneBuilder &b;
+  Value low;
+  uint32_t high;
+};
+} // namespace
+
+/// Gives `sum` anew, so that no use of it can move above the wait.
+static Value afterWait(LaneBuilder &b, Value sum) {
+  return LLVM::InlineAsmOp::create(
+             b, sum.getType(), sum, "", "=f,0", /*has_side_effects=*/true,
+             /*is_align_stack=*/false, LLVM::TailCallKind::None,
+             LLVM::AsmDialectAttr(), ArrayAttr())
+      .getRes();
+}
+
+Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
+  MLIRContext *context = b.getContext();
+  Descriptor lhs(b, op.getLhs(), op.getLhsTile()),
+      rhs(b, op.getRhs(), op.getRhsTile());
+  auto type = LLVM::LLVMStructType::getLiteral(
+      context, llvm::to_vector(op.getResultTypes()));
+  Value sums = LLVM::PoisonOp::create(b, type);
+  for (auto [i, sum] : llvm::enumerate(op.getC()))
+    sums = LLVM::InsertValueOp::create(b, sums, sum, i);
+
+  // Each lane holds two rows of a quarter of the columns.
+  auto shape =
+      NVVM::MMAShapeAttr::get(context, 64, 2 * int(op.getC().size()), 16);
+  NVVM::WGMMATypes operands = formatOf(op.getLhsTile()) == NumberFormat::F16
+                                  ? NVVM::WGMMATypes::f16
+                                  : NVVM::WGMMATypes::bf16;
+  NVVM::WgmmaFenceAlignedOp::create(b);
+  for (auto [left, right] : llvm::zip(op.getLhsOffsets(), op.getRhsOffsets()))
+    sums = NVVM::WgmmaMmaAsyncOp::create(
+        b, type, sums, lhs.at(left), rhs.at(right), shape, operands, operands,
+        NVVM::WGMMATypes::f32, NVVM::WGMMAScaleOut::one,
+        NVVM::WGMMAScaleIn::one, NVVM::WGMMAScaleIn::one, NVVM::MMALayout::row,
+        op.getTransposed() ? NVVM::MMALayout::col : NVVM::MMALayout::row,
+        nullptr);
+  if (op.getWaits()) {
+    NVVM::WgmmaGroupSyncAlignedOp::create(b);
+    NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
+  }
+  return llvm::map_to_vector(
+      llvm::seq<int64_t>(op.getNumResults()), [&](int64_t i) {
+        Value sum = LLVM::ExtractValueOp::create(b, sums, i);
+        return op.getWaits() ? afterWait(b, sum) : sum;
+      });
+}
+
+LogicalResult expandWgmmas(LLVM::LLVMFuncOp kernel) {
+  RewritePatternSet patterns(kernel.getContext());
+  populateNVVMToLLVMConversionPatterns(patterns);
+  GreedyRewriteConfig config;
+  config.setStrictness(GreedyRewriteStrictness::ExistingOps)
+      .enableFolding(false);
+  return applyOpPatternsGreedily(
+      llvm::to_vector_of<Operation *>(collect<NVVM::WgmmaMmaAsyncOp>(kernel)),
+      std::move(patterns), config);
+}
+
+} // namespace mla
