@@ -47,6 +47,7 @@ def Mla_PermuteOp : Mla_LaneOp<"permute", [Pure]> {
   let summary = "Picks four of two words' bytes";
   let description = [{
     Nibble i of `selector` names the result's byte i. 0 to 3 are those of `low`.
+    On chips that multiply bf16 pairs, adding 8 gives eight copies of its sign.
   }];
   let arguments = (ins I32:$low, I32:$high, I32Attr:$selector);
   let results = (outs I32:$result);

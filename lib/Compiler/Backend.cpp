@@ -5,6 +5,8 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -20,10 +22,10 @@ using namespace mla;
 
 // GPU code arrives unrolled, vectorised and pipelined. It needs tidying only;
 // anything more costs compile time and undoes choices that we made.
-#define TIDY_PASSES                                                            \
+#define TIDY_PASSES(LOOP_PASSES)                                               \
   "always-inline,globaldce,function(sroa,early-cse,simplifycfg,"               \
-  "instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),early-cse<"     \
-  "memssa>,"                                                                   \
+  "instcombine<no-verify-fixpoint>,loop-mssa(" LOOP_PASSES                     \
+  "),early-cse<memssa>,"                                                       \
   "instcombine<no-verify-fixpoint>,adce,simplifycfg)"
 
 namespace {
@@ -68,13 +70,16 @@ const std::string &mla::hostFeatures() {
 
 static ArrayRef<Chip> chips() {
   // The attributor drops the hidden kernel arguments that nothing reads.
-  constexpr StringLiteral amdPasses = TIDY_PASSES ",amdgpu-attributor";
+  constexpr StringLiteral amdPasses =
+      TIDY_PASSES("loop-rotate,licm") ",amdgpu-attributor";
   // Two LDS accesses merged into one meet other banks than we planned for.
   constexpr const char *amdFeatures = "-load-store-opt";
   static const Chip table[] = {
       {"gfx950", "amdgcn-amd-amdhsa", "gfx950", amdFeatures, amdPasses},
       {"gfx942", "amdgcn-amd-amdhsa", "gfx942", amdFeatures, amdPasses},
-      {"sm_90", "nvptx64-nvidia-cuda", "sm_90a", "+ptx84", TIDY_PASSES},
+      // ptxas hoists for itself, and knows how many registers it can spare.
+      {"sm_90", "nvptx64-nvidia-cuda", "sm_90a", "+ptx84",
+       TIDY_PASSES("loop-rotate")},
       {"cpu", sys::getProcessTriple(), sys::getHostCPUName().str(),
        hostFeatures(), "default<O2>"},
   };
@@ -129,6 +134,23 @@ static Error collectErrors(LLVMContext &context, function_ref<void()> work) {
   return createStringError(StringRef(messages).rtrim());
 }
 
+/// A product of two extended words is one instruction, but only if instruction
+/// selection finds the extensions in the product's own block.
+static void extendBesideProducts(Function &function) {
+  for (Instruction &product : instructions(function)) {
+    if (product.getOpcode() != Instruction::Mul)
+      continue;
+    for (Use &factor : product.operands())
+      if (isa<SExtInst, ZExtInst>(factor)) {
+        auto *extension = cast<Instruction>(factor);
+        bool isSigned = isa<SExtInst>(extension) || extension->hasNonNeg();
+        factor = CastInst::CreateIntegerCast(extension->getOperand(0),
+                                             product.getType(), isSigned, "",
+                                             product.getIterator());
+      }
+  }
+}
+
 Error Backend::optimize(Module &module) {
   // Version 5 is the newest that every ROCm 6 can load.
   if (triple().isAMDGPU())
@@ -158,8 +180,11 @@ Error Backend::optimize(Module &module) {
   ModulePassManager pipeline;
   if (Error error = builder.parsePassPipeline(pipeline, passes))
     return error;
-  return collectErrors(module.getContext(),
-                       [&] { pipeline.run(module, modules); });
+  return collectErrors(module.getContext(), [&] {
+    pipeline.run(module, modules);
+    if (triple().isNVPTX())
+      for_each(module, extendBesideProducts);
+  });
 }
 
 Expected<std::string> Backend::emit(Module &module, Output output) {

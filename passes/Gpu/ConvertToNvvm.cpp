@@ -148,6 +148,8 @@ struct ConvertToNvvm
     shared.setLinkage(LLVM::Linkage::External);
     (*result)->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(),
                        b.getUnitAttr());
+    (*result)->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                       b.getI32IntegerAttr(int(config.blocks)));
     (*result)->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
                        b.getDenseI32ArrayAttr(config.block.threads()));
     return success();

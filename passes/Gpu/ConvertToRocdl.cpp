@@ -18,6 +18,7 @@ namespace mla {
 
 using namespace mla;
 
+static constexpr unsigned simdsPerUnit = 4;
 static constexpr unsigned maxVmcnt = 63, maxLgkmcnt = 15;
 /// What may cross a sched_barrier: scalar, vector, matrix and transcendental
 /// ALU.
@@ -230,11 +231,10 @@ struct ConvertToRocdl
     SmallVector<Attribute> attributes{
         pair("amdgpu-flat-work-group-size",
              Twine(threads) + "," + Twine(threads)),
+        pair("amdgpu-waves-per-eu",
+             Twine(llvm::divideCeil(config.blocks * config.warps(),
+                                    simdsPerUnit))),
         pair("uniform-work-group-size", "true")};
-    // Otherwise the hardware sets up registers and arguments for all of these.
-    for (StringRef unused : {"implicitarg-ptr", "dispatch-ptr", "queue-ptr",
-                             "dispatch-id", "workitem-id-y", "workitem-id-z"})
-      attributes.push_back(b.getStringAttr("amdgpu-no-" + unused));
     result->setPassthroughAttr(b.getArrayAttr(attributes));
     return success();
   }

@@ -47,23 +47,24 @@ static bool overlaps(Value buffer,
   });
 }
 
+static void pass(BarrierOp barrier, Hazards &hazards) {
+  for (Value buffer : hazards.writes)
+    if (llvm::any_of(buffer.getUsers(), llvm::IsaPred<GroupDotOp>))
+      barrier.setForGroups(true);
+  hazards = {};
+}
+
 static void protect(Region &region, Hazards &hazards);
 
 static void protect(Operation *op, Hazards &hazards) {
-  auto pass = [&](BarrierOp barrier) {
-    for (Value buffer : hazards.writes)
-      if (llvm::any_of(buffer.getUsers(), llvm::IsaPred<GroupDotOp>))
-        barrier.setForGroups(true);
-    hazards = {};
-  };
   auto access = [&](Value buffer, bool writes) {
     OpBuilder b(op);
     if (overlaps(buffer, hazards.writes) ||
         (writes && overlaps(buffer, hazards.reads)))
-      pass(BarrierOp::create(b, op->getLoc()));
+      pass(BarrierOp::create(b, op->getLoc()), hazards);
   };
   if (auto barrier = dyn_cast<BarrierOp>(op)) {
-    pass(barrier);
+    pass(barrier, hazards);
   } else if (auto dot = dyn_cast<GroupDotOp>(op)) {
     access(dot.getLhs(), false);
     access(dot.getRhs(), false);
@@ -84,6 +85,13 @@ static void protect(Operation *op, Hazards &hazards) {
     do {
       after = hazards;
       protect(loop.getRegion(), after);
+      // An outer loop often runs just once. A barrier at its end then delays
+      // nothing.
+      if (!isInnermostLoop(loop) &&
+          !(after.reads.empty() && after.writes.empty())) {
+        auto b = OpBuilder::atBlockTerminator(loop.getBody());
+        pass(BarrierOp::create(b, op->getLoc()), after);
+      }
     } while (hazards.merge(after));
   } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
     Hazards otherwise = hazards;

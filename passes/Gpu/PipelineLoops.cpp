@@ -247,6 +247,12 @@ LogicalResult LoopPipeliner::expand(ArrayRef<std::pair<Ops, unsigned>> groups) {
   rewriter.setInsertionPointAfter(*expanded);
   if (!awaited.empty())
     WaitOp::create(rewriter, loc, awaited, 0, 0);
+  // Copying tiles that a short loop does not need is safe, and with no branch
+  // in the way nothing that waits for memory gets scheduled ahead of the
+  // copies.
+  for (Operation *op : prologue)
+    if (auto copy = dyn_cast<CopyOp>(op))
+      copy.getEnabledMutable().clear();
   overlapPrologue(*expanded, prologue);
   return success();
 }

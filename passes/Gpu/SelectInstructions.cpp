@@ -266,11 +266,10 @@ Value ChainRewriter::powerOfTwo(Value exponents, RankedTensorType like) {
 unsigned ChainRewriter::shiftFor(DotPlan &plan) const {
   NumberFormat format = plan.rhs.format();
   bool isFp8 = format == NumberFormat::E4M3 || format == NumberFormat::E4M3Fnuz;
-  bool isNative = config.target->findConversion(format, NumberFormat::BF16) ||
-                  config.target->findConversion(format, NumberFormat::F32);
+
   std::optional<int64_t> bound = plan.dot.getLhsBelowExp2();
-  if (!isFp8 || isNative || plan.exact || plan.rhs.scales ||
-      !plan.dot.getIgnoreRhsNan() || !bound ||
+  if (!isFp8 || !config.target->multipliesBf16Pairs || plan.exact ||
+      plan.rhs.scales || !plan.dot.getIgnoreRhsNan() || !bound ||
       *bound > 127 - int64_t(widenShift(format)))
     return 0;
   return widenShift(format);

@@ -27,6 +27,7 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
   };
   int64_t warps = param("warps", 4), stages = param("stages", 2),
           kWarps = param("k_warps", 0);
+  int64_t blocks = std::max<int64_t>(param("blocks", 1), 1);
   int64_t maxWarps = maxThreads >> target->laneBits;
   auto refuse = [&] {
     return emitError(module.getLoc()) << "impossible schedule: ";
@@ -41,11 +42,16 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
            (kWarps && !llvm::isPowerOf2_64(kWarps)))
     refuse() << "k_warps is " << kWarps
              << ", but must be 0 or a power of two up to warps, " << warps;
+  else if (blocks * warps > 2 * maxWarps)
+    refuse() << blocks << " blocks of " << warps
+             << " warps do not fit on one compute unit, which holds "
+             << 2 * maxWarps;
   else
     return GpuConfig{target,
                      {target->laneBits, llvm::Log2_64(warps)},
                      unsigned(stages),
                      unsigned(kWarps),
+                     unsigned(blocks),
                      param("replicate", 0) != 0,
                      param("fp8_products", 0) != 0};
   return std::nullopt;

@@ -27,6 +27,8 @@ struct GpuConfig {
   BlockShape block;
   unsigned stages;
   unsigned kWarps;
+  /// The blocks that must fit on a compute unit, which limits their registers.
+  unsigned blocks;
   bool replicate;
   /// An fp8 `rhs` may go to the matrix unit as it is, at a cost in accuracy.
   bool fp8Products;

@@ -117,7 +117,8 @@ static Results decompose(TileBuilder &b, SplitReduceOp op) {
     Value absent =
         b.compare(CmpFPredicate::OEQ, b.spread(rowLse, rows), -infinity);
     Value kept = b.select(absent, b.real(rows, 0), rows);
-    return b.multiply(kept, b.spread(rowWeights, rows));
+    return b.make<arith::MulFOp>(kept, b.spread(rowWeights, rows),
+                                 arith::FastMathFlags::contract);
   };
   Value merged =
       b.reduceAlong(ReduceKind::Add, weigh(op.getParts(), partLse, weights), 0);

@@ -24,6 +24,8 @@ class Schedule:
     stages: int
     # How many warps share out a dot's sum; 0 leaves it to the compiler.
     k_warps: int
+    # The programs that must fit on a compute unit together, which limits their registers.
+    blocks: int
     replicate: bool
     # Never chosen for the caller, since it loses accuracy.
     fp8_products: bool
@@ -63,6 +65,7 @@ def choose(problem: Problem, chip: Chip) -> Schedule:
         warps=4,
         stages=2 if chip.name == "gfx942" else 3,
         k_warps=0,
+        blocks=1,
         replicate=False,
         fp8_products=False,
         workers=workers,
@@ -144,13 +147,14 @@ _RANGES = {
     "warps": (1, 32),
     "stages": (1, 16),
     "k_warps": (0, 32),
+    "blocks": (1, 32),
     "workers": (1, MAX_WORKERS),
     "splits": (0, MAX_SPLITS),
     "parts": (1, 256),
     "columns": (1, LATENT),
     "reduce_warps": (1, 32),
 }
-_ANY_NUMBER = ("stages", "workers", "splits")
+_ANY_NUMBER = ("stages", "blocks", "workers", "splits")
 
 
 def _field(name: str, value: object) -> Any:

@@ -94,7 +94,7 @@ _PROBLEM_PARAMS = (
     "q_factor_in_memory",
     "kv_factor_in_memory",
 )
-_SCHEDULE_PARAMS = ("rows", "tile", "warps", "stages", "k_warps", "replicate", "fp8_products")
+_SCHEDULE_PARAMS = ("rows", "tile", "warps", "stages", "k_warps", "blocks", "replicate", "fp8_products")
 
 
 def reduce_variant(

@@ -100,12 +100,9 @@ SmallVector<Element> extendToF32(LaneBuilder &b, ArrayRef<Element> elements,
 static Value shiftPair(LaneBuilder &b, Value word, unsigned pair,
                        unsigned bits) {
   if (bits == 8) {
-    // Adding 0x7800 carries the sign from bit 11 up to bit 15.
-    Value bytes = pair ? PermuteOp::create(b, word, b.word(0), 0x4341)
-                       : b.mask(word, 0x00ff00ff);
-    return b.mask(
-        b.with<arith::AddIOp>(b.with<arith::MulIOp>(bytes, 16), 0x78007800),
-        0x87f087f0);
+    // Each byte is extended by its sign, so that after the shift bit 15 has it.
+    Value bytes = PermuteOp::create(b, word, word, pair ? 0xb391 : 0xa280);
+    return b.mask(b.shiftLeft(bytes, 4), 0x87f087f0);
   }
   // One copy of the nibble gives the magnitude, and another the sign.
   unsigned place = 4 * (pair % 2);

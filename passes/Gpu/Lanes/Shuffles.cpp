@@ -10,7 +10,8 @@ static Value combine(LaneBuilder &b, ReduceKind kind, Value x, Value y) {
   bool isFloat = isa<FloatType>(x.getType());
   switch (kind) {
   case ReduceKind::Add:
-    return isFloat ? Value(arith::AddFOp::create(b, x, y))
+    return isFloat ? Value(arith::AddFOp::create(
+                         b, x, y, arith::FastMathFlags::contract))
                    : arith::AddIOp::create(b, x, y);
   case ReduceKind::Max:
     return isFloat ? Value(arith::MaxNumFOp::create(b, x, y))

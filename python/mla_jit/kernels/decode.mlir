@@ -37,8 +37,8 @@ module attributes {mla.params = {
   rows = 16 : i32, tile = 32 : i32, warps = 4 : i32, stages = 3 : i32
 }} {
 
-func.func private @sequences_of(i32, i32, !ints, i32, i32, i32) -> (i32, i32) attributes {mla.from = "work.mlir"}
-func.func private @item(i32, i32, i32, i32, !ints, i32, i32, i32) -> (i32, i32, i1, i32) attributes {mla.from = "work.mlir"}
+func.func private @sequences_of(i32, i32, !ints, i32, i32, i32) -> (i32, i32, i32, i32) attributes {mla.from = "work.mlir"}
+func.func private @item(i32, i32, i32, i32, i32, i32, !ints, i32, i32) -> (i32, i32, i1, i32) attributes {mla.from = "work.mlir"}
 func.func private @queries_of(i32, !mla.ptr, i32) -> (i32, i32, i32) attributes {mla.from = "work.mlir"}
 func.func private @entries_of(i32, !mla.ptr, !mla.ptr, i32, i32, i32, i32) -> (i32, i32) attributes {mla.from = "pages.mlir"}
 func.func private @locate(!kv_i32, i32, i32, !ints) -> (!kv_i32, !kv_i32) attributes {mla.from = "pages.mlir"}
@@ -112,11 +112,11 @@ func.func @decode(
   %query = arith.divui %row, %heads_r : !row_i32
   %head = arith.remui %row, %heads_r : !row_i32
 
-  %first_seq, %end_seq = func.call @sequences_of(%worker, %workers, %starts, %batch, %splits, %grain) : (i32, i32, !ints, i32, i32, i32) -> (i32, i32)
+  %first_seq, %end_seq, %from, %to = func.call @sequences_of(%worker, %workers, %starts, %batch, %splits, %grain) : (i32, i32, !ints, i32, i32, i32) -> (i32, i32, i32, i32)
   scf.for %seq = %first_seq to %end_seq step %c1 : i32 {
     %first_token, %queries, %first_part_token = func.call @queries_of(%seq, %qo_indptr, %batch) : (i32, !mla.ptr, i32) -> (i32, i32, i32)
     %first_entry, %length = func.call @entries_of(%seq, %kv_indptr, %kv_lens, %batch, %listed, %table_stride, %table_width) : (i32, !mla.ptr, !mla.ptr, i32, i32, i32, i32) -> (i32, i32)
-    %begin, %end, %whole, %slot = func.call @item(%worker, %workers, %seq, %length, %starts, %batch, %splits, %grain) : (i32, i32, i32, i32, !ints, i32, i32, i32) -> (i32, i32, i1, i32)
+    %begin, %end, %whole, %slot = func.call @item(%worker, %workers, %from, %to, %seq, %length, %starts, %splits, %grain) : (i32, i32, i32, i32, i32, i32, !ints, i32, i32) -> (i32, i32, i1, i32)
 
     %token = func.call @tokens(%query, %queries, %first_token) : (!row_i32, i32, i32) -> !row_i32
     %q_latent = mla.load %q_latent_view[%token, %head, %c0] : !mla.view<3, "q_type">[!row_i32, !row_i32, i32] -> !q_latent

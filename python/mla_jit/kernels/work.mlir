@@ -29,12 +29,13 @@ module attributes {mla.params = {
   ragged = false, q_len = 1 : i32
 }} {
 
-// The first sequence that a worker has an item of, and one past its last.
+// The first sequence that a worker has an item of, one past its last, and the
+// ends of its share of the line.
 func.func private @sequences_of(%worker: i32, %workers: i32, %starts: !ints, %batch: i32,
-                                %splits: i32, %grain: i32) -> (i32, i32) {
+                                %splits: i32, %grain: i32) -> (i32, i32, i32, i32) {
   %c1 = arith.constant 1 : i32
   %balanced = mla.param "balanced" : i1
-  %first, %last = scf.if %balanced -> (i32, i32) {
+  %first, %last, %share_from, %share_to = scf.if %balanced -> (i32, i32, i32, i32) {
     %from, %to = func.call @share(%worker, %workers, %starts, %batch, %grain) : (i32, i32, !ints, i32, i32) -> (i32, i32)
     %final = arith.subi %to, %c1 : i32
     %low = arith.muli %worker, %batch : i32
@@ -53,25 +54,24 @@ func.func private @sequences_of(%worker: i32, %workers: i32, %starts: !ints, %ba
       %found_last = func.call @sequence_at(%final, %starts, %batch, %grain) : (i32, !ints, i32, i32) -> i32
       scf.yield %found_first, %found_last : i32, i32
     }
-    scf.yield %a, %b : i32, i32
+    scf.yield %a, %b, %from, %to : i32, i32, i32, i32
   } else {
     %seq = arith.divui %worker, %splits : i32
-    scf.yield %seq, %seq : i32, i32
+    scf.yield %seq, %seq, %c1, %c1 : i32, i32, i32, i32
   }
   %past = arith.addi %last, %c1 : i32
   %end = arith.minsi %past, %batch : i32
-  return %first, %end : i32, i32
+  return %first, %end, %share_from, %share_to : i32, i32, i32, i32
 }
 
 // A worker's part of a sequence: its first token and its end, whether that is
 // the whole sequence, and if not, the slot for its partial.
-func.func private @item(%worker: i32, %workers: i32, %seq: i32, %length: i32, %starts: !ints,
-                        %batch: i32, %splits: i32, %grain: i32) -> (i32, i32, i1, i32) {
+func.func private @item(%worker: i32, %workers: i32, %from: i32, %to: i32, %seq: i32, %length: i32,
+                        %starts: !ints, %splits: i32, %grain: i32) -> (i32, i32, i1, i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   %balanced = mla.param "balanced" : i1
   %first_unit, %end_unit, %whole, %slot = scf.if %balanced -> (i32, i32, i1, i32) {
-    %from, %to = func.call @share(%worker, %workers, %starts, %batch, %grain) : (i32, i32, !ints, i32, i32) -> (i32, i32)
     %start, %stop = func.call @extent(%seq, %starts, %grain) : (i32, !ints, i32) -> (i32, i32)
     %begins_here = arith.cmpi sge, %start, %from : i32
     %ends_here = arith.cmpi sle, %stop, %to : i32
