@@ -59,6 +59,7 @@ def Mla_GroupDotOp : Mla_BlockOp<"group_dot", [MemoryEffects<[MemRead]>,
     $lhs `[` $lhs_slot `]` `,` $rhs `[` $rhs_slot `]` `,` $acc attr-dict `:`
     qualified(type($lhs)) `,` qualified(type($rhs)) `->` type($result)
   }];
+  let hasVerifier = 1;
 }
 
 def Mla_ConvertLayoutOp : Mla_BlockOp<"convert_layout", [Pure,
@@ -67,6 +68,7 @@ def Mla_ConvertLayoutOp : Mla_BlockOp<"convert_layout", [Pure,
   let arguments = (ins Mla_Tile:$source);
   let results = (outs Mla_Tile:$result);
   let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
+  let hasVerifier = 1;
 }
 
 def Mla_ReduceInWarpOp : Mla_BlockOp<"reduce_in_warp", [Pure,
@@ -82,6 +84,7 @@ def Mla_ReduceInWarpOp : Mla_BlockOp<"reduce_in_warp", [Pure,
   let assemblyFormat = [{
     $kind $source (`along` $axis^)? attr-dict `:` type($source) `->` type($result)
   }];
+  let hasVerifier = 1;
 }
 
 def Mla_AllocOp : Mla_BlockOp<"alloc"> {
@@ -93,6 +96,7 @@ def Mla_AllocOp : Mla_BlockOp<"alloc"> {
   let arguments = (ins OptionalAttr<I32Attr>:$offset);
   let results = (outs Res<Mla_SharedType, "", [MemAlloc]>:$result);
   let assemblyFormat = "(`at` $offset^)? attr-dict `:` qualified(type($result))";
+  let hasVerifier = 1;
 }
 
 def Mla_SharedLoadOp : Mla_BlockOp<"load", [MemoryEffects<[MemRead]>]> {
@@ -129,6 +133,7 @@ def Mla_CopyOp : Mla_BlockOp<"copy", [AttrSizedOperandSegments]> {
     $view `[` $indices `]` `into` $buffer `[` $slot `]` (`if` $enabled^)? attr-dict
     `:` qualified(type($view)) `` `[` type($indices) `]` `->` qualified(type($buffer))
   }];
+  let hasVerifier = 1;
 }
 
 def Mla_CommitOp : Mla_BlockOp<"commit"> {
@@ -145,6 +150,7 @@ def Mla_WaitOp : Mla_BlockOp<"wait"> {
   let arguments = (ins Variadic<Mla_SharedType>:$buffers, I32Attr:$groups,
                        I32Attr:$copies);
   let assemblyFormat = "attr-dict ($buffers^ `:` qualified(type($buffers)))?";
+  let hasVerifier = 1;
 }
 
 def Mla_BarrierOp : Mla_BlockOp<"barrier"> {

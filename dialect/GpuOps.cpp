@@ -1,12 +1,59 @@
-// The ops that the GPU passes make.
+// The ops that the GPU passes make. What depends on a chip is verified in
+// modules that name one.
 
 #include "mla/Dialect/GpuOps.h"
+
+#include "mla/Layout/DotLayout.h"
+
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TensorEncoding.h"
 
 using namespace mlir;
 
 namespace mla {
 
+static bool hasPowerOfTwoSizes(ArrayRef<int64_t> sizes) {
+  return !sizes.empty() && llvm::all_of(sizes, [](int64_t size) {
+    return size > 0 && llvm::isPowerOf2_64(size);
+  }) && llvm::sum_of(llvm::map_range(sizes, llvm::Log2_64)) <= 24;
+}
+
+namespace {
+/// Runs when a type is parsed, so the layouts that passes make cost nothing.
+struct LayoutEncoding
+    : VerifiableTensorEncoding::ExternalModel<LayoutEncoding, LayoutAttr> {
+  LogicalResult
+  verifyEncoding(Attribute attr, ArrayRef<int64_t> sizes, Type,
+                 function_ref<InFlightDiagnostic()> emitError) const {
+    if (!hasPowerOfTwoSizes(sizes))
+      return emitError() << "a layout needs sizes that are powers of two, "
+                            "and 2^24 elements at most";
+    auto layout = cast<LayoutAttr>(attr);
+    Bases bases =
+        llvm::to_vector_of<uint32_t, 8>(layout.getRegisters().asArrayRef());
+    if (llvm::is_contained(bases, 0))
+      return emitError() << "registers never repeat data, but " << attr
+                         << " has a register base of 0";
+    size_t registerBits = bases.size();
+    llvm::append_range(bases, layout.getLanes().asArrayRef());
+    llvm::append_range(bases, layout.getWarps().asArrayRef());
+    bool isShared = bases.size() == registerBits;
+    llvm::erase(bases, 0);
+    if (!isShared && !llvm::all_of(bases, llvm::isPowerOf2_32))
+      return emitError() << "only a layout in shared memory may mix bits, but "
+                         << attr << " has lanes";
+    uint32_t elements = TileShape(sizes).elements();
+    if (reachOf(bases) >= elements || rankOfMap(bases) != bases.size() ||
+        bases.size() != llvm::Log2_32(elements))
+      return emitError() << attr << " must reach each of the tile's "
+                         << elements << " elements exactly once";
+    return success();
+  }
+};
+} // namespace
+
 void MlaDialect::registerBlockOps() {
+  LayoutAttr::attachInterface<LayoutEncoding>(*getContext());
   addOperations<
 #define GET_OP_LIST
 #include "mla/Dialect/BlockOps.cpp.inc"
@@ -61,6 +108,91 @@ SharedType withOffsets(SharedType buffer, ArrayRef<uint32_t> offsets) {
       withLayout(buffer.getTile(), {invertMap(offsets), {}, {}}));
 }
 
+static const GpuTarget *targetOf(Operation *op) {
+  auto module = op->getParentOfType<ModuleOp>();
+  auto name =
+      module ? module->getAttrOfType<StringAttr>(targetAttrName) : nullptr;
+  return name ? findGpuTarget(name.getValue()) : nullptr;
+}
+
+static bool hasLayout(RankedTensorType tile) {
+  return isa_and_present<LayoutAttr>(tile.getEncoding());
+}
+
+static LogicalResult verifyTile(Operation *op, RankedTensorType tile) {
+  if (hasPowerOfTwoSizes(tile.getShape()) &&
+      tile.getElementType().isIntOrFloat())
+    return success();
+  return op->emitOpError(
+             "needs tiles of numbers whose sizes are powers of two, but has ")
+         << tile;
+}
+
+static InFlightDiagnostic refuseInstruction(Operation *op, const Twine &name,
+                                            const GpuTarget &target) {
+  return op->emitOpError("needs ")
+         << name << ", which " << target.name << " does not have";
+}
+
+/// Whether `parts` is a power of two that leaves each part `least` or more.
+static bool sharesOut(int64_t size, int32_t parts, int64_t least) {
+  return parts > 0 && llvm::isPowerOf2_32(parts) && size / parts >= least;
+}
+
+static LogicalResult verifyProduct(Operation *op, RankedTensorType lhs,
+                                   RankedTensorType rhs, bool transposed,
+                                   int64_t sums) {
+  auto result = cast<RankedTensorType>(op->getResult(0).getType());
+  if (lhs.getRank() == 2 && rhs.getRank() == 2) {
+    SmallVector<int64_t> shape{lhs.getDimSize(0), rhs.getDimSize(!transposed)};
+    if (sums > 1)
+      shape.insert(shape.begin(), sums);
+    if (lhs.getDimSize(1) == rhs.getDimSize(transposed) &&
+        lhs.getElementType() == rhs.getElementType() &&
+        result.getShape() == ArrayRef(shape))
+      return success(succeeded(verifyTile(op, lhs)) &&
+                     succeeded(verifyTile(op, rhs)));
+  }
+  return op->emitOpError("cannot multiply ")
+         << lhs << " by " << rhs << " into " << result;
+}
+
+static LogicalResult verifyBuffer(Operation *op, Value buffer) {
+  if (buffer.getDefiningOp<AllocOp>())
+    return success();
+  return op->emitOpError(
+      "needs a buffer that comes straight from mla.block.alloc");
+}
+
+static LogicalResult verifySlot(Operation *op, TypedValue<SharedType> buffer,
+                                Value slot) {
+  APInt number;
+  unsigned slots = buffer.getType().getSlots();
+  if (matchPattern(slot, m_ConstantInt(&number)) && number.uge(slots))
+    return op->emitOpError("uses slot ")
+           << number.getSExtValue() << ", but the buffer has " << slots;
+  return verifyBuffer(op, buffer);
+}
+
+static LogicalResult verifyCopyBytes(Operation *op, uint32_t bytes) {
+  const GpuTarget *target = targetOf(op);
+  if (bytes != 4 && bytes != 8 && bytes != 16)
+    return op->emitOpError("bytes must be 4, 8 or 16, but is ")
+           << int32_t(bytes);
+  if (target && !llvm::is_contained(target->copyBytes, bytes))
+    return refuseInstruction(op, "a copy of " + Twine(bytes) + " bytes",
+                             *target);
+  return success();
+}
+
+static LogicalResult verifyCount(Operation *op, StringRef what, size_t count,
+                                 size_t expected) {
+  if (count == expected)
+    return success();
+  return op->emitOpError("needs ")
+         << expected << " " << what << ", but has " << count;
+}
+
 /// `scales` has a row for each row of `values`, and a column for each block.
 static LogicalResult verifyScales(Operation *op, RankedTensorType values,
                                   Value scales) {
@@ -76,39 +208,243 @@ static LogicalResult verifyScales(Operation *op, RankedTensorType values,
 
 LogicalResult WidenOp::verify() {
   RankedTensorType values = getValues().getType();
-  if (values.getShape() != getType().getShape())
-    return emitOpError("must keep the shape of its values, but turns ")
+  if (values.getShape() != getType().getShape() ||
+      values.getEncoding() != getType().getEncoding())
+    return emitOpError(
+               "must keep the shape and layout of its values, but turns ")
            << values << " into " << getType();
+  if (!isa<FloatType>(values.getElementType()))
+    return emitOpError("values must hold floats, but hold ")
+           << values.getElementType();
   return verifyScales(*this, values, getScales());
 }
 
 LogicalResult BlockDotOp::verify() {
   RankedTensorType lhs = getLhs().getType(), rhs = getRhs().getType();
-  SmallVector<int64_t> shape{lhs.getDimSize(0),
-                             rhs.getDimSize(!getTransposed())};
-  if (int64_t sums = getWarps().back(); sums > 1)
-    shape.insert(shape.begin(), sums);
-  if (lhs.getDimSize(1) != rhs.getDimSize(getTransposed()) ||
-      getType().getShape() != ArrayRef(shape))
-    return emitOpError("cannot multiply ")
-           << lhs << " by " << rhs << " into " << getType();
+  if (failed(
+          verifyProduct(*this, lhs, rhs, getTransposed(), getWarps().back())))
+    return failure();
+  const GpuTarget *target = targetOf(*this);
+  const MatrixInstruction *instruction =
+      target ? target->findMatrixInstruction(getInstruction()) : nullptr;
+  // Until there are layouts, the name may stand for the group instruction.
+  if (target && !instruction && hasLayout(lhs))
+    return refuseInstruction(*this, getInstruction(), *target);
+  std::array<unsigned, 3> least{1, 1, 1};
+  if (instruction)
+    least = OrientedInstruction(*instruction, getSwapped()).sizes;
+  std::array<int64_t, 3> sizes{lhs.getDimSize(0), getType().getShape().back(),
+                               lhs.getDimSize(1)};
+  for (auto [axis, warps] : llvm::enumerate(getWarps()))
+    if (!sharesOut(sizes[axis], warps, least[axis]))
+      return emitOpError() << warps << " warps cannot share out "
+                           << Twine("MNK"[axis]) << ", which is " << sizes[axis]
+                           << ", in parts of " << least[axis] << " or more";
   return verifyScales(*this, rhs, getScales());
 }
 
-static LogicalResult verifyFits(Operation *op, RankedTensorType tile,
-                                SharedType buffer) {
-  if (tile.dropEncoding() == buffer.getTile().dropEncoding())
+LogicalResult GroupDotOp::verify() {
+  RankedTensorType lhs = getLhs().getType().getTile();
+  if (failed(verifyProduct(*this, lhs, getRhs().getType().getTile(),
+                           getTransposed(), 1)) ||
+      failed(verifySlot(*this, getLhs(), getLhsSlot())) ||
+      failed(verifySlot(*this, getRhs(), getRhsSlot())))
+    return failure();
+  if (!isa<BFloat16Type, Float16Type>(lhs.getElementType()))
+    return emitOpError("operands must hold bf16 or f16, but hold ")
+           << lhs.getElementType();
+  const GpuTarget *target = targetOf(*this);
+  if (!target)
     return success();
-  return op->emitOpError("moves ")
-         << tile << ", but the buffer holds " << buffer.getTile();
+  if (!target->groupInstruction)
+    return refuseInstruction(*this, "a group instruction", *target);
+  const GroupInstruction &instruction = *target->groupInstruction;
+  if (sharesOut(getType().getDimSize(0), getGroups()[0], instruction.m) &&
+      sharesOut(getType().getDimSize(1), getGroups()[1], instruction.leastN) &&
+      lhs.getDimSize(1) >= instruction.k)
+    return success();
+  return emitOpError("must leave each group ")
+         << instruction.m << " x " << instruction.leastN << " x "
+         << instruction.k << " or more, but shares " << getType()
+         << " with K = " << lhs.getDimSize(1) << " among " << getGroups()[0]
+         << " x " << getGroups()[1];
+}
+
+LogicalResult ConvertLayoutOp::verify() {
+  if (hasLayout(getSource().getType()) && hasLayout(getType()))
+    return success();
+  return emitOpError("source and result must both have layouts");
+}
+
+LogicalResult ReduceInWarpOp::verify() {
+  RankedTensorType source = getSource().getType();
+  if (!hasLayout(source) || !hasLayout(getType()))
+    return emitOpError("source and result must both have layouts");
+  SmallVector<int64_t> kept;
+  if (std::optional<uint32_t> axis = getAxis()) {
+    if (*axis >= source.getRank())
+      return emitOpError("the axis must be from 0 to ")
+             << source.getRank() - 1 << ", but is " << int32_t(*axis);
+    llvm::append_range(kept, source.getShape());
+    kept.erase(kept.begin() + *axis);
+  }
+  if (getType().getShape().drop_front() == ArrayRef(kept))
+    return success();
+  return emitOpError("result must have a new leading axis and then those that "
+                     "are kept, but turns ")
+         << source << " into " << getType();
+}
+
+LogicalResult AllocOp::verify() {
+  constexpr unsigned maxSlots = 16;
+  RankedTensorType tile = getType().getTile();
+  if (failed(verifyTile(*this, tile)))
+    return failure();
+  if (getType().getSlots() < 1 || getType().getSlots() > maxSlots)
+    return emitOpError("slots must be from 1 to ")
+           << maxSlots << ", but is " << getType().getSlots();
+  if (tile.getEncoding() &&
+      !(hasLayout(tile) && layoutOf(tile).threads().empty()))
+    return emitOpError(
+               "a buffer's layout has no lanes and no warps, but this is ")
+           << tile.getEncoding();
+  if (int32_t offset = int32_t(getOffset().value_or(0));
+      offset < 0 || offset % 16)
+    return emitOpError("offset must be a multiple of 16 from 0 up, but is ")
+           << offset;
+  return success();
+}
+
+static LogicalResult verifyMove(Operation *op, RankedTensorType tile,
+                                TypedValue<SharedType> buffer, Value slot) {
+  RankedTensorType held = buffer.getType().getTile();
+  if (tile.dropEncoding() != held.dropEncoding())
+    return op->emitOpError("moves ")
+           << tile << ", but the buffer holds " << held;
+  return verifySlot(op, buffer, slot);
 }
 
 LogicalResult SharedLoadOp::verify() {
-  return verifyFits(*this, getType(), getBuffer().getType());
+  return verifyMove(*this, getType(), getBuffer(), getSlot());
 }
 
 LogicalResult SharedStoreOp::verify() {
-  return verifyFits(*this, getValue().getType(), getBuffer().getType());
+  return verifyMove(*this, getValue().getType(), getBuffer(), getSlot());
+}
+
+LogicalResult CopyOp::verify() {
+  ViewType view = getView().getType();
+  RankedTensorType tile = getBuffer().getType().getTile();
+  if (failed(
+          verifyCount(*this, "indices", getIndices().size(), view.getRank())) ||
+      failed(verifyCopyBytes(*this, getBytes())))
+    return failure();
+  if (tile.getElementType() != view.getStoredType() || tile.getRank() != 2)
+    return emitOpError(
+               "needs a tile of rank 2 and of the view's type, but copies ")
+           << view << " into " << tile;
+  for (auto [nth, index] : llvm::enumerate(getIndices().getTypes()))
+    if (auto rows = dyn_cast<RankedTensorType>(index);
+        rows &&
+        (rows.getDimSize(0) != tile.getDimSize(0) || nth + 1 == view.getRank()))
+      return emitOpError("index ")
+             << nth << " is " << rows << ", which does not pick the rows of "
+             << tile;
+  const GpuTarget *target = targetOf(*this);
+  if (tile.getDimSize(1) * storageBits(tile) / 8 < getBytes() ||
+      (target &&
+       slotBytes(getBuffer().getType()) >> target->laneBits < getBytes()))
+    return emitOpError() << tile << " is too small for each lane to copy "
+                         << getBytes() << " bytes of a row";
+  return verifySlot(*this, getBuffer(), getSlot());
+}
+
+LogicalResult WaitOp::verify() {
+  return success(llvm::all_of(getBuffers(), [&](Value buffer) {
+    return succeeded(verifyBuffer(*this, buffer));
+  }));
+}
+
+LogicalResult ExchangeOp::verify() {
+  const GpuTarget *target = targetOf(*this);
+  uint32_t lanes = target ? 1u << target->laneBits : 64;
+  if (llvm::isPowerOf2_32(getDistance()) && getDistance() < lanes)
+    return success();
+  return emitOpError("distance must be a power of two below ")
+         << lanes << ", but is " << int32_t(getDistance());
+}
+
+static LogicalResult verifyPair(Operation *op, uint32_t pair, uint32_t pairs) {
+  if (pair < pairs)
+    return success();
+  return op->emitOpError("pair must be from 0 to ")
+         << pairs - 1 << ", but is " << int32_t(pair);
+}
+
+LogicalResult ConvertPairOp::verify() {
+  const GpuTarget *target = targetOf(*this);
+  if (!target)
+    return success();
+  auto conversion =
+      llvm::find_if(target->conversions, [&](const Conversion &entry) {
+        return entry.name == getInstruction();
+      });
+  if (conversion == target->conversions.end())
+    return refuseInstruction(*this, getInstruction(), *target);
+  if (failed(verifyCount(*this, "operands", getNumOperands(),
+                         1 + conversion->scales)))
+    return failure();
+  return verifyPair(*this, getPair(),
+                    conversion->from == NumberFormat::E2M1 ? 4 : 2);
+}
+
+LogicalResult RoundPairOp::verify() { return verifyPair(*this, getPair(), 2); }
+
+LogicalResult MmaOp::verify() {
+  if (failed(verifyCount(*this, "results", getNumResults(), getC().size())))
+    return failure();
+  const GpuTarget *target = targetOf(*this);
+  if (!target)
+    return success();
+  const MatrixInstruction *instruction =
+      target->findMatrixInstruction(getInstruction());
+  if (!instruction)
+    return refuseInstruction(*this, getInstruction(), *target);
+  unsigned perWord = instruction->operands == NumberFormat::E4M3 ? 4 : 2;
+  auto held = [](const Fragment &fragment) {
+    return 1u << fragment.registers.size();
+  };
+  return success(succeeded(verifyCount(*this, "words of a", getA().size(),
+                                       held(instruction->a) / perWord)) &&
+                 succeeded(verifyCount(*this, "words of b", getB().size(),
+                                       held(instruction->b) / perWord)) &&
+                 succeeded(verifyCount(*this, "sums", getC().size(),
+                                       held(instruction->c))));
+}
+
+LogicalResult GroupMmaOp::verify() {
+  return success(
+      succeeded(
+          verifyCount(*this, "results", getNumResults(), getC().size())) &&
+      succeeded(verifyCount(*this, "rhs_offsets", getRhsOffsets().size(),
+                            getLhsOffsets().size())) &&
+      succeeded(verifyTile(*this, cast<RankedTensorType>(getLhsTile()))) &&
+      succeeded(verifyTile(*this, cast<RankedTensorType>(getRhsTile()))));
+}
+
+LogicalResult MatrixLoadOp::verify() {
+  const GpuTarget *target = targetOf(*this);
+  if (!target)
+    return success();
+  for (const SharedAccess &read : target->sharedReads)
+    if (read.name == getInstruction() && !read.name.empty())
+      return verifyCount(*this, "results", getNumResults(),
+                         read.bitsPerLane() / 32);
+  return refuseInstruction(*this, getInstruction(), *target);
+}
+
+LogicalResult LaneCopyOp::verify() {
+  return verifyCopyBytes(*this, getBytes());
 }
 
 } // namespace mla

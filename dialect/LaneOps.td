@@ -35,6 +35,7 @@ def Mla_ExchangeOp : Mla_LaneOp<"exchange"> {
   let summary = "The words of lanes l and l ^ `distance`, in either order";
   let arguments = (ins I32:$value, I32Attr:$distance);
   let results = (outs I32:$first, I32:$second);
+  let hasVerifier = 1;
 }
 
 def Mla_VoteOp : Mla_LaneOp<"vote"> {
@@ -58,12 +59,14 @@ def Mla_ConvertPairOp : Mla_LaneOp<"convert_pair", [Pure]> {
   let arguments = (ins I32:$word, Optional<F32>:$scale, StrAttr:$instruction,
                        I32Attr:$pair);
   let results = (outs FixedVectorOfLengthAndType<[2], [BF16, F16, F32]>:$result);
+  let hasVerifier = 1;
 }
 
 def Mla_RoundPairOp : Mla_LaneOp<"round_pair", [Pure]> {
   let summary = "Rounds two numbers to the chip's fp8, into one half of a word";
   let arguments = (ins F32:$low, F32:$high, I32:$word, I32Attr:$pair);
   let results = (outs I32:$result);
+  let hasVerifier = 1;
 }
 
 def Mla_MmaOp : Mla_LaneOp<"mma", [AttrSizedOperandSegments]> {
@@ -74,6 +77,7 @@ def Mla_MmaOp : Mla_LaneOp<"mma", [AttrSizedOperandSegments]> {
   let assemblyFormat = [{
     $instruction `[` $a `]` `[` $b `]` `[` $c `]` attr-dict `:` type($results)
   }];
+  let hasVerifier = 1;
 }
 
 def Mla_GroupMmaOp : Mla_LaneOp<"group_mma"> {
@@ -88,12 +92,14 @@ def Mla_GroupMmaOp : Mla_LaneOp<"group_mma"> {
                        DenseI32ArrayAttr:$rhs_offsets, TypeAttrOf<Mla_Tile>:$lhs_tile,
                        TypeAttrOf<Mla_Tile>:$rhs_tile, UnitAttr:$transposed, UnitAttr:$waits);
   let results = (outs Variadic<F32>:$results);
+  let hasVerifier = 1;
 }
 
 def Mla_MatrixLoadOp : Mla_LaneOp<"matrix_load"> {
   let summary = "A read of shared memory that deals its bytes out across lanes";
   let arguments = (ins LLVM_PointerInAddressSpace<3>:$address, StrAttr:$instruction);
   let results = (outs Variadic<I32>:$words);
+  let hasVerifier = 1;
 }
 
 def Mla_AwaitReadsOp : Mla_LaneOp<"await_reads"> {
@@ -112,6 +118,7 @@ def Mla_LaneCopyOp : Mla_LaneOp<"copy"> {
                        LLVM_PointerInAddressSpace<1>:$source, I1:$valid,
                        I32Attr:$destination_offset, I32Attr:$source_offset,
                        I32Attr:$bytes);
+  let hasVerifier = 1;
 }
 
 #endif // MLA_DIALECT_LANEOPS_TD
