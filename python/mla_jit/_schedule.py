@@ -6,8 +6,9 @@ from typing import Any
 
 from . import _checks
 from ._chips import Chip
-from ._formats import FP16, LATENT
+from ._formats import LATENT
 from ._problem import MAX_SPLITS, Problem
+from ._tiling import choose_tiling
 
 MAX_WORKERS = 16_384
 # A deterministic call's splits for one tile of heads, and log2 of their shortest length.
@@ -43,13 +44,10 @@ class Schedule:
 
 
 def choose(problem: Problem, chip: Chip) -> Schedule:
-    # A deterministic schedule must not see q_len either, which is the batch's largest.
+    tiling = choose_tiling(problem, chip)
     query_rows = problem.heads if problem.deterministic else problem.query_rows
-    rows = _rows(problem, chip, query_rows)
-    row_tiles = ceil_div(query_rows, rows)
-    narrow = problem.kv_format.token_bytes < 2 * LATENT
-    tile = 64 if chip.name == "gfx950" and narrow and rows <= 32 else 32
-    workers = _workers(problem, chip, row_tiles, tile)
+    row_tiles = ceil_div(query_rows, tiling.rows)
+    workers = _workers(problem, max(1, chip.units * tiling.per_unit // row_tiles), tiling.tile)
 
     splits = problem.splits
     if not splits and problem.deterministic:
@@ -58,15 +56,16 @@ def choose(problem: Problem, chip: Chip) -> Schedule:
         # All lengths are the table's width, so there is nothing to balance.
         splits = min(max(1, workers // max(1, problem.batch)), MAX_SPLITS)
 
-    parts, columns, reduce_warps = choose_reduce(splits or ceil_div(workers, problem.batch or 1))
+    most_partials = ceil_div(workers * problem.kv_len, max(1, problem.tokens))
+    parts, columns, reduce_warps = choose_reduce(splits or min(workers, most_partials))
     return Schedule(
-        rows=rows,
-        tile=tile,
-        warps=4,
-        stages=2 if chip.name == "gfx942" else 3,
-        k_warps=0,
+        rows=tiling.rows,
+        tile=tiling.tile,
+        warps=tiling.warps,
+        stages=tiling.stages,
+        k_warps=tiling.k_warps,
         blocks=1,
-        replicate=False,
+        replicate=tiling.replicate,
         fp8_products=False,
         workers=workers,
         splits=splits,
@@ -78,26 +77,17 @@ def choose(problem: Problem, chip: Chip) -> Schedule:
 
 def choose_reduce(partials: int) -> tuple[int, int, int]:
     """`parts`, `columns` and `reduce_warps` for rows of about that many partials."""
-    return (8, 256, 1) if partials <= 8 else (32, 64, 1)
+    # Each further round of loads costs a trip to the cache, and each further program a launch.
+    if partials <= 8:
+        return 8, 512, 2
+    return (32, 128, 4) if partials <= 32 else (64, 128, 8)
 
 
-def _rows(problem: Problem, chip: Chip, query_rows: int) -> int:
-    rows = min(1 << (query_rows - 1).bit_length(), 64)
-    if not chip.is_gpu:
-        return rows
-    # Shared memory sets these limits. An fp16 Q beside another KV type takes the most of it.
-    if problem.q_dtype == "float16" and problem.kv_format is not FP16:
-        return 16
-    return max(16, min(rows, 32) if chip.name == "gfx942" else rows)
-
-
-def _workers(problem: Problem, chip: Chip, row_tiles: int, tile: int) -> int:
+def _workers(problem: Problem, places: int, tile: int) -> int:
     batch = max(1, problem.batch)
-    workers = max(1, chip.units * (1 if chip.is_gpu else 2) // row_tiles)
-    # With a multiple of the batch, sequences of equal length are cut alike.
-    even = workers - workers % batch
-    if even > 0.95 * workers:
-        workers = even
+    # With a multiple or a divisor of the batch, equal sequences are cut alike or not at all.
+    even = places - places % batch if batch <= places else batch / ceil_div(batch, places)
+    workers = int(even) if even > 0.95 * places and even == int(even) else places
     tiles = batch * ceil_div(problem.tokens, batch * tile)
     return max(1, min(workers, tiles))
 

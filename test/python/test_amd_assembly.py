@@ -60,9 +60,10 @@ def test_each_cu_keeps_32_kib_in_flight(kv_format, page_size):
 
 
 @each_addressing
-@each_kernel
-def test_the_main_loop_does_not_drain_its_prefetch(target, kv_format, page_size):
-    model = report_on(target, kv_format, page_size)["model"]
+@each_gfx950_format
+def test_the_main_loop_does_not_drain_its_prefetch(kv_format, page_size):
+    """gfx942 has one tile in flight, in registers, so the next test is the one that holds there."""
+    model = report_on("gfx950", kv_format, page_size)["model"]
     assert not model["drains"], model["lowest_wait"]
 
 
@@ -106,9 +107,11 @@ def test_the_main_loop_multiplies_with_mfma(target, kv_format):
     ("kv_format", "pattern"),
     [
         *[(name, "(global_load_lds|buffer_load)_dwordx4") for name in FORMATS["gfx950"]],
-        *[(name, r"ds_read_b64_tr_b\d+") for name in FORMATS["gfx950"]],
+        # mxfp4 is read along its rows, where eight elements share a scale.
+        ("bf16", "ds_read_b64_tr_b16"),
+        ("fp8", "ds_read_b64_tr_b8"),
         ("bf16", "v_mfma_f32_16x16x32_bf16"),
-        ("fp8", r"v_cvt_scalef32_pk_b?f16_fp8|v_mfma\w*_f8f6f4"),
+        ("fp8", "v_cvt_scalef32_pk_bf16_fp8"),
         ("mxfp4", r"v_cvt_scalef32_pk_\w+_fp4"),
     ],
 )
@@ -118,7 +121,14 @@ def test_gfx950_instructions_in_the_main_loop(kv_format, pattern):
     assert any(re.fullmatch(pattern, opcode) for opcode in loop["opcodes_per_token"])
 
 
-@pytest.mark.parametrize("pattern", [r"v_mfma\w*_f8f6f4", r"v_permlane(16|32)_swap", r"v_\w+_dpp"])
+def test_fp8_products_take_fewer_instructions_on_the_fp8_mfma():
+    case = Case("gfx950", LARGEST, "fp8", 1, schedule={"fp8_products": True})
+    loop = report.report(case, "decode")["loop"]
+    assert loop["instructions_per_token"] < 11.5
+    assert any(opcode.endswith("f8f6f4") for opcode in loop["opcodes_per_token"])
+
+
+@pytest.mark.parametrize("pattern", [r"v_permlane(16|32)_swap", r"v_\w+_dpp"])
 def test_gfx950_instructions_in_some_kernel(pattern):
     cases = [Case("gfx950", LARGEST, name, 1) for name in FORMATS["gfx950"]]
     variants = [variant for case in cases for variant in case.call.variants.values()]

@@ -30,7 +30,8 @@ public:
   /// `index` is the part that depends on the register.
   Address at(uint32_t index);
   /// The index bits that one access of a tile in `layout` covers.
-  Bases vectorBits(const Layout &layout) const;
+  Bases vectorBits(const Layout &layout, unsigned mostBytes) const;
+  bool staysInRow() const { return columnsFit; }
 
 private:
   Address step(Address from, unsigned dimension, Value index);
@@ -118,10 +119,10 @@ Address Addresser::at(uint32_t index) {
   return {row.pointer, valid, constant * bits / 8};
 }
 
-Bases Addresser::vectorBits(const Layout &layout) const {
+Bases Addresser::vectorBits(const Layout &layout, unsigned mostBytes) const {
   uint32_t held = reachOf(layout.registers) % columns;
   return splitBits(std::min(1u << llvm::countr_one(held),
-                            std::max(1u, 8 * access.align / bits)) -
+                            std::max(1u, 8 * mostBytes / bits)) -
                    1);
 }
 
@@ -137,7 +138,9 @@ LaneTile loadGlobal(LaneBuilder &b, const GlobalAccess &access,
                     Type resultType) {
   LaneTile result(resultType);
   Addresser addresser(b, access, result.type, result.layout.threads());
-  Bases vector = addresser.vectorBits(result.layout);
+  // The back end splits a load that its chip cannot do unaligned.
+  Bases vector = addresser.vectorBits(
+      result.layout, addresser.staysInRow() ? 16 : access.align);
   unsigned count = 1u << vector.size();
   // A kernel never loads what it stores. Told so, a back end can give an
   // address that all lanes share to its scalar unit.
@@ -146,8 +149,10 @@ LaneTile loadGlobal(LaneBuilder &b, const GlobalAccess &access,
     Address address = addresser.at(index);
     Value pointer = b.offsetBy(
         orZeroPage(b, address.valid, address.pointer, uniform), address.offset);
-    SmallVector<Value> words = b.loadWords(
-        pointer, count * storageBits(resultType) / 8, /*invariant=*/uniform);
+    SmallVector<Value> words =
+        b.loadWords(pointer, count * storageBits(resultType) / 8,
+                    std::max(access.align, storageBits(resultType) / 8),
+                    /*invariant=*/uniform);
     result.scatter(index, vector, b.unpack(words, result.elementType(), count));
   });
   return result;
@@ -157,7 +162,7 @@ void storeGlobal(LaneBuilder &b, const GlobalAccess &access,
                  const LaneTile &value) {
   Bases threads = value.layout.threads();
   Addresser addresser(b, access, value.type, threads);
-  Bases vector = addresser.vectorBits(value.layout);
+  Bases vector = addresser.vectorBits(value.layout, access.align);
   llvm::MapVector<Value, SmallVector<std::pair<uint32_t, Address>>> byCondition;
   forEachVector(value.layout, vector, [&](uint32_t index) {
     Address address = addresser.at(index);

@@ -185,10 +185,11 @@ Value LaneBuilder::offsetBy(Value pointer, uint32_t bytes) {
 }
 
 SmallVector<Value> LaneBuilder::loadWords(Value pointer, unsigned bytes,
-                                          bool invariant) {
+                                          unsigned align, bool invariant) {
   Type type = bytes > 4 ? Type(VectorType::get(bytes / 4, getI32Type()))
                         : getIntegerType(8 * bytes);
-  auto load = LLVM::LoadOp::create(*this, type, pointer, bytes);
+  auto load =
+      LLVM::LoadOp::create(*this, type, pointer, std::min(bytes, align));
   load.setInvariant(invariant);
   if (bytes > 4)
     return scalarsOf(load);

@@ -104,6 +104,7 @@ public:
   mlir::Value offsetBy(mlir::Value pointer, mlir::Value bytes);
   mlir::Value offsetBy(mlir::Value pointer, uint32_t bytes);
   llvm::SmallVector<mlir::Value> loadWords(mlir::Value pointer, unsigned bytes,
+                                           unsigned align = 16,
                                            bool invariant = false);
   void storeWords(mlir::ValueRange words, mlir::Value pointer, unsigned bytes);
   void when(mlir::Value condition, llvm::function_ref<void()> body);

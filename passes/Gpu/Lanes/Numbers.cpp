@@ -26,24 +26,36 @@ static Value align(LaneBuilder &b, const Element &element, unsigned bits,
   return b.shiftLeft(element.value, place - int(element.slot * bits));
 }
 
-/// For fp8 and fp4. With its bits in an f32's fields, a number is only too
-/// small by the difference of the biases, and that holds for subnormals too.
-static Value decode(LaneBuilder &b, const Element &element, Type type) {
-  unsigned bits = storageBits(type);
-  int low = 24 - cast<FloatType>(type).getFPMantissaWidth();
-  Value sign = b.mask(align(b, element, bits, 32 - bits), 1u << 31);
-  Value magnitude =
-      b.mask(align(b, element, bits, low), ((1u << (bits - 1)) - 1) << low);
+/// The elements in slot `pair` of each half of `word`, as two bf16 that are too
+/// small by widenShift. A multiplication does the shifts, as it has a unit of
+/// its own.
+static Value shiftPair(LaneBuilder &b, Value word, unsigned pair,
+                       unsigned bits) {
+  if (bits == 8) {
+    // Each byte is extended by its sign, so that after the shift bit 15 has it.
+    Value bytes = PermuteOp::create(b, word, word, pair ? 0xb391 : 0xa280);
+    return b.mask(b.shiftLeft(bytes, 4), 0x87f087f0);
+  }
+  // One copy of the nibble gives the magnitude, and another the sign.
+  unsigned place = 4 * (pair % 2);
+  Value nibbles =
+      b.mask(b.shiftLeft(word, pair < 2 ? 0 : -8), 0x000f000f << place);
+  return b.mask(b.with<arith::MulIOp>(nibbles, 0x1040 >> place), 0x81c081c0);
+}
+
+/// With its bits in an f32's fields, an fp8 is only too small by the difference
+/// of the biases, and that holds for subnormals too.
+static Value decodeFp8(LaneBuilder &b, const Element &element,
+                       NumberFormat format) {
+  Value sign = b.mask(align(b, element, 8, 24), 1u << 31);
+  Value magnitude = b.mask(align(b, element, 8, 20), 0x7f << 20);
   Value small = arith::OrIOp::create(b, sign, magnitude);
-  NumberFormat format = formatOf(type);
   Value value =
       arith::MulFOp::create(b, b.reinterpret(small, b.getF32Type()),
                             b.real(std::ldexp(1.0f, widenShift(format))));
-  if (format == NumberFormat::E2M1)
-    return value;
   Value isNan = format == NumberFormat::E4M3
                     ? arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
-                                            magnitude, b.word(0x7f << low))
+                                            magnitude, b.word(0x7f << 20))
                     : arith::CmpIOp::create(b, arith::CmpIPredicate::eq, small,
                                             b.word(1u << 31));
   return arith::SelectOp::create(b, isNan, b.real(NAN), value);
@@ -84,31 +96,42 @@ static Value extend(LaneBuilder &b, Element element, Type type) {
           b.target.findConversion(format, NumberFormat::F16))
     return arith::ExtFOp::create(b, f32,
                                  pick(convertPair(b, *conversion, element)));
-  return decode(b, element, type);
+  return decodeFp8(b, element, format);
+}
+
+static void multiplyEach(LaneBuilder &b, MutableArrayRef<Element> elements,
+                         function_ref<Value(size_t)> factorOf) {
+  if (!b.target.pairsF32Arithmetic || elements.size() == 1) {
+    for (auto [i, element] : llvm::enumerate(elements))
+      element.value = arith::MulFOp::create(b, element.value, factorOf(i));
+    return;
+  }
+  for (size_t i = 0; i < elements.size(); i += 2) {
+    Value values = b.vectorOf(valuesOf(elements.slice(i, 2))),
+          factors = b.vectorOf({factorOf(i), factorOf(i + 1)});
+    llvm::copy(
+        elementsOf(b.scalarsOf(arith::MulFOp::create(b, values, factors))),
+        &elements[i]);
+  }
 }
 
 SmallVector<Element> extendToF32(LaneBuilder &b, ArrayRef<Element> elements,
                                  Type type) {
-  return llvm::map_to_vector(elements, [&](Element element) {
-    return Element{extend(b, element, type)};
+  if (formatOf(type) != NumberFormat::E2M1)
+    return llvm::map_to_vector(elements, [&](Element element) {
+      return Element{extend(b, element, type)};
+    });
+  SmallVector<Element> results =
+      llvm::map_to_vector(elements, [&](Element element) {
+        return Element{extend(b,
+                              {shiftPair(b, element.value, element.slot % 4, 4),
+                               element.slot / 4},
+                              b.getBF16Type())};
+      });
+  multiplyEach(b, results, [&](size_t) {
+    return b.real(std::ldexp(1.0f, widenShift(NumberFormat::E2M1)));
   });
-}
-
-/// The elements in slot `pair` of each half of `word`, as two bf16 that are too
-/// small by widenShift. A multiplication does the shifts, as it has a unit of
-/// its own.
-static Value shiftPair(LaneBuilder &b, Value word, unsigned pair,
-                       unsigned bits) {
-  if (bits == 8) {
-    // Each byte is extended by its sign, so that after the shift bit 15 has it.
-    Value bytes = PermuteOp::create(b, word, word, pair ? 0xb391 : 0xa280);
-    return b.mask(b.shiftLeft(bytes, 4), 0x87f087f0);
-  }
-  // One copy of the nibble gives the magnitude, and another the sign.
-  unsigned place = 4 * (pair % 2);
-  Value nibbles =
-      b.mask(b.shiftLeft(word, pair < 2 ? 0 : -8), 0x000f000f << place);
-  return b.mask(b.with<arith::MulIOp>(nibbles, 0x1040 >> place), 0x81c081c0);
+  return results;
 }
 
 /// Two e8m0 scales as a pair of bf16. NaN becomes infinity, which is as fatal.
@@ -208,9 +231,8 @@ LaneTile Widener::throughF32() {
   if (scales) {
     LaneTile factors = *scales;
     factors.elements = extendToF32(b, scales->elements, scales->elementType());
-    for (auto [reg, element] : llvm::enumerate(result.elements))
-      element.value = arith::MulFOp::create(b, element.value,
-                                            factors.at(scaleIndex(reg)).value);
+    multiplyEach(b, result.elements,
+                 [&](size_t reg) { return factors.at(scaleIndex(reg)).value; });
   }
   // Where nothing needs rounding, a bf16 is the high half of the f32.
   bool exact = storageBits(values.type) <= 8 &&
