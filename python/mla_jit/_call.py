@@ -11,8 +11,9 @@ from ._chips import chip_for
 from ._formats import LATENT
 from ._launches import Launch, Partials
 from ._operands import Operand, Signature
-from ._schedule import Schedule, schedule_for
+from ._schedule import Schedule
 from ._source import Sources
+from ._tuning import tuned_schedule
 from ._variants import Work, partial_dtype, variants_for, work_for
 
 # Scratch for fixed splits grows with the batch. Past this, slices of the batch take turns in it.
@@ -36,7 +37,7 @@ class Call:
         self.on_host = self.signature.device == HOST
         self.framework: Framework = framework_of(values[0], self.signature.device)
         self.chip = chip_for(options.target, self.signature.device)
-        self.schedule = schedule or schedule_for(problem, self.chip, options.schedule)
+        self.schedule = schedule or tuned_schedule(problem, self.chip, options.schedule)
         self.work = work = work_for(problem, self.schedule)
         self.variants = variants_for(sources, self.chip, problem, self.schedule)
 

@@ -1,14 +1,14 @@
 """A decode call whose planning is done once for all layers."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, fields
+from collections.abc import Callable, Mapping
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from . import _core
-from ._arguments import INDICES, Options, cap_value, layer_values
+from ._arguments import DEFAULT_SM_SCALE, INDICES, LAYER, Options, cap_value, layer_values
 from ._arrays import Array, read_ints
 from ._call import Call
 from ._indices import check_indices
@@ -16,6 +16,7 @@ from ._launches import prepare, run
 from ._memo import Memo
 from ._operands import Signature
 from ._source import Sources, sources_for
+from ._tuning import as_overrides
 
 # What may differ between the layers that run one plan.
 _FREE_FIELDS = ("q_factor_in_memory", "kv_factor_in_memory")
@@ -39,7 +40,7 @@ class Plan:
     ) -> None:
         self._call = call = Call((*layer, None, None, *indices, cap), options, sources, True)
         self._options, self._sources, self._indices = options, sources, indices
-        self._sm_scale = sm_scale
+        self._sm_scale = DEFAULT_SM_SCALE if sm_scale is None else float(sm_scale)
         self._validate = call.on_host if validate is None else validate
         self._stream = call.framework.stream
         self._starts, scratch = call.new_starts(), call.new_scratch()
@@ -65,15 +66,14 @@ class Plan:
         call.signature.forget_values()
         # The first run finds its layout, as `out` is not known before.
         self._latest: tuple[Call, _core.Prepared] | None = None
+        # Launches that layout if it is plain: it has no pairs, and no scale is a number.
+        self._run_plain: Callable[[tuple[object, ...], int | None], bool] | None = None
         self.update()
 
     @property
     def schedule(self) -> dict[str, int]:
         """The schedule's fields, in the form that `schedule=` takes."""
-        chosen = asdict(self._call.schedule)
-        if chosen["splits"]:
-            del chosen["workers"]
-        return chosen
+        return as_overrides(self._call.schedule)
 
     @property
     def scratch_bytes(self) -> int:
@@ -100,6 +100,13 @@ class Plan:
         return_lse: bool = False,
     ) -> Any:
         """Decodes one layer. The arguments are `decode`'s; `sm_scale` defaults to the plan's."""
+        run_plain = self._run_plain
+        if run_plain and out is not None and sm_scale is None and not return_lse:
+            # What layer_values would give. Any other kind of value fails to match the layout.
+            plain = (q, None, kv, None, q_scale, kv_scale, self._sm_scale, 1.0, out, lse)
+            if run_plain(plain + self._fixed, self._stream):
+                return out
+
         call, latest = self._call, self._latest
         filled_out = call.new_out() if out is None else out
         filled_lse = call.new_lse() if lse is None and return_lse else lse
@@ -124,6 +131,9 @@ class Plan:
         known = self._layouts.get(key) or self._prepare(values)
         self._layouts.put(key, known)
         self._latest = known
+        _, q_rope, _, kv_rope, *scales = values[: LAYER.index("score_factor")]
+        is_plain = q_rope is None and kv_rope is None and float not in map(type, scales)
+        self._run_plain = known[1].run if is_plain and not self._validate else None
         if self._validate:
             self._check_fresh(check_indices(known[0].inputs, self._indices))
         run(known[1], values, self._call.framework)

@@ -70,3 +70,11 @@ def parse_schedule(text: str) -> dict[str, int]:
     if not all(fields):
         raise argparse.ArgumentTypeError(f"got {text!r}; expected fields such as tile=64,warps=8")
     return {field[1]: int(field[2]) for field in fields if field}
+
+
+def parse_page_size(text: str) -> int:
+    if text.lower() == "contiguous":
+        return 0
+    if not text.isdecimal() or not 1 <= int(text) <= 65536:
+        raise argparse.ArgumentTypeError(f"got {text!r}; expected 'contiguous' or 1 to 65536")
+    return int(text)

@@ -1,5 +1,6 @@
 """Compiles ahead of time for a range of shapes."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,8 +13,8 @@ from ._arguments import INDICES, Options, cap_value, layer_values
 from ._arrays import Array
 from ._call import Call
 from ._problem import MAX_BATCH, MAX_KV_LEN, Problem
-from ._schedule import schedule_for
 from ._source import sources_for
+from ._tuning import entries, tuned_schedule
 from ._variants import variants_for
 
 
@@ -47,7 +48,7 @@ def warmup(
         variant
         for problem in _problems(call.problem, max_batch, max_kv_len)
         for variant in variants_for(
-            sources, call.chip, problem, schedule_for(problem, call.chip, chosen.schedule)
+            sources, call.chip, problem, tuned_schedule(problem, call.chip, chosen.schedule)
         ).values()
     )
     compiled = _cache.compile_all(variants)
@@ -58,12 +59,15 @@ def warmup(
 
 
 def _problems(example: Problem, max_batch: int, max_kv_len: int) -> Iterator[Problem]:
-    for batch in _ladder(max_batch, 1.1):
-        for kv_len in _ladder(max_kv_len, 1.4):
-            for planned in (False, True) if example.has_lengths else (False,):
-                yield replace(
-                    example, batch=batch, kv_len=kv_len, capacity=batch * kv_len, planned=planned
-                )
+    sizes = list(itertools.product(_ladder(max_batch, 1.1), _ladder(max_kv_len, 1.4)))
+    if not example.deterministic:
+        tuned = (key for key in entries() if key.batch <= max_batch)
+        sizes += [(key.batch, min(key.length, max_kv_len)) for key in tuned]
+    for batch, kv_len in sizes:
+        for planned in (False, True) if example.has_lengths else (False,):
+            yield replace(
+                example, batch=batch, kv_len=kv_len, capacity=batch * kv_len, planned=planned
+            )
 
 
 def _ladder(top: int, ratio: float) -> Iterator[int]:

@@ -20,6 +20,8 @@ from mla_jit._call import Call
 def pytest_configure(config):
     # Test processes share a kernel cache, and stay out of the user's.
     os.environ.setdefault("MLA_JIT_CACHE_DIR", str(config.rootpath / "build" / "kernel-cache"))
+    # No test writes this file, so calls take the default schedules whatever the user has tuned.
+    os.environ["MLA_JIT_TUNING_FILE"] = str(config.rootpath / "build" / "no-tuning.json")
 
 
 @pytest.fixture(params=PLACES, ids=str)

@@ -89,6 +89,26 @@ def test_peers(bench, tmp_path, capsys):
     assert "entry:broken failed: KeyError: 'no such shape'" in output
 
 
+def test_a_chart_and_its_redrawing(bench, tmp_path, capsys):
+    peer, first, second = (tmp_path / name for name in ("$entry$.py", "first.svg", "second.SVG"))
+    peer.write_text(PEER)
+    words = "--shapes 2x100 1x50 --formats bf16 fp8 --no-jit"
+    status, report = bench(words, f"--peer={peer}", f"--peer={peer}:wrong", f"--chart={first}")
+    assert status == 0
+    drawn = first.read_text()
+    for text in (report["device"], "fp8, contiguous", "1x50", "geomean", "<!-- $entry$ -->"):
+        assert text in drawn
+    assert "wrong" not in drawn
+
+    saved = tmp_path / "results.json"
+    redraw = ["bench", f"--from-json={saved}", f"--chart={second}"]
+    assert _cli.main(redraw) == 0
+    assert second.read_text() == drawn
+    saved.write_text('{"device": "H100"}')
+    assert _cli.main(redraw) == 1
+    assert "it lacks the field 'tables'" in capsys.readouterr().err
+
+
 def test_a_failure_of_our_own_is_the_exit_status(bench, capsys):
     assert bench("--shapes 1x9 --formats bf16 --schedule tile=3 --no-jit --no-floor")[0] == 1
     assert "tile=3 failed: ValueError: schedule['tile'] is 3" in capsys.readouterr().out
@@ -102,6 +122,9 @@ def test_a_failure_of_our_own_is_the_exit_status(bench, capsys):
         ("--pages 0", "got '0'; expected 'contiguous' or"),
         ("--schedule tile", "got 'tile'; expected fields such as"),
         ("--peer missing.py", "peer is 'missing.py'; expected a Python file"),
+        ("--chart out.gif", "the chart is 'out.gif'; expected a .svg"),
+        ("--chart out.svg --no-floor", "expected the floor, which --chart divides by"),
+        ("--from-json run.json", "expected --chart with it"),
         ("--device meta", "device is 'meta'; expected the CPU or a GPU"),
     ],
 )

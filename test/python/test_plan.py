@@ -209,3 +209,16 @@ def test_arrays_on_another_device_are_refused():
     elsewhere = _core.Array(kv.pointer, kv.dtype, kv.shape, kv.strides, ("cuda", 1))
     with pytest.raises(ValueError, match="kv is on cuda:1; expected cpu"):
         mla_jit.decode(**call | {"kv": elsewhere})
+
+
+def test_warm_runs_may_change_the_kinds_of_their_scales():
+    call = random_call([70, 200], kv_format="fp8")
+    planned = mla_jit.plan(**call | {"sm_scale": 0.03}, validate=False)
+    in_memory = np.array([0.02], np.float32)
+    for kv_scale, sm_scale in [(in_memory, None), (0.01, None), (in_memory, 0.05)] * 2:
+        expected = mla_jit.decode(**call | {"kv_scale": kv_scale, "sm_scale": sm_scale or 0.03})
+        for _ in range(2):
+            out = np.zeros_like(expected)
+            layer = {"kv_scale": kv_scale, "sm_scale": sm_scale, "out": out}
+            assert planned.run(call["q"], call["kv"], **layer) is out
+            assert (out == expected).all()

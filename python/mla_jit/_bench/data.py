@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import quantize
-from .._formats import FORMATS, LATENT, MX_BLOCK, PACKED, PACKED_BLOCK, WIDTH
+from .._formats import FORMATS, FP8_TYPES, LATENT, MX_BLOCK, PACKED, PACKED_BLOCK, WIDTH
 from .._schedule import ceil_div
 from .._shapes import Shape
 
@@ -87,7 +87,14 @@ class Layer:
 class Workload:
     """A shape's copies, and the index arrays that they share. A page size of 0 is contiguous."""
 
-    def __init__(self, shape: Shape, pool: Pool, page_size: int, copies: int | None = None) -> None:
+    def __init__(
+        self,
+        shape: Shape,
+        pool: Pool,
+        page_size: int,
+        copies: int | None = None,
+        q_dtype: str = "bfloat16",
+    ) -> None:
         self.shape, self._pool, self._page_size = shape, pool, page_size or 1
         device = pool.period_values.device
         generator = torch.Generator(device).manual_seed(1)
@@ -103,7 +110,9 @@ class Workload:
 
         copies = copies or copies_for(moved_bytes(shape, pool.kv_format))
         q_shape = copies, shape.batch * shape.q_len, shape.heads, WIDTH
-        queries = torch.randn(q_shape, generator=generator, device=device).bfloat16()
+        queries = torch.randn(q_shape, generator=generator, device=device)
+        queries = queries.to(getattr(torch, q_dtype))
+        self.q_scale = 1.0 if q_dtype in FP8_TYPES else None
         self.layers = []
         for q, first in zip(queries, itertools.count(0, slots_for(shape, page_size))):
             rows, scale = pool.view(first, pages * self._page_size)
@@ -112,7 +121,8 @@ class Workload:
 
     def new_out(self) -> Tensor:
         q = self.layers[0].q
-        return q.new_full((*q.shape[:2], LATENT), torch.nan)
+        dtype = torch.float16 if q.dtype == torch.float16 else torch.bfloat16
+        return q.new_full((*q.shape[:2], LATENT), torch.nan, dtype=dtype)
 
     def error(self, out: Tensor) -> float:
         """The largest relative error of a row, in the result for the last copy."""

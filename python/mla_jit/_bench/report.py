@@ -37,19 +37,23 @@ class _Table:
         }
 
 
+def about(device: torch.device) -> dict[str, Any]:
+    target, units = _core.query_device(_core.describe(torch.empty(1, device=device)).device)
+    return {
+        "device": _cpu_name() if device.type == "cpu" else torch.cuda.get_device_name(device),
+        "target": target,
+        "units": units,
+        "torch": str(torch.__version__),
+    }
+
+
 class Report:
     def __init__(self, device: torch.device) -> None:
-        target, units = _core.query_device(_core.describe(torch.empty(1, device=device)).device)
-        self._about = {
-            "device": _cpu_name() if device.type == "cpu" else torch.cuda.get_device_name(device),
-            "target": target,
-            "units": units,
-            "torch": str(torch.__version__),
-        }
+        self._about = about(device)
         self._tables: list[_Table] = []
         self._jit: JitCosts | None = None
         unit_name = "threads" if device.type == "cpu" else "compute units"
-        print(f"{self._about['device']} ({target}, {units} {unit_name})")
+        print("{device} ({target}, {units} {})".format(unit_name, **self._about))
         print(f"Microseconds a call (error against float64; ! marks one over {ERROR_BOUND})")
 
     @property

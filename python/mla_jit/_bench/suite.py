@@ -14,7 +14,7 @@ from . import data, peers
 from .data import Pool, Workload
 from .floor import Floor
 from .peers import PEER_FORMATS, Peer
-from .timer import time_calls
+from .timer import REPLAYS, time_calls
 
 OURS = "mla-jit"
 _CPU_TOKENS = 65536
@@ -71,25 +71,36 @@ def groups_for(
     ]
 
 
-def time_ours(workload: Workload, schedule: Mapping[str, int] | None = None) -> Result:
-    """Times the runs of one plan over all the copies, as an engine's layers would use it."""
-    first, out = workload.layers[0], workload.new_out()
-    plan = _plan.plan(
+def plan_for(workload: Workload, schedule: Mapping[str, int] | None) -> _plan.Plan:
+    first = workload.layers[0]
+    return _plan.plan(
         first.q,
         first.kv,
+        q_scale=workload.q_scale,
         kv_scale=first.kv_scale,
         schedule=schedule,
         validate=False,
         **workload.options,
     )
+
+
+def time_plan(workload: Workload, plan: _plan.Plan, replays: int = REPLAYS) -> tuple[float, float]:
+    """The microseconds and error of a plan's runs, with the copies as an engine's layers."""
+    out = workload.new_out()
+    run = functools.partial(plan.run, q_scale=workload.q_scale, out=out)
     calls = [
-        functools.partial(plan.run, layer.q, layer.kv, kv_scale=layer.kv_scale, out=out)
+        functools.partial(run, layer.q, layer.kv, kv_scale=layer.kv_scale)
         for layer in workload.layers
     ]
-    result = _time_and_check(workload, calls, ours=True)
-    result.schedule = plan.schedule
+    return time_calls(calls, out.device, replays)[0], workload.error(out)
+
+
+def time_ours(workload: Workload, schedule: Mapping[str, int] | None = None) -> Result:
+    plan = plan_for(workload, schedule)
+    us, error = time_plan(workload, plan)
+    result = Result(ours=True, us=us, error=error, schedule=plan.schedule)
     if plan._planning is not None:
-        result.plan_us = time_calls([plan.update], out.device)[0]
+        result.plan_us = time_calls([plan.update], workload.layers[0].q.device)[0]
     return result
 
 
@@ -157,14 +168,12 @@ class Bench:
 
     def _time_peer(self, peer: Peer, kv_format: str, workload: Workload) -> Result | None:
         calls = peers.takes(workload.shape) and peer.calls(workload, kv_format, self._pools)
-        return _time_and_check(workload, calls, ours=False) if calls else None
+        return _time_other(workload, calls) if calls else None
 
 
-def _time_and_check(
-    workload: Workload, calls: Sequence[Callable[[], Tensor]], ours: bool
-) -> Result:
+def _time_other(workload: Workload, calls: Sequence[Callable[[], Tensor]]) -> Result:
     us, out = time_calls(calls, workload.layers[0].q.device)
-    return Result(ours, us, workload.error(out))
+    return Result(ours=False, us=us, error=workload.error(out))
 
 
 def _time_torch(dtype: torch.dtype, workload: Workload) -> Result | None:
@@ -182,4 +191,4 @@ def _time_torch(dtype: torch.dtype, workload: Workload) -> Result | None:
         )
         for layer in workload.layers
     ]
-    return _time_and_check(workload, calls, ours=False)
+    return _time_other(workload, calls)

@@ -8,9 +8,10 @@ result is compared with float64. Needs PyTorch, and on a GPU the Triton that com
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 from .._formats import FORMATS
-from .._shapes import parse_schedule, parse_shapes
+from .._shapes import parse_page_size, parse_schedule, parse_shapes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pages",
         nargs="+",
-        type=_page_size,
+        type=parse_page_size,
         metavar="SIZE",
         help="'contiguous', or the size of scattered pages (default: contiguous; for serving "
         "shapes, 64)",
@@ -57,9 +58,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-floor", action="store_true", help="leave out the read floor")
     parser.add_argument("--no-jit", action="store_true", help="leave out compile and host times")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument(
+        "--chart",
+        type=Path,
+        metavar="FILE",
+        help="also draw the times over the floor, as .svg, .png or .pdf; needs matplotlib",
+    )
+    parser.add_argument(
+        "--from-json",
+        type=Path,
+        metavar="FILE",
+        help="measure nothing, and draw --chart from the --json of an earlier run",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if not arguments.chart:
+        if arguments.from_json:
+            raise ValueError("--from-json is given; expected --chart with it")
+        return _measure(arguments)[0]
+    from .._bench import chart
+
+    chart.check_path(arguments.chart)
+    if arguments.from_json:
+        chart.redraw(arguments.from_json, arguments.chart)
+        return 0
+    if arguments.no_floor:
+        raise ValueError("--no-floor is given; expected the floor, which --chart divides by")
+    status, results = _measure(arguments)
+    chart.draw(results, arguments.chart)
+    return status
+
+
+def _measure(arguments: argparse.Namespace) -> tuple[int, dict[str, Any]]:
+    """The exit status, and the results as JSON."""
     from .._bench import data, jit, report, suite
     from .._bench.peers import Peer
 
@@ -85,12 +117,4 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.no_jit:
         results.add_jit(jit.measure(device))
     save()
-    return 0 if results.all_right else 1
-
-
-def _page_size(text: str) -> int:
-    if text.lower() == "contiguous":
-        return 0
-    if not text.isdecimal() or not 1 <= int(text) <= 65536:
-        raise argparse.ArgumentTypeError(f"got {text!r}; expected 'contiguous' or 1 to 65536")
-    return int(text)
+    return (0 if results.all_right else 1), results.as_json()

@@ -18,8 +18,7 @@ from .._chips import CHIPS
 from .._formats import FORMATS, Q_TYPES
 from .._inspect import layouts, report, text
 from .._inspect.case import Case
-from .._shapes import parse_schedule, parse_shapes
-from .bench import _page_size
+from .._shapes import parse_page_size, parse_schedule, parse_shapes
 
 # Layouts are gone from the IR after this pass.
 _TO_LANES = "convert-mla-to-lanes"
@@ -51,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     call.add_argument(
         "--pages",
-        type=_page_size,
+        type=parse_page_size,
         default=0,
         metavar="SIZE",
         help="'contiguous' (the default), or the size of the pages that kv_indices lists",
