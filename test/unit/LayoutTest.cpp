@@ -18,6 +18,8 @@ using namespace mla;
 
 namespace {
 
+std::mt19937 seeded(unsigned seed) { return std::mt19937(seed); }
+
 std::set<uint32_t> imageOf(ArrayRef<uint32_t> map) {
   std::set<uint32_t> image;
   for (uint32_t input = 0; input < 1u << map.size(); ++input)
@@ -69,7 +71,7 @@ TEST(LinearMap, XorsTheBasesOfSetBits) {
 }
 
 TEST(LinearMap, RankCountsTheImage) {
-  std::mt19937 random(1);
+  std::mt19937 random = seeded(1);
   for (unsigned trial = 0; trial < 500; ++trial) {
     Bases map = randomMap(random, trial % 9, trial % 7);
     EXPECT_EQ(1u << rankOfMap(map), imageOf(map).size());
@@ -77,7 +79,7 @@ TEST(LinearMap, RankCountsTheImage) {
 }
 
 TEST(LinearMap, ComposesInnerFirst) {
-  std::mt19937 random(2);
+  std::mt19937 random = seeded(2);
   for (unsigned trial = 0; trial < 100; ++trial) {
     Bases inner = randomMap(random, 4, 6), outer = randomMap(random, 6, 5);
     for (uint32_t input = 0; input < 16; ++input)
@@ -87,7 +89,7 @@ TEST(LinearMap, ComposesInnerFirst) {
 }
 
 TEST(LinearMap, InvertsBothWays) {
-  std::mt19937 random(3);
+  std::mt19937 random = seeded(3);
   for (unsigned bits = 0; bits <= 10; ++bits)
     for (unsigned found = 0; found < 10;) {
       Bases map = randomMap(random, bits, bits);
@@ -117,7 +119,7 @@ TEST(Layout, SplitsAnIndexIntoCoordinates) {
 }
 
 TEST(Layout, ProjectionsGiveEachThreadItsOwnRowsOrColumns) {
-  std::mt19937 random(4);
+  std::mt19937 random = seeded(4);
   BlockShape block{3, 2};
   for (unsigned trial = 0; trial < 200; ++trial) {
     TileShape shape({1 << random() % 5, 1 << random() % 5});
@@ -148,7 +150,7 @@ TEST(Layout, CoalescedLayoutsCoverTheTileAndKeepWordsWhole) {
 }
 
 TEST(Layout, AChangeCrossesWarpsJustWhenOneLacksAnElement) {
-  std::mt19937 random(5);
+  std::mt19937 random = seeded(5);
   BlockShape block{2, 1};
   for (unsigned trial = 0; trial < 500; ++trial) {
     uint32_t elements = 1u << random() % 6;
@@ -226,7 +228,7 @@ void expectAgreement(const OrientedInstruction &instruction,
 }
 
 TEST_P(OnTarget, DotLayoutsCoverTheirTilesAndAgree) {
-  std::mt19937 random(6);
+  std::mt19937 random = seeded(6);
   for (const MatrixInstruction &entry : target.matrixInstructions)
     for (unsigned trial = 0; trial < 300; ++trial) {
       SCOPED_TRACE(formatv("{0}, trial {1}", entry.name, trial).str());
@@ -253,7 +255,7 @@ TEST_P(OnTarget, DotLayoutsCoverTheirTilesAndAgree) {
 }
 
 TEST_P(OnTarget, PlansMoveEachRegisterOnceAndKnowTheirConflicts) {
-  std::mt19937 random(7);
+  std::mt19937 random = seeded(7);
   for (unsigned trial = 0; trial < 60; ++trial) {
     uint32_t elements = 2048;
     unsigned bits = 8u << trial % 3;
@@ -272,7 +274,7 @@ TEST_P(OnTarget, PlansMoveEachRegisterOnceAndKnowTheirConflicts) {
 }
 
 TEST_P(OnTarget, SwizzlesAreOneToOneAndReportConflictsTruly) {
-  std::mt19937 random(8);
+  std::mt19937 random = seeded(8);
   for (unsigned trial = 0; trial < 20; ++trial) {
     uint32_t elements = 1024;
     unsigned bits = 8u << trial % 3;
