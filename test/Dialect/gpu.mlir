@@ -49,6 +49,15 @@ func.func @copies(%view: !mla.view<2, bf16>, %rows: tensor<64xi32>, %at: i32, %m
   return
 }
 
+// CHECK-LABEL: @arrival
+func.func @arrival(%counters: !mla.view<1, i32>, %at: i32, %count: i32) {
+  // CHECK: mla.block.barrier {for_global}
+  mla.block.barrier {for_global}
+  // CHECK: mla.block.arrive %arg0[%arg1] of %arg2 : !mla.view<1, i32> -> tensor<128xi1>
+  %last = mla.block.arrive %counters[%at] of %count : !mla.view<1, i32> -> tensor<128xi1>
+  return
+}
+
 // CHECK-LABEL: @dots
 func.func @dots(%a: tensor<16x64xbf16>, %codes: tensor<32x64xf4E2M1FN>, %powers: tensor<32x2xf8E8M0FNU>,
                 %scales: tensor<32x1xf32>, %acc: tensor<2x16x32xf32>) {

@@ -321,3 +321,14 @@ func.func @f(%p: !mla.ptr, %n: i32) {
   mla.store %x, %floats[%n] : f32 -> !mla.view<1, f32>[i32]
   return
 }
+
+// -----
+
+func.func @f(%base: !mla.ptr, %n: i32) {
+  %view = mla.view %base[%n] : !mla.view<1, f32>
+  %starts = mla.range %n : tensor<16xi32>
+  // expected-error @+1 {{the last index must be a scalar when a tile runs along the view}}
+  %x = mla.load %view[%starts] : !mla.view<1, f32>[tensor<16xi32>] -> tensor<16x16xf32>
+  mla.store %x, %view[%starts] : tensor<16x16xf32> -> !mla.view<1, f32>[tensor<16xi32>]
+  return
+}
