@@ -136,6 +136,19 @@ def Mla_CopyOp : Mla_BlockOp<"copy", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Mla_BlockArriveOp : Mla_BlockOp<"arrive"> {
+  let summary = "The first thread's part of an `mla.arrive`";
+  let description = [{
+    The result has an element for each thread, and all but the first are false.
+    Barriers on both sides extend the ordering to the other threads.
+  }];
+  let arguments = (ins Mla_ViewType:$view, I32:$index, I32:$count);
+  let results = (outs 1DTensorOf<[I1]>:$result);
+  let assemblyFormat = [{
+    $view `[` $index `]` `of` $count attr-dict `:` qualified(type($view)) `->` type($result)
+  }];
+}
+
 def Mla_CommitOp : Mla_BlockOp<"commit"> {
   let summary = "Closes a group of copies";
   let assemblyFormat = "attr-dict";
@@ -157,9 +170,10 @@ def Mla_BarrierOp : Mla_BlockOp<"barrier"> {
   let summary = "Orders all warps' accesses to shared memory, except copies in flight";
   let description = [{
     With `for_groups`, what was written also becomes visible to
-    `mla.block.group_dot`.
+    `mla.block.group_dot`. With `for_global`, it orders their accesses to global
+    memory too.
   }];
-  let arguments = (ins UnitAttr:$for_groups);
+  let arguments = (ins UnitAttr:$for_groups, UnitAttr:$for_global);
   let assemblyFormat = "attr-dict";
 }
 

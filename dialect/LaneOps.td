@@ -19,7 +19,7 @@ def Mla_ThreadIdOp : Mla_LaneOp<"thread_id", [Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
-def Mla_UniformOp : Mla_LaneOp<"uniform"> {
+def Mla_UniformOp : Mla_LaneOp<"uniform", [NoMemoryEffect]> {
   let summary = "A word that is the same in all lanes, made known as such";
   let arguments = (ins I32:$value);
   let results = (outs I32:$result);
@@ -105,6 +105,16 @@ def Mla_MatrixLoadOp : Mla_LaneOp<"matrix_load"> {
 def Mla_AwaitReadsOp : Mla_LaneOp<"await_reads"> {
   let summary = "Waits for all earlier reads of shared memory at once";
   let assemblyFormat = "attr-dict";
+}
+
+def Mla_LaneArriveOp : Mla_LaneOp<"arrive"> {
+  let summary = "Adds one to a counter, and says whether it held `others`";
+  let description = [{
+    If it did, the counter goes back to 0. For the whole device, the op is a
+    release, and also an acquire when it gives true.
+  }];
+  let arguments = (ins LLVM_PointerInAddressSpace<1>:$counter, I32:$others);
+  let results = (outs I1:$result);
 }
 
 def Mla_LaneCopyOp : Mla_LaneOp<"copy"> {

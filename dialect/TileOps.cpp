@@ -161,6 +161,15 @@ LogicalResult StoreOp::verify() {
   return verifyAccess(*this, "value", getValue(), view, getIndices());
 }
 
+LogicalResult ArriveOp::verify() {
+  ViewType view = getView().getType();
+  Type stored = view.getStoredType();
+  if (view.getRank() == 1 && (!stored || stored.isSignlessInteger(32)))
+    return success();
+  return emitOpError("the counters must be a !mla.view<1, i32>, but are ")
+         << view;
+}
+
 LogicalResult DequantizeOp::verify() {
   if (failed(verifySameSize(*this, {"values", getValues(), 0},
                             {"scales", getScales(), 0})))

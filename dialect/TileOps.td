@@ -124,8 +124,10 @@ def Mla_LoadOp : Mla_Op<"load", [MemoryEffects<[MemRead]>]> {
     one, runs along the view's last dimension from the last index on.
 
     What lies outside the view, as a negative index does, reads as all bits zero
-    and touches no memory. Floats arrive as `f32`, exactly. A program must not
-    load what it has stored.
+    and touches no memory. Floats arrive as `f32`, exactly.
+
+    What a launch stores, it may load only after an `mla.arrive` has given true,
+    and only through the pointer argument that it was stored through.
 
     ```mlir
     %k = mla.load %cache[%pages, %offsets, %c0]
@@ -158,6 +160,27 @@ def Mla_StoreOp : Mla_Op<"store", [MemoryEffects<[MemWrite]>]> {
   let assemblyFormat = [{
     $value `,` $view `[` $indices `]` attr-dict `:` type($value) `->`
     qualified(type($view)) `` `[` type($indices) `]`
+  }];
+  let hasVerifier = 1;
+}
+
+def Mla_ArriveOp : Mla_Op<"arrive"> {
+  let summary = "Counts this program in, and says whether it came last";
+  let description = [{
+    Makes the program's earlier stores visible to the whole device, and adds one
+    to a counter that was 0 before the first arrival. Arrival number `count`
+    gets true and sets the counter back to 0, and its later loads see what all
+    the arrivers stored before they arrived. No program waits for another. An
+    index outside the view gives false.
+
+    ```mlir
+    %last = mla.arrive %counters[%i] of %count : !mla.view<1, i32>
+    ```
+  }];
+  let arguments = (ins Mla_ViewType:$view, I32:$index, I32:$count);
+  let results = (outs I1:$result);
+  let assemblyFormat = [{
+    $view `[` $index `]` `of` $count attr-dict `:` qualified(type($view))
   }];
   let hasVerifier = 1;
 }

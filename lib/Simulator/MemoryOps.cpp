@@ -417,6 +417,11 @@ Decoded mla::sim::decodeMemoryOp(Decoder &d, Instruction &instruction) {
     return decodeReadModifyWrite(d, *rmw);
   if (auto *exchange = dyn_cast<AtomicCmpXchgInst>(&instruction))
     return decodeCompareExchange(d, *exchange);
+  if (auto *call = dyn_cast<CallInst>(&instruction);
+      call && assemblyOf(*call) == "atom.acq_rel.gpu.global.inc.u32$0,[$1],$2;")
+    return decodeAtomic(
+        d, call->getArgOperand(1), nullptr,
+        std::bind_front(combineIntegers, AtomicRMWInst::UIncWrap));
   if (auto *fence = dyn_cast<FenceInst>(&instruction))
     return decodeFence(d, *fence);
   if (auto *call = dyn_cast<MemIntrinsic>(&instruction))

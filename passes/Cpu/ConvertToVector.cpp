@@ -274,6 +274,12 @@ void KernelLowering::lowerAny(Operation *op) {
       .Case<ViewOp, AwaitPreviousOp>([](auto) {})
       .Case<StoreOp, DotOp, scf::ForOp, scf::IfOp>(
           [&](auto known) { lower(known); })
+      .Case([&](ArriveOp arrive) {
+        ViewAccess counter = accessAt(b, lowered, arrive.getView(),
+                                      arrive.getIndex(), b.index(0));
+        Value count = lowered.scalars.lookup(arrive.getCount());
+        lowered.scalars.map(arrive.getResult(), counter.arrive(count));
+      })
       .Case([&](ReduceOp reduce) { lowerReduction(b, lowered, reduce); })
       .Default([&](Operation *) {
         Value tile = op->getResult(0);

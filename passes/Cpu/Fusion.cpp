@@ -39,10 +39,10 @@ static bool canDelayRead(Operation *op, Operation *user) {
   if (!isa<arith::ExtFOp, DequantizeOp>(user) ||
       user->getBlock() != op->getBlock())
     return false;
-  return std::none_of(op->getIterator(), user->getIterator(),
-                      [](Operation &between) {
-                        return isa<StoreOp, scf::ForOp, scf::IfOp>(between);
-                      });
+  return std::none_of(
+      op->getIterator(), user->getIterator(), [](Operation &between) {
+        return isa<StoreOp, ArriveOp, scf::ForOp, scf::IfOp>(between);
+      });
 }
 
 static bool shouldFuse(Operation *op) {

@@ -65,6 +65,17 @@ void ViewAccess::storeElement(Value element) {
   LLVM::StoreOp::create(b, element, address, anyAlignment);
 }
 
+Value ViewAccess::arrive(Value count) {
+  Value spare = b.allocateBytes(sizeof(int32_t));
+  Value others = b.with<arith::SubIOp>(count, 1);
+  // Outside the view, a counter that is already past the end stands in.
+  LLVM::StoreOp::create(b, count, spare);
+  Value earlier = LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::uinc_wrap,
+                                            elementOr(spare), others,
+                                            LLVM::AtomicOrdering::acq_rel);
+  return b.make<arith::CmpIOp>(CmpIPredicate::eq, earlier, others);
+}
+
 ViewAccess::Overlap ViewAccess::overlapWith(int64_t bytes) {
   Value first = toBytes(b, column, stored);
   Value begin =

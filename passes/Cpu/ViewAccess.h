@@ -24,6 +24,8 @@ public:
 
   Value loadElement();
   void storeElement(Value element);
+  /// `mla.arrive`, with the element as the counter.
+  Value arrive(Value count);
 
   /// A pointer to `columns` elements from the indices on, for `loadRun`.
   Value openRow(int64_t columns);

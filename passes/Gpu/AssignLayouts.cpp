@@ -170,6 +170,12 @@ LogicalResult LayoutAssigner::deriveLayouts(BlockDotOp dot) {
                              << " elements are too short for scales that are "
                                 "not stored as f8E8M0FNU";
   }
+  // No lane can read half a byte, so such a tile is widened and then moved.
+  if (problem.storedBits < 8 && !(reachOf(layouts.rhs.registers) & 1)) {
+    TileShape rhs = shapeOf(dot.getRhs().getType());
+    propose(dot.getRhs(), coalescedLayout(rhs, problem.storedBits,
+                                          rhs.columns(), config.block));
+  }
   dotLayouts[dot] = layouts;
   return success();
 }
@@ -378,7 +384,12 @@ void LayoutAssigner::rewrite(Operation *op) {
 }
 
 LogicalResult LayoutAssigner::run(func::FuncOp kernel) {
-  kernel.walk([&](Operation *op) { group(op); });
+  for (Operation *op : collect<Operation *>(kernel)) {
+    if (isa<DotOp, DequantizeOp, OnlineSoftmaxOp, SplitReduceOp>(op))
+      return op->emitOpError("has no layout of its own; run mla-decompose and "
+                             "mla-select-instructions first");
+    group(op);
+  }
   for (BlockDotOp dot : collect<BlockDotOp>(kernel))
     if (failed(deriveLayouts(dot)))
       return failure();

@@ -47,7 +47,7 @@ static Bases layOut(AllocOp alloc, const GpuConfig &config) {
   RankedTensorType tile = alloc.getType().getTile();
   TileShape shape = shapeOf(tile);
   unsigned bits = storageBits(tile);
-  if (llvm::any_of(alloc->getUsers(), llvm::IsaPred<GroupDotOp>))
+  if (isReadByGroups(alloc))
     return groupOperandOffsets(shape, config.stripColumns(tile));
   Bases strips = stripOrder(shape, config.stripColumns(tile));
   // A copy's lanes write in order, so its swizzle is applied to the columns
@@ -81,7 +81,7 @@ namespace {
 struct ChooseSwizzles
     : KernelPass<mla::impl::ChooseSwizzlesPassBase<ChooseSwizzles>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
-    if (failed(requireLayouts(kernel)))
+    if (failed(requireLayouts(kernel, config)))
       return failure();
     kernel.walk([&](AllocOp alloc) {
       alloc.getResult().setType(

@@ -17,12 +17,6 @@ using namespace mla;
 
 static constexpr uint32_t allLanes = ~0u;
 
-static Value readRegister(LaneBuilder &b, const Twine &name) {
-  return callIntrinsic(b, ("llvm.nvvm.read.ptx.sreg." + name).str(),
-                       b.getI32Type(), {})
-      .front();
-}
-
 static Value shuffle(LaneBuilder &b, Value value, Value lane,
                      NVVM::ShflKind kind) {
   return NVVM::ShflOp::create(b, value.getType(), b.word(allLanes), value, lane,
@@ -42,7 +36,7 @@ static Lowered lowerMma(LaneBuilder &b, MmaOp op) {
 
 static Lowered lowerCopy(LaneBuilder &b, LaneCopyOp op) {
   unsigned bytes = op.getBytes();
-  Value lane = b.mask(readRegister(b, "tid.x"), 31);
+  Value lane = b.mask(NVVM::ThreadIdXOp::create(b, b.getI32Type()), 31);
   Value destination =
       b.offsetBy(op.getDestination(), b.with<arith::MulIOp>(lane, bytes));
   // The copy fills with zeros what it does not read.
@@ -57,15 +51,29 @@ static Lowered lowerCopy(LaneBuilder &b, LaneCopyOp op) {
   return SmallVector<Value>();
 }
 
+static Lowered lowerArrival(LaneBuilder &b, LaneArriveOp op) {
+  // LLVM 22 drops an atomic's ordering, and a fence after it would cost another
+  // trip to the cache.
+  auto earlier = LLVM::InlineAsmOp::create(
+      b, b.getI32Type(), op.getOperands(),
+      "atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;", "=r,l,r,~{memory}",
+      /*has_side_effects=*/true, /*is_align_stack=*/false,
+      LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr());
+  return SmallVector<Value>{arith::CmpIOp::create(
+      b, arith::CmpIPredicate::eq, earlier.getRes(), op.getOthers())};
+}
+
 static Lowered lower(LaneBuilder &b, Operation *op) {
   auto call = [&](StringRef name, ValueRange operands = {}) {
     return callIntrinsic(b, name, op->getResultTypes(), operands);
   };
   return TypeSwitch<Operation *, Lowered>(op)
-      .Case([&](ThreadIdOp) { return SmallVector{readRegister(b, "tid.x")}; })
+      .Case([&](ThreadIdOp) {
+        return SmallVector<Value>{NVVM::ThreadIdXOp::create(b, b.getI32Type())};
+      })
       .Case([&](ProgramIdOp id) {
-        return SmallVector{
-            readRegister(b, Twine("ctaid.") + Twine("xyz"[id.getAxis()]))};
+        return call(std::string("llvm.nvvm.read.ptx.sreg.ctaid.") +
+                    "xyz"[id.getAxis()]);
       })
       .Case([&](AwaitPreviousOp) {
         // The next kernel is let in only now, so no more than two ever overlap.
@@ -103,8 +111,12 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
       .Case([&](MatrixLoadOp load) {
         return call(load.getInstruction(), load.getAddress());
       })
+      .Case([&](LaneArriveOp arrive) { return lowerArrival(b, arrive); })
       .Case([&](LaneCopyOp copy) { return lowerCopy(b, copy); })
-      .Case([&](CommitOp) { return call("llvm.nvvm.cp.async.commit.group"); })
+      .Case([&](CommitOp) {
+        NVVM::CpAsyncCommitGroupOp::create(b);
+        return SmallVector<Value>();
+      })
       .Case([&](WaitOp wait) {
         return call("llvm.nvvm.cp.async.wait.group", b.word(wait.getGroups()));
       })
@@ -126,6 +138,36 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
       .Default(std::nullopt);
 }
 
+/// Arguments are read through a cache that is cold at each launch. This takes
+/// its misses early, together, and while the previous kernel runs. They feed a
+/// sleep of at most a nanosecond, since ptxas drops a read that nothing needs.
+static void touchArguments(func::FuncOp kernel) {
+  auto b = ImplicitLocOpBuilder::atBlockBegin(kernel.getLoc(), &kernel.front());
+  Value bit = arith::ConstantIntOp::create(b, 1, 32);
+  for (Value argument : kernel.getArguments())
+    if (argument.getType().isInteger(32))
+      bit = arith::AndIOp::create(b, bit, argument);
+  NVVM::NanosleepOp::create(b, bit);
+}
+
+/// Arithmetic that needs nothing from memory can overlap the previous kernel.
+static void hoistArithmeticAbove(AwaitPreviousOp await) {
+  Block *block = await->getBlock();
+  DenseSet<Operation *> later;
+  for (Operation &op : llvm::make_early_inc_range(llvm::make_range(
+           std::next(await->getIterator()), std::prev(block->end())))) {
+    bool isPure = !op.getNumRegions() && isMemoryEffectFree(&op);
+    if (!isPure && !isa<LLVM::LoadOp>(op))
+      return;
+    if (isPure && llvm::none_of(op.getOperands(), [&](Value operand) {
+          return later.contains(operand.getDefiningOp());
+        }))
+      op.moveBefore(await);
+    else
+      later.insert(&op);
+  }
+}
+
 namespace {
 struct ConvertToNvvm
     : KernelPass<mla::impl::ConvertToNvvmPassBase<ConvertToNvvm>> {
@@ -134,6 +176,8 @@ struct ConvertToNvvm
         ImplicitLocOpBuilder::atBlockBegin(kernel.getLoc(), &kernel.front());
     if (collect<AwaitPreviousOp>(kernel).empty())
       AwaitPreviousOp::create(b);
+    llvm::for_each(collect<AwaitPreviousOp>(kernel), hoistArithmeticAbove);
+    touchArguments(kernel);
     FailureOr<LLVM::LLVMFuncOp> result = lowerKernel(kernel, config, lower);
     if (failed(result) || failed(expandWgmmas(*result)))
       return failure();

@@ -18,7 +18,6 @@ namespace mla {
 
 using namespace mla;
 
-static constexpr unsigned simdsPerUnit = 4;
 static constexpr unsigned maxVmcnt = 63, maxLgkmcnt = 15;
 /// What may cross a sched_barrier: scalar, vector, matrix and transcendental
 /// ALU.
@@ -126,6 +125,23 @@ static Lowered lowerCopy(LaneBuilder &b, LaneCopyOp op) {
   return SmallVector<Value>();
 }
 
+static Lowered lowerArrival(LaneBuilder &b, LaneArriveOp op) {
+  using LLVM::AtomicOrdering;
+  LLVM::FenceOp::create(b, AtomicOrdering::release, "agent");
+  // The write-back of L2 must end before the count. LLVM 22 drops its own wait
+  // for that when it sees no store in flight.
+  waitUntil(b, 0, maxLgkmcnt);
+  Value earlier = LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::uinc_wrap,
+                                            op.getCounter(), op.getOthers(),
+                                            AtomicOrdering::monotonic, "agent");
+  Value last = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, earlier,
+                                     op.getOthers());
+  // Acquiring empties caches, so the others leave it out.
+  b.when(last,
+         [&] { LLVM::FenceOp::create(b, AtomicOrdering::acquire, "agent"); });
+  return SmallVector{last};
+}
+
 static Lowered lower(LaneBuilder &b, Operation *op) {
   auto call = [&](StringRef name, ValueRange operands = {}) {
     return callIntrinsic(b, name, op->getResultTypes(), operands);
@@ -168,6 +184,7 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
       })
       .Case([&](MmaOp mma) { return lowerMma(b, mma); })
       .Case([&](MatrixLoadOp load) { return lowerMatrixLoad(b, load); })
+      .Case([&](LaneArriveOp arrive) { return lowerArrival(b, arrive); })
       .Case([&](LaneCopyOp copy) { return lowerCopy(b, copy); })
       .Case([&](WaitOp wait) {
         waitUntil(b, std::min(wait.getCopies(), maxVmcnt - 1), maxLgkmcnt);
@@ -178,9 +195,18 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
         ROCDL::SchedBarrier::create(b, 0);
         return SmallVector<Value>();
       })
-      .Case([&](BarrierOp) {
-        waitUntil(b, maxVmcnt, 0);
+      .Case([&](BarrierOp barrier) {
+        auto fence = [&](LLVM::AtomicOrdering ordering) {
+          if (barrier.getForGlobal())
+            LLVM::FenceOp::create(b, ordering, "workgroup");
+        };
+        // Another wave can write back only the stores that have reached L2.
+        fence(LLVM::AtomicOrdering::release);
+        waitUntil(b, barrier.getForGlobal() ? 0 : maxVmcnt, 0);
         ROCDL::SBarrierOp::create(b);
+        fence(LLVM::AtomicOrdering::acquire);
+        if (barrier.getForGlobal())
+          ROCDL::SchedBarrier::create(b, 0);
         return SmallVector<Value>();
       })
       .Case([&](math::Exp2Op exp) {
@@ -231,9 +257,7 @@ struct ConvertToRocdl
     SmallVector<Attribute> attributes{
         pair("amdgpu-flat-work-group-size",
              Twine(threads) + "," + Twine(threads)),
-        pair("amdgpu-waves-per-eu",
-             Twine(llvm::divideCeil(config.blocks * config.warps(),
-                                    simdsPerUnit))),
+        pair("amdgpu-waves-per-eu", Twine(config.warpsPerSimd())),
         pair("uniform-work-group-size", "true")};
     result->setPassthroughAttr(b.getArrayAttr(attributes));
     return success();

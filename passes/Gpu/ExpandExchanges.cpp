@@ -81,12 +81,62 @@ static void expandConversion(ConvertLayoutOp convert) {
   convert.erase();
 }
 
+/// Moves what uses a block's loads behind the last of them, and behind a
+/// barrier that keeps the back ends from mixing the two again to save
+/// registers.
+static void loadAllFirst(Block *block) {
+  SmallVector<LoadOp> loads(block->getOps<LoadOp>());
+  if (loads.size() < 2)
+    return;
+  SetVector<Operation *> users;
+  auto waits = [&](Value operand) {
+    Operation *source = operand.getDefiningOp();
+    return source && source->getBlock() == block &&
+           (isa<LoadOp>(source) || users.contains(source));
+  };
+  for (Operation &op : llvm::make_range(loads.front()->getIterator(),
+                                        ++loads.back()->getIterator())) {
+    bool isUser = llvm::any_of(op.getOperands(), waits);
+    if (op.getNumRegions() || (isUser && !isMemoryEffectFree(&op)))
+      return;
+    if (isUser)
+      users.insert(&op);
+  }
+  OpBuilder b(loads.back()->getNextNode());
+  auto barrier = BarrierOp::create(b, loads.back().getLoc());
+  barrier.setForGlobal(true);
+  for (Operation *user : llvm::reverse(users))
+    user->moveAfter(barrier);
+}
+
+/// One thread arrives for the block, and a reduction tells the others.
+static void expandArrival(ArriveOp arrive, const GpuConfig &config) {
+  // The last program works alone, with nothing to hide its loads' latency.
+  for (Operation *user : arrive->getUsers())
+    user->walk(loadAllFirst);
+  ImplicitLocOpBuilder b(arrive.getLoc(), arrive);
+  unsigned threads = config.block.threads();
+  Type perThread =
+      withLayout(RankedTensorType::get({threads}, b.getI1Type()),
+                 dealBits(splitBits(threads - 1), 0, config.block));
+  BarrierOp::create(b).setForGlobal(true);
+  Value flags = BlockArriveOp::create(b, perThread, arrive.getView(),
+                                      arrive.getIndex(), arrive.getCount());
+  BarrierOp::create(b).setForGlobal(true);
+  Value last =
+      ReduceOp::create(b, b.getI1Type(), ReduceKind::Any, flags, IntegerAttr());
+  arrive.replaceAllUsesWith(last);
+  arrive.erase();
+}
+
 namespace {
 struct ExpandExchanges
     : KernelPass<mla::impl::ExpandExchangesPassBase<ExpandExchanges>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
-    if (failed(requireLayouts(kernel)))
+    if (failed(requireLayouts(kernel, config)))
       return failure();
+    for (ArriveOp arrive : collect<ArriveOp>(kernel))
+      expandArrival(arrive, config);
     for (ReduceOp reduce : collect<ReduceOp>(kernel))
       expandReduce(reduce, config);
     for (ConvertLayoutOp convert : collect<ConvertLayoutOp>(kernel))

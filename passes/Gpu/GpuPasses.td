@@ -19,7 +19,7 @@ def SelectInstructionsPass : GpuPass<"mla-select-instructions"> {
     is scaled by a power of two for each row where it has to become `f16`, and
     is split into two terms where it has to become `bf16`. The `k_warps`
     parameter, if not 0, says how many warps share out K when K is longer than
-    N.
+    N, as far as there are that many.
 
     With the `fp8_products` parameter, an e4m3 `rhs` goes unwidened to an fp8
     instruction where the chip has one, and `lhs` is split into two fp8 terms.
@@ -51,7 +51,7 @@ def AssignLayoutsPass : GpuPass<"mla-assign-layouts"> {
 def PipelineLoopsPass : GpuPass<"mla-pipeline-loops"> {
   let summary = "Starts an innermost loop's loads some iterations early";
   let description = [{
-    Needs layouts. Copies get a ring of `stages` buffers, loads that go to shared
+    Needs layouts, and loop-invariant code moved out. Copies get a ring of `stages` buffers, loads that go to shared
     memory through registers start one iteration early, and the indices that
     either needs are loaded one iteration before that.
   }];
@@ -61,7 +61,8 @@ def ExpandExchangesPass : GpuPass<"mla-expand-exchanges"> {
   let summary = "Sends data that crosses warps through shared memory";
   let description = [{
     Needs layouts. Leaves only the reductions and layout conversions that a warp
-    can do alone.
+    can do alone. An `mla.arrive` becomes one thread's, between barriers, and
+    under a branch on its result, loads are all issued before any is used.
   }];
 }
 

@@ -47,9 +47,14 @@ static bool overlaps(Value buffer,
   });
 }
 
+static bool touchesShared(Operation *op) {
+  return op->getNumRegions() || isa<BarrierOp>(op) ||
+         llvm::any_of(op->getOperandTypes(), llvm::IsaPred<SharedType>);
+}
+
 static void pass(BarrierOp barrier, Hazards &hazards) {
   for (Value buffer : hazards.writes)
-    if (llvm::any_of(buffer.getUsers(), llvm::IsaPred<GroupDotOp>))
+    if (isReadByGroups(buffer))
       barrier.setForGroups(true);
   hazards = {};
 }
@@ -59,6 +64,12 @@ static void protect(Region &region, Hazards &hazards);
 static void protect(Operation *op, Hazards &hazards) {
   auto access = [&](Value buffer, bool writes) {
     OpBuilder b(op);
+    // A barrier for groups also waits for the loads in flight, so it goes ahead
+    // of them.
+    if (isa<CopyOp>(op) && isReadByGroups(buffer))
+      while (b.getInsertionPoint() != op->getBlock()->begin() &&
+             !touchesShared(&*std::prev(b.getInsertionPoint())))
+        b.setInsertionPoint(&*std::prev(b.getInsertionPoint()));
     if (overlaps(buffer, hazards.writes) ||
         (writes && overlaps(buffer, hazards.reads)))
       pass(BarrierOp::create(b, op->getLoc()), hazards);

@@ -34,6 +34,10 @@ public:
 private:
   using Ops = SmallVector<Operation *>;
 
+  /// Group dots run on their own for long enough to hide the issuing of copies.
+  bool waitsFirst() {
+    return config.stages > 2 || !loop.getOps<GroupDotOp>().empty();
+  }
   bool canRunEarly(Operation *op);
   void findTransfers();
   void detach(Operation *op, Ops &stage, IRMapping &clones);
@@ -72,6 +76,9 @@ bool LoopPipeliner::canRunEarly(Operation *op) {
 }
 
 void LoopPipeliner::findTransfers() {
+  // No load may move ahead of an arrival.
+  if (!collect<ArriveOp>(loop).empty())
+    return;
   for (Operation &op : *loop.getBody()) {
     if (auto copy = dyn_cast<CopyOp>(op); copy && canRunEarly(copy))
       copies.push_back(copy);
@@ -173,7 +180,7 @@ WaitOp LoopPipeliner::buildRings(Ops &copyOps) {
   }
   rewriter.setInsertionPoint(loop.getBody()->getTerminator());
   copyOps.push_back(CommitOp::create(rewriter, loop.getLoc()));
-  unsigned groups = std::max(config.stages - 2, 1u);
+  unsigned groups = waitsFirst() ? config.stages - 2 : 1;
   return WaitOp::create(rewriter, loop.getLoc(), awaited, groups,
                         groups * instructions);
 }
@@ -294,7 +301,7 @@ LogicalResult LoopPipeliner::run() {
 
   unsigned copyStage = indexOps.empty() ? 0 : 1;
   unsigned last = copyStage + (copies.empty() ? 1 : config.stages - 1);
-  bool waitFirst = config.stages > 2;
+  bool waitFirst = waitsFirst();
   // Loads into registers go before the copies: where one counter covers both, a
   // wait for a load then leaves the newest copies in flight.
   return expand({{storeOps, last},

@@ -38,10 +38,9 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
   else if (stages < 1 || stages > maxStages)
     refuse() << "stages is " << stages << ", but must be from 1 to "
              << maxStages;
-  else if (kWarps < 0 || kWarps > warps ||
+  else if (kWarps < 0 || kWarps > maxThreads ||
            (kWarps && !llvm::isPowerOf2_64(kWarps)))
-    refuse() << "k_warps is " << kWarps
-             << ", but must be 0 or a power of two up to warps, " << warps;
+    refuse() << "k_warps is " << kWarps << ", but must be 0 or a power of two";
   else if (blocks * warps > 2 * maxWarps)
     refuse() << blocks << " blocks of " << warps
              << " warps do not fit on one compute unit, which holds "
@@ -78,16 +77,23 @@ Layout GpuConfig::copyLayout(Type tile, unsigned bytes,
   return dealBits(dealt, vectorBits, block);
 }
 
-LogicalResult requireLayouts(func::FuncOp kernel) {
-  WalkResult result = kernel.walk([](Operation *op) -> WalkResult {
-    for (Type type : op->getResultTypes())
-      if (auto tile = dyn_cast<RankedTensorType>(type);
-          tile && !isa_and_present<LayoutAttr>(tile.getEncoding()))
+LogicalResult requireLayouts(func::FuncOp kernel, const GpuConfig &config) {
+  for (Operation *op : collect<Operation *>(kernel))
+    for (Value tile : llvm::concat<Value>(ValueRange(op->getOperands()),
+                                          ValueRange(op->getResults()))) {
+      if (!isTile(tile))
+        continue;
+      auto layout = dyn_cast_or_null<LayoutAttr>(tileType(tile).getEncoding());
+      if (!layout)
         return op->emitOpError(
-            "gives a tile with no layout; run mla-assign-layouts first");
-    return WalkResult::advance();
-  });
-  return failure(result.wasInterrupted());
+            "has a tile with no layout; run mla-assign-layouts first");
+      if (layout.getLanes().size() != config.block.laneBits ||
+          layout.getWarps().size() != config.block.warpBits)
+        return op->emitOpError("needs layouts with ")
+               << config.block.laneBits << " lane bits and "
+               << config.block.warpBits << " warp bits, but has " << layout;
+    }
+  return success();
 }
 
 bool isInnermostLoop(scf::ForOp loop) {

@@ -34,6 +34,10 @@ struct GpuConfig {
   bool fp8Products;
 
   unsigned warps() const { return 1u << block.warpBits; }
+  /// Every chip has four SIMDs in a compute unit.
+  unsigned warpsPerSimd() const {
+    return llvm::divideCeil(blocks * warps(), 4u);
+  }
   /// How the lanes share a tile that they copy `bytes` at a time, to a buffer
   /// that holds it in `order`.
   Layout copyLayout(mlir::Type tile, unsigned bytes,
@@ -74,8 +78,13 @@ inline mlir::RankedTensorType tileType(mlir::Value value) {
   return llvm::cast<mlir::RankedTensorType>(value.getType());
 }
 
-/// Reports a tile that has no layout yet, for passes that need them all.
-mlir::LogicalResult requireLayouts(mlir::func::FuncOp kernel);
+/// Reports a tile that has no layout for this block, for passes that need them.
+mlir::LogicalResult requireLayouts(mlir::func::FuncOp kernel,
+                                   const GpuConfig &config);
+
+inline bool isReadByGroups(mlir::Value buffer) {
+  return llvm::any_of(buffer.getUsers(), llvm::IsaPred<GroupDotOp>);
+}
 
 bool isInnermostLoop(mlir::scf::ForOp loop);
 

@@ -70,7 +70,12 @@ Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
   NVVM::WGMMATypes operands = formatOf(op.getLhsTile()) == NumberFormat::F16
                                   ? NVVM::WGMMATypes::f16
                                   : NVVM::WGMMATypes::bf16;
-  NVVM::WgmmaFenceAlignedOp::create(b);
+  // A run that goes on from another has no need of a fence: it has the same
+  // shape.
+  auto earlier = op.getC().front().getDefiningOp<LLVM::ExtractValueOp>();
+  if (!earlier ||
+      !earlier.getContainer().getDefiningOp<NVVM::WgmmaMmaAsyncOp>())
+    NVVM::WgmmaFenceAlignedOp::create(b);
   for (auto [left, right] : llvm::zip(op.getLhsOffsets(), op.getRhsOffsets()))
     sums = NVVM::WgmmaMmaAsyncOp::create(
         b, type, sums, lhs.at(left), rhs.at(right), shape, operands, operands,
@@ -89,7 +94,40 @@ Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
       });
 }
 
+static void hoistAbove(Operation *op, Operation *point) {
+  if (!op || op->getBlock() != point->getBlock() || op->isBeforeInBlock(point))
+    return;
+  for (Value operand : op->getOperands())
+    hoistAbove(operand.getDefiningOp(), point);
+  op->moveBefore(point);
+}
+
+/// Warps spend most of a run of wgmmas waiting to issue the next one. Copies
+/// that come just before the run are issued in that time instead.
+static void issueCopiesDuring(NVVM::WgmmaFenceAlignedOp fence) {
+  SmallVector<Operation *> copies, steps, descriptors;
+  for (Operation *op = fence->getPrevNode(); op; op = op->getPrevNode())
+    if (isa<NVVM::CpAsyncOp, NVVM::CpAsyncCommitGroupOp>(op))
+      copies.push_back(op);
+    else if (!isa<NVVM::ShflOp, LLVM::LoadOp>(op) && !isMemoryEffectFree(op))
+      break;
+  for (Operation *op = fence->getNextNode();
+       op && !isa<NVVM::WgmmaGroupSyncAlignedOp>(op); op = op->getNextNode())
+    if (isa<NVVM::WgmmaMmaAsyncOp>(op))
+      steps.push_back(op);
+    else if (isa<NVVM::ShflOp>(op))
+      descriptors.push_back(op);
+  // A shuffle in the middle of the run would leave the matrix unit idle.
+  for (Operation *descriptor : descriptors)
+    hoistAbove(descriptor, fence);
+  // The list is in reverse, and so is the effect of moving each to just after a
+  // step.
+  for (auto [i, copy] : llvm::enumerate(copies))
+    copy->moveAfter(steps[std::min(copies.size() - 1 - i, steps.size() - 1)]);
+}
+
 LogicalResult expandWgmmas(LLVM::LLVMFuncOp kernel) {
+  llvm::for_each(collect<NVVM::WgmmaFenceAlignedOp>(kernel), issueCopiesDuring);
   RewritePatternSet patterns(kernel.getContext());
   populateNVVMToLLVMConversionPatterns(patterns);
   GreedyRewriteConfig config;

@@ -9,8 +9,8 @@ namespace mla {
 
 Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op);
 
-/// LLVM has no intrinsic for wgmma, so upstream turns its op into a line of
-/// PTX.
+/// Schedules copies among the wgmmas, and expands these. LLVM has no intrinsic
+/// for wgmma, so upstream turns its op into a line of PTX.
 mlir::LogicalResult expandWgmmas(mlir::LLVM::LLVMFuncOp kernel);
 
 } // namespace mla

@@ -144,6 +144,9 @@ static LogicalResult checkPieces(Operation *op, Value value, Value viewValue,
                                    "more, along the view's last dimension");
   if (!runs)
     return success();
+  if (isa<TensorType>(indices.back().getType()))
+    return emitError(op->getLoc(), "the last index must be a scalar when a "
+                                   "tile runs along the view");
   auto check = [&](StringRef what, Value count, int64_t unitBits) {
     int64_t known = getConstantIntValue(count).value_or(0);
     if (known * unitBits % pieceBits == 0)

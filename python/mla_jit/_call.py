@@ -9,9 +9,9 @@ from ._arguments import VALUES, Inputs, Options, Outputs, check_inputs, check_ou
 from ._arrays import HOST, Array, Framework, framework_of
 from ._chips import chip_for
 from ._formats import LATENT
-from ._launches import Launch, Partials
+from ._launches import Counters, Launch, Partials
 from ._operands import Operand, Signature
-from ._schedule import Schedule
+from ._schedule import Schedule, ceil_div
 from ._source import Sources
 from ._tuning import tuned_schedule
 from ._variants import Work, partial_dtype, variants_for, work_for
@@ -48,7 +48,11 @@ class Call:
         if work.splits > 1:
             self._slice = max(1, min(problem.batch, SCRATCH_LIMIT // (token_bytes * problem.q_len)))
         self._part_tokens = problem.q_len * (1 if work.balanced else self._slice)
-        self.scratch_bytes = token_bytes * self._part_tokens if work.needs_reduce else 0
+        self._partial_bytes = token_bytes * self._part_tokens if work.has_partials else 0
+        workers = work.workers if work.balanced else self._slice * work.splits
+        programs = workers * ceil_div(problem.query_rows, self.schedule.rows)
+        self._counter_count = programs if work.needs_counters else 0
+        self.scratch_bytes = self._partial_bytes + 4 * self._counter_count
 
     # Query tokens that qo_indptr gives to no sequence are never written, so they are filled here.
     def new_out(self) -> Array:
@@ -86,11 +90,16 @@ class Call:
             totals = self._own("starts")
             if not self.problem.planned:
                 launches.append(self.plan_launch(inputs.sequences.kv_lens, totals))
+        counters = Counters()
+        if self.work.needs_counters:
+            counters = self._counters(self._own("scratch"))
+            if not self.problem.planned:
+                launches.append(self.clear_launch(self._own("scratch")))
         for first in range(0, self.problem.batch, self._slice):
             part, results, work = self._slice_at(first, outputs)
             launches.append(
                 _launches.decode_launch(
-                    self.variants["decode"], part, results, partials, totals, work
+                    self.variants["decode"], part, results, partials, totals, work, counters
                 )
             )
             if work.needs_reduce:
@@ -107,6 +116,12 @@ class Call:
         entries = sequences.table_width if self.problem.tabled else sequences.listed
         longest = entries * self.problem.entry_tokens
         return _launches.plan_launch(self.variants["plan"], kv_lens, starts, longest, self.work)
+
+    def clear_launch(self, scratch: Operand) -> Launch:
+        return _launches.clear_launch(self.variants["clear"], self._counters(scratch))
+
+    def _counters(self, scratch: Operand) -> Counters:
+        return Counters(scratch.skip(self._partial_bytes, 1), self._counter_count)
 
     def _own(self, name: str) -> Operand:
         return self.signature.operand(name, self.signature.describe(name), written=True)

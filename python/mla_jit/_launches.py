@@ -1,6 +1,6 @@
 """The kernels' grids and argument lists.
 
-The three launches are separate, and the partials are operands like any other, so that a caller
+The launches are separate, and the partials are operands like any other, so that a caller
 with buffers of its own can run the decode and the reduce apart.
 """
 
@@ -21,6 +21,8 @@ Argument = Operand | int | None
 
 # The entries of `starts` that a program of plan.mlir writes.
 _PLAN_RUN = 32
+# The counters that one zeroes.
+_CLEAR_RUN = 512
 # pages.mlir clamps lengths to this.
 _LONGEST = 1 << 30
 
@@ -45,6 +47,20 @@ class Partials:
     tokens: int
 
 
+class Counters(NamedTuple):
+    """An int32 for each program of a fused decode, which finds them zero and leaves them so."""
+
+    first: Operand | None = None
+    size: int = 0
+
+
+_NO_COUNTERS = Counters()
+
+
+def clear_launch(variant: Variant, counters: Counters) -> Launch:
+    return Launch(variant, ceil_div(counters.size, _CLEAR_RUN), counters)
+
+
 def plan_launch(
     variant: Variant, kv_lens: Operand | None, starts: Operand | None, longest: int, work: Work
 ) -> Launch:
@@ -59,6 +75,7 @@ def decode_launch(
     partials: Partials | None,
     starts: Operand | None,
     work: Work,
+    counters: Counters = _NO_COUNTERS,
 ) -> Launch:
     queries, cache, sequences = inputs.queries, inputs.cache, inputs.sequences
     arguments = (
@@ -82,6 +99,7 @@ def decode_launch(
         sequences.table_width,
         *_dealing(starts, work, outputs),
         cache.pages,
+        *counters,
     )
     row_tiles = ceil_div(work.q_len * work.heads, _param(variant, "rows"))
     return Launch(variant, work.workers * row_tiles, arguments)

@@ -14,7 +14,7 @@ from ._call import Call
 from ._indices import check_indices
 from ._launches import prepare, run
 from ._memo import Memo
-from ._operands import Signature
+from ._operands import Operand, Signature
 from ._source import Sources, sources_for
 from ._tuning import as_overrides
 
@@ -53,16 +53,12 @@ class Plan:
         self._layouts: Memo[tuple[Call, _core.Prepared]] = Memo()
 
         call.load_kernels()
-        self._planning = None
-        if self._starts is not None:
-            planning = Signature(("kv_lens", "starts"), (call.signature["kv_lens"], self._starts))
-            kv_lens, starts = (
-                planning.operand(
-                    name, planning.describe(name), alignment=4, written=name == "starts"
-                )
-                for name in ("kv_lens", "starts")
-            )
-            self._planning = prepare([call.plan_launch(kv_lens, starts)], planning)
+        self._planned = (
+            indices[INDICES.index("kv_lens")] if call.work.needs_plan else None,
+            self._starts,
+            scratch if call.work.needs_counters else None,
+        )
+        self._planning = self._prepare_planning()
         call.signature.forget_values()
         # The first run finds its layout, as `out` is not known before.
         self._latest: tuple[Call, _core.Prepared] | None = None
@@ -84,8 +80,7 @@ class Plan:
         if self._validate:
             check_indices(self._call.inputs, self._indices)
         if self._planning is not None:
-            kv_lens = self._indices[INDICES.index("kv_lens")]
-            run(self._planning, (kv_lens, self._starts), self._call.framework)
+            run(self._planning, self._planned, self._call.framework)
 
     def run(
         self,
@@ -121,6 +116,21 @@ class Plan:
         if not return_lse:
             return out
         return out, call.framework.finish(filled_lse) if lse is None else lse
+
+    def _prepare_planning(self) -> _core.Prepared | None:
+        call, planning = self._call, Signature(("kv_lens", "starts", "scratch"), self._planned)
+
+        def operand(name: str) -> Operand:
+            described = planning.describe(name)
+            return planning.operand(name, described, alignment=4, written=name != "kv_lens")
+
+        launches = []
+        if call.work.needs_plan:
+            launches.append(call.plan_launch(operand("kv_lens"), operand("starts")))
+        # A run leaves the counters zero, unless its indices were bad.
+        if call.work.needs_counters:
+            launches.append(call.clear_launch(operand("scratch")))
+        return prepare(launches, planning) if launches else None
 
     def _check_and_run(self, values: tuple[Any, ...]) -> None:
         try:

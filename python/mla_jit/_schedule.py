@@ -33,6 +33,8 @@ class Schedule:
     # The batch is balanced over `workers`, unless each sequence has its own `splits`.
     workers: int
     splits: int
+    # Whether the last of a sequence's programs merges its partials, in place of the reduce.
+    fused: bool
     # The partials and columns that a program of the reduce takes at a time.
     parts: int
     columns: int
@@ -57,6 +59,7 @@ def choose(problem: Problem, chip: Chip) -> Schedule:
         splits = min(max(1, workers // max(1, problem.batch)), MAX_SPLITS)
 
     most_partials = ceil_div(workers * problem.kv_len, max(1, problem.tokens))
+    most_partials += workers % max(1, problem.batch) > 0
     parts, columns, reduce_warps = choose_reduce(splits or min(workers, most_partials))
     return Schedule(
         rows=tiling.rows,
@@ -69,6 +72,7 @@ def choose(problem: Problem, chip: Chip) -> Schedule:
         fp8_products=False,
         workers=workers,
         splits=splits,
+        fused=False,
         parts=parts,
         columns=columns,
         reduce_warps=reduce_warps,
@@ -79,15 +83,21 @@ def choose_reduce(partials: int) -> tuple[int, int, int]:
     """`parts`, `columns` and `reduce_warps` for rows of about that many partials."""
     # Each further round of loads costs a trip to the cache, and each further program a launch.
     if partials <= 8:
-        return 8, 512, 2
-    return (32, 128, 4) if partials <= 32 else (64, 128, 8)
+        return (4, 512, 1) if partials <= 4 else (8, 512, 2)
+    return (32, 256, 4) if partials <= 32 else (64, 128, 8)
 
 
 def _workers(problem: Problem, places: int, tile: int) -> int:
     batch = max(1, problem.batch)
-    # With a multiple or a divisor of the batch, equal sequences are cut alike or not at all.
-    even = places - places % batch if batch <= places else batch / ceil_div(batch, places)
-    workers = int(even) if even > 0.95 * places and even == int(even) else places
+    # With a multiple or a divisor of the batch, equal sequences are cut alike or not at all, and a
+    # power of two of partials fills the reduce's tiles. Either is worth a few idle places.
+    if batch <= places:
+        cuts = places // batch
+        rounder = [batch << (cuts.bit_length() - 1), batch * cuts]
+    else:
+        each = ceil_div(batch, places)
+        rounder = [] if batch % each else [batch // each]
+    workers = next((count for count in rounder if count > 0.95 * places), places)
     tiles = batch * ceil_div(problem.tokens, batch * tile)
     return max(1, min(workers, tiles))
 
@@ -148,7 +158,7 @@ _ANY_NUMBER = ("stages", "blocks", "workers", "splits")
 
 
 def _field(name: str, value: object) -> Any:
-    if name in ("replicate", "fp8_products"):
+    if name in ("replicate", "fused", "fp8_products"):
         return _checks.flag(f"schedule[{name!r}]", value)
     if name not in _RANGES:
         known = ", ".join(field.name for field in fields(Schedule))

@@ -50,7 +50,8 @@ def _for_hopper(problem: Problem, rows: int, tokens: int, crowded: bool) -> Tili
     # alone. Widening needs a second block to fill the gaps, once there are tiles enough for two.
     alone = Tiling(16, tile=32, warps=4, stages=3, k_warps=4, replicate=True)
     if narrow and tokens >= 128:
-        return replace(alone, k_warps=0, replicate=False, per_unit=2)
+        stages = 3 if tokens >= 4096 else 2
+        return replace(alone, stages=stages, k_warps=0, replicate=False, per_unit=2)
     # With many sequences, one block's start and end are hidden behind the other's loop.
     return replace(alone, stages=2, per_unit=2) if crowded and not narrow else alone
 

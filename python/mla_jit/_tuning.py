@@ -66,6 +66,9 @@ def tuned_schedule(problem: Problem, chip: Chip, overrides: Mapping[str, int] | 
     is_cut = problem.splits or (problem.tabled and not problem.has_lengths)
     if overrides is None and not problem.deterministic and not is_cut:
         overrides = entries().get(key_for(problem, chip))
+        # They are measured on plans too. A plain call would trade the reduce for clearing counters.
+        if overrides and not problem.planned:
+            overrides = {**overrides, "fused": False}
     return schedule_for(problem, chip, overrides)
 
 

@@ -24,6 +24,7 @@ class Work:
     grain: int
     # The tokens that a step of `starts` stands for, or 0 if plan.mlir writes it.
     start_tokens: int
+    fused: bool = False
 
     @property
     def balanced(self) -> bool:
@@ -34,8 +35,16 @@ class Work:
         return self.balanced and self.start_tokens == 0
 
     @property
-    def needs_reduce(self) -> bool:
+    def has_partials(self) -> bool:
         return (self.splits or self.workers) > 1
+
+    @property
+    def needs_reduce(self) -> bool:
+        return self.has_partials and not self.fused
+
+    @property
+    def needs_counters(self) -> bool:
+        return self.has_partials and self.fused
 
     @property
     def params(self) -> dict[str, object]:
@@ -59,6 +68,7 @@ def work_for(problem: Problem, schedule: Schedule) -> Work:
         splits=schedule.splits,
         grain=grain_for(problem, schedule),
         start_tokens=problem.entry_tokens if schedule.balanced and not by_lengths else 0,
+        fused=schedule.fused,
     )
 
 
@@ -80,6 +90,10 @@ def decode_variant(
     params |= {name: getattr(problem, name) for name in _PROBLEM_PARAMS}
     # A field of 0 or False leaves the choice to the compiler.
     params |= {name: value for name in _SCHEDULE_PARAMS if (value := getattr(schedule, name))}
+    if work.fused:
+        # A lane holds 128 words of partials.
+        merge_rows = schedule.warps * (2 if partials == "float32" else 4)
+        params |= {"fused": True, "merge_rows": min(schedule.rows, merge_rows)}
     return Variant.of(source, target, "decode", params)
 
 
@@ -94,7 +108,16 @@ _PROBLEM_PARAMS = (
     "q_factor_in_memory",
     "kv_factor_in_memory",
 )
-_SCHEDULE_PARAMS = ("rows", "tile", "warps", "stages", "k_warps", "blocks", "replicate", "fp8_products")
+_SCHEDULE_PARAMS = (
+    "rows",
+    "tile",
+    "warps",
+    "stages",
+    "k_warps",
+    "blocks",
+    "replicate",
+    "fp8_products",
+)
 
 
 def reduce_variant(
@@ -116,6 +139,8 @@ def variants_for(
     """The kernels that a call launches, in order, by name."""
     work, partials = work_for(problem, schedule), partial_dtype(problem, chip)
     variants = {"plan": plan_variant(sources.plan, chip.name)} if work.needs_plan else {}
+    if work.needs_counters:
+        variants["clear"] = Variant.of(sources.plan, chip.name, "clear", {})
     variants["decode"] = decode_variant(
         sources.decode, chip.name, problem, schedule, work, partials
     )

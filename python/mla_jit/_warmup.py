@@ -64,7 +64,7 @@ def _problems(example: Problem, max_batch: int, max_kv_len: int) -> Iterator[Pro
         tuned = (key for key in entries() if key.batch <= max_batch)
         sizes += [(key.batch, min(key.length, max_kv_len)) for key in tuned]
     for batch, kv_len in sizes:
-        for planned in (False, True) if example.has_lengths else (False,):
+        for planned in (False, True):
             yield replace(
                 example, batch=batch, kv_len=kv_len, capacity=batch * kv_len, planned=planned
             )

@@ -303,3 +303,19 @@ func.func @f(%p: tensor<4x8xf32>, %l: tensor<4xf32>, %r: tensor<4xf32>, %s: f32)
   %m:2 = mla.split_reduce %p, %l into %r, %s : tensor<4x8xf32>, tensor<4xf32>, tensor<4xf32>
   return
 }
+
+// -----
+
+func.func @f(%counters: !mla.view<2, i32>, %i: i32) {
+  // expected-error @+1 {{the counters must be a !mla.view<1, i32>, but are '!mla.view<2, i32>'}}
+  %last = mla.arrive %counters[%i] of %i : !mla.view<2, i32>
+  return
+}
+
+// -----
+
+func.func @f(%counters: !mla.view<1, i64>, %i: i32) {
+  // expected-error @+1 {{the counters must be a !mla.view<1, i32>, but are '!mla.view<1, i64>'}}
+  %last = mla.arrive %counters[%i] of %i : !mla.view<1, i64>
+  return
+}

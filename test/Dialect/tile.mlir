@@ -13,6 +13,13 @@ func.func @scalars() {
   return
 }
 
+// CHECK-LABEL: @arrive
+func.func @arrive(%counters: !mla.view<1, i32>, %i: i32, %count: i32) -> i1 {
+  // CHECK: mla.arrive %arg0[%arg1] of %arg2 : !mla.view<1, i32>
+  %last = mla.arrive %counters[%i] of %count : !mla.view<1, i32>
+  return %last : i1
+}
+
 // CHECK-LABEL: @makers
 func.func @makers(%n: i32) {
   // CHECK: %[[RANGE:.*]] = mla.range %arg0 : tensor<?xi32, ["rows"]>

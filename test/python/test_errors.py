@@ -137,8 +137,8 @@ def test_bad_argument(change, message):
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize(
     ("schedule", "cause"),
-    [({"tile": 128, "stages": 8}, "shared memory"), ({"warps": 2, "k_warps": 8}, "k_warps")],
-    ids=["memory", "k_warps"],
+    [({"tile": 128, "stages": 8}, "shared memory"), ({"warps": 16, "blocks": 8}, "8 blocks of 16")],
+    ids=["memory", "blocks"],
 )
 def test_an_impossible_schedule_names_its_cause(target, schedule, cause):
     with pytest.raises(mla_jit.CompileError, match=cause):

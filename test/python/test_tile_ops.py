@@ -190,3 +190,16 @@ def test_split_reduce(build, rng):
         spoiled = rows.copy()
         spoiled[place, 3] = np.nan
         assert_array_equal(np.isnan(merge(spoiled, np.zeros(5))[0]), np.arange(64) == 3)
+
+
+@pytest.mark.parametrize("warps", [1, 4])
+@pytest.mark.parametrize("members", [1, 2, 50])
+def test_arrive(build, members, warps):
+    """The third group's counter is outside the view."""
+    kernel, programs = build(entry="arrive", warps=warps), 3 * members
+    counters = np.zeros(3, np.int32)
+    for _ in range(2):
+        numbers, sums = np.full(programs, -1, np.int32), np.full(3, -1, np.int32)
+        kernel.launch(programs, counters, numbers, sums, 2, 3, programs)
+        assert_array_equal(sums, [sum(range(0, programs, 3)), sum(range(1, programs, 3)), -1])
+        assert_array_equal(counters, 0)

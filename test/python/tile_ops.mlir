@@ -22,6 +22,29 @@ func.func @widen(%from: !mla.ptr, %to: !mla.ptr, %count: i32) {
   return
 }
 
+// Programs that are `groups` apart share a counter. The last of each group sums their numbers.
+func.func @arrive(%counters_base: !mla.ptr, %numbers_base: !mla.ptr, %sums_base: !mla.ptr,
+                  %counter_count: i32, %groups: i32, %programs: i32) {
+  %c0 = arith.constant 0 : i32
+  %program = mla.program_id 0
+  %group = arith.remui %program, %groups : i32
+  %members = arith.divui %programs, %groups : i32
+  %counters = mla.view %counters_base[%counter_count] : !ints
+  %numbers = mla.view %numbers_base[%programs] : !ints
+  %sums = mla.view %sums_base[%groups] : !ints
+  mla.store %program, %numbers[%program] : i32 -> !ints[i32]
+  %last = mla.arrive %counters[%group] of %members : !ints
+  scf.if %last {
+    %sum = scf.for %member = %group to %programs step %groups iter_args(%so_far = %c0) -> i32 : i32 {
+      %number = mla.load %numbers[%member] : !ints[i32] -> i32
+      %more = arith.addi %so_far, %number : i32
+      scf.yield %more : i32
+    }
+    mla.store %sum, %sums[%group] : i32 -> !ints[i32]
+  }
+  return
+}
+
 func.func @round(%from: !mla.ptr, %to: !mla.ptr, %count: i32) {
   %at = func.call @first_of_run() : () -> i32
   %source = mla.view %from[%count] : !floats

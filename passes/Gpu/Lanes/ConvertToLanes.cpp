@@ -134,6 +134,9 @@ GlobalAccess LaneConverter::accessTo(Value viewValue, ValueRange indices) {
       access.indices.push_back(&tile(index));
     else
       access.indices.push_back(scalars.lookup(index));
+  for (Operation *sibling : view.getBase().getUsers())
+    access.isWritten |= llvm::any_of(sibling->getUsers(),
+                                     llvm::IsaPred<StoreOp, BlockArriveOp>);
   return access;
 }
 
@@ -144,7 +147,8 @@ SharedSlot LaneConverter::slotOf(Value buffer, Value slot) {
   Value start =
       b.offsetBy(memory, b.with<arith::MulIOp>(scalars.lookup(slot),
                                                slotBytes(alloc.getType())));
-  return {alloc.getType(), b.offsetBy(start, alloc.getOffset().value_or(0))};
+  return {alloc.getType(), b.offsetBy(start, alloc.getOffset().value_or(0)),
+          isReadByGroups(buffer)};
 }
 
 static Value cloneOn(OpBuilder &b, Operation *op, ValueRange operands,
@@ -348,6 +352,11 @@ void LaneConverter::convert(Operation *op) {
       })
       .Case([&](LoadOp load) { convertLoad(load); })
       .Case([&](StoreOp store) { convertStore(store); })
+      .Case([&](BlockArriveOp arrive) {
+        Value last = arriveAt(b, accessTo(arrive.getView(), arrive.getIndex()),
+                              scalars.lookup(arrive.getCount()));
+        define(result, [&](uint32_t) { return Element{last}; });
+      })
       .Case([&](SharedLoadOp load) {
         define(result, loadShared(b, slotOf(load.getBuffer(), load.getSlot()),
                                   result.getType()));
@@ -378,6 +387,24 @@ void LaneConverter::convertBody(Block &block) {
     b.setLoc(op.getLoc());
     convert(&op);
   }
+}
+
+static bool crossesWarps(Operation *op) {
+  if (auto convert = dyn_cast<ConvertLayoutOp>(op))
+    return LayoutChange(layoutOf(convert.getSource().getType()),
+                        layoutOf(convert.getType()))
+        .crossesWarps;
+  auto reduce = dyn_cast<ReduceOp>(op);
+  Type source = reduce ? reduce.getSource().getType() : Type();
+  return source && (reachOf(layoutOf(source).warps) &
+                    reducedBits(source, reduce.getAxis()));
+}
+
+static LogicalResult requireExchanges(func::FuncOp kernel) {
+  for (Operation *op : collect<Operation *>(kernel))
+    if (crossesWarps(op))
+      return op->emitOpError("crosses warps; run mla-expand-exchanges first");
+  return success();
 }
 
 /// Declares the memory that lanes refer to by name, and what a launch needs.
@@ -413,7 +440,9 @@ namespace {
 struct ConvertToLanes
     : KernelPass<mla::impl::ConvertToLanesPassBase<ConvertToLanes>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
-    if (failed(requireLayouts(kernel)) || failed(declareMemory(kernel, config)))
+    if (failed(requireLayouts(kernel, config)) ||
+        failed(declareMemory(kernel, config)) ||
+        failed(requireExchanges(kernel)))
       return failure();
     OpBuilder b(kernel);
     SmallVector<Type> arguments(kernel.getArgumentTypes());

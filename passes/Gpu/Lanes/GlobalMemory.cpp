@@ -142,8 +142,8 @@ LaneTile loadGlobal(LaneBuilder &b, const GlobalAccess &access,
   Bases vector = addresser.vectorBits(
       result.layout, addresser.staysInRow() ? 16 : access.align);
   unsigned count = 1u << vector.size();
-  // A kernel never loads what it stores. Told so, a back end can give an
-  // address that all lanes share to its scalar unit.
+  // Told that memory never changes, a back end can give an address that all
+  // lanes share to its scalar unit, whose cache no fence reaches.
   bool uniform = !reachOf(result.layout.threads());
   forEachVector(result.layout, vector, [&](uint32_t index) {
     Address address = addresser.at(index);
@@ -152,7 +152,7 @@ LaneTile loadGlobal(LaneBuilder &b, const GlobalAccess &access,
     SmallVector<Value> words =
         b.loadWords(pointer, count * storageBits(resultType) / 8,
                     std::max(access.align, storageBits(resultType) / 8),
-                    /*invariant=*/uniform);
+                    /*invariant=*/uniform && !access.isWritten);
     result.scatter(index, vector, b.unpack(words, result.elementType(), count));
   });
   return result;
@@ -175,6 +175,24 @@ void storeGlobal(LaneBuilder &b, const GlobalAccess &access,
                      b.offsetBy(address.pointer, address.offset),
                      (storageBits(value.type) << vector.size()) / 8);
     });
+}
+
+Value arriveAt(LaneBuilder &b, const GlobalAccess &counter, Value count) {
+  Bases everyThread(llvm::Log2_32(b.config.block.threads()), 0);
+  auto single = RankedTensorType::get({1}, b.getI32Type());
+  Address address = Addresser(b, counter, single, everyThread).at(0);
+  auto branch = scf::IfOp::create(
+      b, b.getI1Type(), b.both(address.valid, b.isFirstReplica(everyThread)),
+      /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, b.flag(false));
+
+  b.setInsertionPointToStart(branch.thenBlock());
+  Value others = b.with<arith::SubIOp>(count, 1);
+  scf::YieldOp::create(
+      b, LaneArriveOp::create(b, address.pointer, others).getResult());
+  return branch.getResult(0);
 }
 
 void copyToShared(LaneBuilder &b, const GlobalAccess &access, SharedSlot slot,
@@ -200,7 +218,8 @@ void copyToShared(LaneBuilder &b, const GlobalAccess &access, SharedSlot slot,
                          byteOf(index), source.offset, bytes);
     }
   };
-  if (b.target.waitsAreInstructions)
+  // With no branch around them, copies can go between a group's instructions.
+  if (b.target.waitsAreInstructions || slot.isForGroups)
     issue(enabled);
   else
     b.when(enabled, [&] { issue(b.flag(true)); });

@@ -42,6 +42,7 @@ LaneTile convertInWarp(LaneBuilder &b, const LaneTile &source,
 struct SharedSlot {
   SharedType type;
   mlir::Value start;
+  bool isForGroups;
 };
 
 LaneTile loadShared(LaneBuilder &b, SharedSlot slot, mlir::Type result);
@@ -65,12 +66,17 @@ struct GlobalAccess {
   llvm::SmallVector<mlir::Value> sizes, strides;
   unsigned align;
   llvm::SmallVector<std::variant<mlir::Value, const LaneTile *>> indices;
+  /// Whether the kernel stores through `base` anywhere.
+  bool isWritten = false;
 };
 
 LaneTile loadGlobal(LaneBuilder &b, const GlobalAccess &access,
                     mlir::Type result);
 void storeGlobal(LaneBuilder &b, const GlobalAccess &access,
                  const LaneTile &value);
+/// True only in the first thread of the block that arrives last.
+mlir::Value arriveAt(LaneBuilder &b, const GlobalAccess &counter,
+                     mlir::Value count);
 void copyToShared(LaneBuilder &b, const GlobalAccess &access, SharedSlot slot,
                   unsigned bytes, mlir::Value enabled);
 

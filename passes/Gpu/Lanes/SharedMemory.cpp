@@ -53,7 +53,10 @@ LaneTile loadShared(LaneBuilder &b, SharedSlot slot, Type resultType) {
             index, plan.inner,
             b.unpack(words, result.elementType(), 1u << plan.inner.size()));
       });
-  if (b.target.waitsAreInstructions && plan.outer.size() >= 3)
+  // Holding a whole tile at once is for waves that have a SIMD's registers to
+  // themselves.
+  if (b.target.waitsAreInstructions && plan.outer.size() >= 3 &&
+      b.config.warpsPerSimd() == 1)
     AwaitReadsOp::create(b);
   return result;
 }

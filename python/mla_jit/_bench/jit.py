@@ -1,5 +1,6 @@
 """What the JIT costs on the host: compiling, loading from disk, and a warm planned call."""
 
+import operator
 import statistics
 import tempfile
 import time
@@ -15,8 +16,9 @@ from .._shapes import LEADERBOARD, Shape
 from .data import Pool, Workload
 
 # Few enough calls in a row that a GPU's queue never fills and holds the host up.
-_CALLS = 100
-_ROUNDS = 21
+_CALLS = 20
+# A launch's own time drifts by more than we add to it, so short rounds take turns.
+_ROUNDS = 201
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,8 @@ def measure(device: torch.device) -> JitCosts:
         disk_load_ms=1000 * load_s,
         bare_launches_us=bare_us,
         planned_call_us=planned_us,
-        planned_call_above_bare_us=planned_us - bare_us,
+        planned_call_above_bare_us=1e6
+        * statistics.median(map(operator.sub, seconds[1], seconds[0])),
         plain_call_us=plain_us,
     )
 

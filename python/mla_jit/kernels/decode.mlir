@@ -3,7 +3,7 @@
 //
 // A program takes one tile of query rows (a row is a token and a head) through
 // the items that work.mlir deals to it. An item is a range of one sequence's
-// cache. It leaves final rows, or partial ones for reduce.mlir.
+// cache. It leaves final rows, or partial ones for reduce.mlir or merge.mlir.
 
 !row_i1 = tensor<?xi1, ["rows"]>
 !row_i32 = tensor<?xi32, ["rows"]>
@@ -21,6 +21,8 @@
 !rope_scales = tensor<?x2xf32, ["tile"]>
 !output = tensor<?x512xf32, ["rows"]>
 !ints = !mla.view<1, i32>
+!parts = !mla.view<4, "partial_type">
+!out = !mla.view<3, "out_type">
 
 module attributes {mla.params = {
   // The problem. q_len is the most query tokens that a sequence has.
@@ -33,7 +35,8 @@ module attributes {mla.params = {
   q_factor_in_memory = false, kv_factor_in_memory = false,
   // Fewer instructions and less accuracy: see mla-select-instructions.
   fp8_products = false,
-  // The schedule.
+  // The schedule. When `fused`, the partials are merged in this launch.
+  fused = false,
   rows = 16 : i32, tile = 32 : i32, warps = 4 : i32, stages = 3 : i32
 }} {
 
@@ -42,6 +45,7 @@ func.func private @item(i32, i32, i32, i32, i32, i32, !ints, i32, i32) -> (i32, 
 func.func private @queries_of(i32, !mla.ptr, i32) -> (i32, i32, i32) attributes {mla.from = "work.mlir"}
 func.func private @entries_of(i32, !mla.ptr, !mla.ptr, i32, i32, i32, i32) -> (i32, i32) attributes {mla.from = "pages.mlir"}
 func.func private @locate(!kv_i32, i32, i32, !ints) -> (!kv_i32, !kv_i32) attributes {mla.from = "pages.mlir"}
+func.func private @merge_if_last(i32, i32, i32, i32, !ints, !parts, !mla.view<3, f32>, !out, !mla.view<2, f32>, !mla.ptr, !ints, i32, i32, i32, i32) attributes {mla.from = "merge.mlir"}
 
 // Strides are in bytes, outermost first.
 func.func @decode(
@@ -60,7 +64,7 @@ func.func @decode(
     %qo_indptr: !mla.ptr, %kv_indptr: !mla.ptr, %kv_lens: !mla.ptr,
     %list_base: !mla.ptr, %listed: i32, %table_stride: i32, %table_width: i32,
     %starts_base: !mla.ptr, %workers: i32, %splits: i32, %grain: i32,
-    %batch: i32, %q_tokens: i32, %pages: i32) {
+    %batch: i32, %q_tokens: i32, %pages: i32, %counters_base: !mla.ptr, %counter_count: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   %c2 = arith.constant 2 : i32
@@ -78,6 +82,7 @@ func.func @decode(
   %page_size = mla.param "page_size" : i32
   %latent_blocks = mla.param "latent_blocks" : i32
   %causal = mla.param "causal" : i1
+  %fused = mla.param "fused" : i1
   %capped = mla.param "capped" : i1
   %latent_scaled = mla.param "latent_scaled" : i1
   %rope_scaled = mla.param "rope_scaled" : i1
@@ -91,6 +96,10 @@ func.func @decode(
   %latent_view = mla.view %latent_base[%pages, %page_size, %c512] strides [%latent_page_stride, %latent_row_stride] : !mla.view<3, "latent_type">
   %rope_view = mla.view %rope_base[%pages, %page_size, %c64] strides [%rope_page_stride, %rope_row_stride] : !mla.view<3, "rope_type">
   %scales_view = mla.view %scales_base[%pages, %page_size, %all_blocks] strides [%scales_page_stride, %scales_row_stride] align 1 : !mla.view<3, "scale_type">
+  %out_view = mla.view %out_base[%q_tokens, %heads, %c512] strides [%out_token_stride, %out_head_stride] : !out
+  %lse_view = mla.view %lse_base[%lse_tokens, %heads] strides [%lse_token_stride] : !mla.view<2, f32>
+  %parts = mla.view %parts_base[%part_slots, %part_tokens, %heads, %c512] strides [%parts_slot_stride, %parts_token_stride, %parts_head_stride] : !parts
+  %part_lse = mla.view %part_lse_base[%part_slots, %part_tokens, %heads] strides [%part_lse_slot_stride, %part_lse_token_stride] : !mla.view<3, f32>
   %list = mla.view %list_base[%listed] : !ints
   %starts = mla.view %starts_base[%bounds] : !ints
 
@@ -216,17 +225,19 @@ func.func @decode(
     %lse = arith.mulf %lse_log2, %ln2_r : !row_f32
 
     scf.if %whole {
-      %out_view = mla.view %out_base[%q_tokens, %heads, %c512] strides [%out_token_stride, %out_head_stride] : !mla.view<3, "out_type">
-      %lse_view = mla.view %lse_base[%lse_tokens, %heads] strides [%lse_token_stride] : !mla.view<2, f32>
-      mla.store %out, %out_view[%token, %head, %c0] : !output -> !mla.view<3, "out_type">[!row_i32, !row_i32, i32]
+      mla.store %out, %out_view[%token, %head, %c0] : !output -> !out[!row_i32, !row_i32, i32]
       mla.store %lse, %lse_view[%token, %head] : !row_f32 -> !mla.view<2, f32>[!row_i32, !row_i32]
     } else {
-      %parts = mla.view %parts_base[%part_slots, %part_tokens, %heads, %c512] strides [%parts_slot_stride, %parts_token_stride, %parts_head_stride] : !mla.view<4, "partial_type">
-      %part_lse = mla.view %part_lse_base[%part_slots, %part_tokens, %heads] strides [%part_lse_slot_stride, %part_lse_token_stride] : !mla.view<3, f32>
       %part_token = func.call @tokens(%query, %queries, %first_part_token) : (!row_i32, i32, i32) -> !row_i32
-      mla.store %out, %parts[%slot, %part_token, %head, %c0] : !output -> !mla.view<4, "partial_type">[i32, !row_i32, !row_i32, i32]
+      mla.store %out, %parts[%slot, %part_token, %head, %c0] : !output -> !parts[i32, !row_i32, !row_i32, i32]
       mla.store %lse, %part_lse[%slot, %part_token, %head] : !row_f32 -> !mla.view<3, f32>[i32, !row_i32, !row_i32]
     }
+  }
+
+  scf.if %fused {
+    %counters = mla.view %counters_base[%counter_count] align 4 : !ints
+    func.call @merge_if_last(%first_seq, %end_seq, %row_tile, %row_tiles, %counters, %parts, %part_lse, %out_view, %lse_view, %qo_indptr, %starts, %workers, %splits, %grain, %batch)
+        : (i32, i32, i32, i32, !ints, !parts, !mla.view<3, f32>, !out, !mla.view<2, f32>, !mla.ptr, !ints, i32, i32, i32, i32) -> ()
   }
   return
 }

@@ -1,11 +1,12 @@
-// Writes the running total of kv_lens, in units of 2^grain tokens, for work.mlir
-// to balance by. `starts` has batch + 1 entries, and a program writes 32.
+// What a plan does on the device, once for all layers.
 
 !ints = !mla.view<1, i32>
 !run = tensor<32xi32>
 !stretch = tensor<512xi32>
 !pairs = tensor<32x32xi32>
 
+// Writes the running total of kv_lens, in units of 2^grain tokens, for work.mlir
+// to balance by. `starts` has batch + 1 entries, and a program writes 32.
 func.func @plan(%kv_lens: !mla.ptr, %starts_base: !mla.ptr, %batch: i32, %longest: i32, %grain: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
@@ -48,5 +49,17 @@ func.func @plan(%kv_lens: !mla.ptr, %starts_base: !mla.ptr, %batch: i32, %longes
   %bounds = arith.addi %batch, %c1 : i32
   %starts = mla.view %starts_base[%bounds] : !ints
   mla.store %start, %starts[%seq] : !run -> !ints[!run]
+  return
+}
+
+// Zeroes the counters of merge.mlir. A program writes 512.
+func.func @clear(%counters_base: !mla.ptr, %counter_count: i32) {
+  %c0 = arith.constant 0 : i32
+  %c512 = arith.constant 512 : i32
+  %program = mla.program_id 0
+  %first = arith.muli %program, %c512 : i32
+  %counters = mla.view %counters_base[%counter_count] align 4 : !ints
+  %zeros = mla.splat %c0 : !stretch
+  mla.store %zeros, %counters[%first] : !stretch -> !ints[i32]
   return
 }

@@ -67,11 +67,6 @@ func.func @reduce(
   %is_cut = arith.cmpi sgt, %count, %c0 : i32
   %is_query = arith.cmpi slt, %query, %queries : i32
   %needed = arith.andi %is_cut, %is_query : i1
-  %is_first = arith.cmpi eq, %program, %c0 : i32
-  %waits = arith.ori %needed, %is_first : i1
-  scf.if %waits {
-    mla.await_previous
-  }
 
   scf.if %needed {
     %parts_view = mla.view %parts_base[%part_slots, %part_tokens, %heads, %c512] strides [%parts_slot_stride, %parts_token_stride, %parts_head_stride] : !mla.view<4, "partial_type">
@@ -90,6 +85,7 @@ func.func @reduce(
       %later_slot = arith.addi %first_p, %part : !part_i32
       %own_slot = arith.select %is_head, %first_slot_p, %later_slot : !part_i1, !part_i32
       %slot = arith.select %exists, %own_slot, %none_p : !part_i1, !part_i32
+      mla.await_previous
       %values = mla.load %parts_view[%slot, %part_token, %head, %column] : !mla.view<4, "partial_type">[!part_i32, i32, i32, i32] -> !parts
       %stored_lse = mla.load %part_lse_view[%slot, %part_token, %head] : !mla.view<3, f32>[!part_i32, i32, i32] -> !part_f32
       %part_lse = arith.select %exists, %stored_lse, %weightless : !part_i1, !part_f32
@@ -102,6 +98,12 @@ func.func @reduce(
     scf.if %has_lse {
       %lse_view = mla.view %lse_base[%lse_tokens, %heads] strides [%lse_token_stride] : !mla.view<2, f32>
       mla.store %lse, %lse_view[%token, %head] : f32 -> !mla.view<2, f32>[i32, i32]
+    }
+  } else {
+    // Even with nothing to merge, this kernel must not end before decode.mlir does.
+    %is_first = arith.cmpi eq, %program, %c0 : i32
+    scf.if %is_first {
+      mla.await_previous
     }
   }
   return

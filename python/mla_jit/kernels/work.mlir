@@ -1,5 +1,5 @@
-// How a batch is dealt out to workers. decode.mlir and reduce.mlir both work it
-// out from the same numbers, so nothing has to pass between them but partials.
+// How a batch is dealt out to workers. Decoding and merging both work it out
+// from the same numbers, so nothing has to pass between them but partials.
 //
 // When `balanced`, the sequences are laid end to end on a line, in units of
 // 2^grain tokens with one more unit each for their fixed cost, and the line is
@@ -112,12 +112,7 @@ func.func private @cut_sequence(%nth: i32, %workers: i32, %starts: !ints, %batch
     %at_cut = func.call @sequence_at(%to, %starts, %batch, %grain) : (i32, !ints, i32, i32) -> i32
     scf.yield %at_cut : i32
   }
-  %start, %stop = func.call @extent(%seq, %starts, %grain) : (i32, !ints, i32) -> (i32, i32)
-  %line = func.call @line(%workers, %starts, %batch, %grain) : (i32, !ints, i32, i32) -> i32
-  %after_start = arith.addi %start, %c1 : i32
-  %first = func.call @worker_before(%after_start, %workers, %line) : (i32, i32, i32) -> i32
-  %last = func.call @worker_before(%stop, %workers, %line) : (i32, i32, i32) -> i32
-  %cuts = arith.subi %last, %first : i32
+  %first, %cuts = func.call @cuts_of(%seq, %workers, %starts, %batch, %grain) : (i32, i32, !ints, i32, i32) -> (i32, i32)
   %parts = arith.addi %cuts, %c1 : i32
   %is_cut = arith.cmpi sgt, %cuts, %c0 : i32
   %exists = arith.cmpi slt, %seq, %batch : i32
@@ -127,6 +122,44 @@ func.func private @cut_sequence(%nth: i32, %workers: i32, %starts: !ints, %batch
   %mine = arith.andi %real, %once : i1
   %count = arith.select %mine, %parts, %c0 : i32
   return %seq, %first, %count : i32, i32, i32
+}
+
+// A sequence's first worker and its number of workers, each of which has an item of it.
+func.func private @workers_of(%seq: i32, %workers: i32, %starts: !ints, %batch: i32, %splits: i32, %grain: i32) -> (i32, i32) {
+  %c1 = arith.constant 1 : i32
+  %balanced = mla.param "balanced" : i1
+  %first, %count = scf.if %balanced -> (i32, i32) {
+    %worker, %cuts = func.call @cuts_of(%seq, %workers, %starts, %batch, %grain) : (i32, i32, !ints, i32, i32) -> (i32, i32)
+    %parts = arith.addi %cuts, %c1 : i32
+    scf.yield %worker, %parts : i32, i32
+  } else {
+    %worker = arith.muli %seq, %splits : i32
+    scf.yield %worker, %splits : i32, i32
+  }
+  return %first, %count : i32, i32
+}
+
+// The slot of the nth partial of the sequence whose first worker is `first`.
+func.func private @slot_of(%nth: i32, %first: i32, %workers: i32) -> i32 {
+  %c0 = arith.constant 0 : i32
+  %balanced = mla.param "balanced" : i1
+  %begins = arith.cmpi eq, %nth, %c0 : i32
+  %ahead = arith.select %begins, %workers, %nth : i32
+  %on_line = arith.addi %first, %ahead : i32
+  %slot = arith.select %balanced, %on_line, %nth : i32
+  return %slot : i32
+}
+
+// The worker whose share holds a sequence's start, and how many later shares begin within it.
+func.func private @cuts_of(%seq: i32, %workers: i32, %starts: !ints, %batch: i32, %grain: i32) -> (i32, i32) {
+  %c1 = arith.constant 1 : i32
+  %start, %stop = func.call @extent(%seq, %starts, %grain) : (i32, !ints, i32) -> (i32, i32)
+  %line = func.call @line(%workers, %starts, %batch, %grain) : (i32, !ints, i32, i32) -> i32
+  %after_start = arith.addi %start, %c1 : i32
+  %first = func.call @worker_before(%after_start, %workers, %line) : (i32, i32, i32) -> i32
+  %last = func.call @worker_before(%stop, %workers, %line) : (i32, i32, i32) -> i32
+  %cuts = arith.subi %last, %first : i32
+  return %first, %cuts : i32, i32
 }
 
 // A sequence's first query token, its number of queries, and its first token in a slot of partials.

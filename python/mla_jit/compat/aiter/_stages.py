@@ -112,7 +112,7 @@ def _prepare_first_stage(
     partials, described = _partials(call, problem.heads, problem.q_len, tokens, balanced, True)
 
     if balanced:
-        schedule = schedule_for(problem, chip, None)
+        schedule = schedule_for(problem, chip, {"fused": False})
         # A lone worker cuts nothing, and so needs no slot.
         workers = max(1, min(schedule.workers, partials.slots // 2))
         schedule = replace(schedule, splits=0, workers=workers)
@@ -120,7 +120,7 @@ def _prepare_first_stage(
         work = replace(work_for(problem, schedule), start_tokens=step)
     else:
         problem = replace(problem, splits=partials.slots)
-        schedule = schedule_for(problem, chip, None)
+        schedule = schedule_for(problem, chip, {"fused": False})
         work = work_for(problem, schedule)
         work = replace(work, grain=max(work.grain, _SPLIT_GRAIN))
     if work.splits == 1:
