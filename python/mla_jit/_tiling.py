@@ -61,6 +61,8 @@ def _for_gfx950(problem: Problem, rows: int, tokens: int, two_terms: bool) -> Ti
         return Tiling(16, tile=32, warps=4, stages=3, replicate=True)
     # An iteration's fixed cost is spread over the largest tile of which LDS holds two.
     token_bytes = problem.kv_format.token_bytes
+    # Widening leaves too few registers for 64 rows.
+    rows = rows if problem.kv_format is BF16 else min(rows, 32)
     tile = 128 if token_bytes <= WIDTH and tokens >= 128 and rows == 16 else 64
     stages = 3 if 3 * tile * token_bytes <= 144 << 10 else 2
     return Tiling(rows, tile, warps=4 if rows == 16 else 8, stages=stages, k_warps=1)

@@ -11,7 +11,7 @@ import pytest
 from mla_jit import _cache
 from mla_jit._inspect import report
 from mla_jit._inspect.case import Case
-from mla_jit._shapes import LEADERBOARD
+from mla_jit._shapes import LEADERBOARD, SERVING
 
 LARGEST = LEADERBOARD[-1]
 # gfx942's own fp8 is the fnuz encoding.
@@ -79,6 +79,14 @@ def test_no_scratch(target, kv_format, page_size):
     for stage in ("decode", "reduce"):
         for found in leaderboard_reports(target, kv_format, page_size, stage):
             assert found["resources"]["scratch_bytes"] == 0, (stage, found["shape"])
+
+
+@each_gfx950_format
+def test_eight_wave_tiles_have_no_scratch(kv_format):
+    many_heads = next(shape for shape in SERVING if shape.heads == 128)
+    found = report_on("gfx950", kv_format, 64, many_heads)
+    assert found["resources"]["scratch_bytes"] == 0
+    assert not found["model"]["drains"]
 
 
 @each_addressing
