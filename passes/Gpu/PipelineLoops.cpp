@@ -260,6 +260,12 @@ LogicalResult LoopPipeliner::expand(ArrayRef<std::pair<Ops, unsigned>> groups) {
   for (Operation *op : prologue)
     if (auto copy = dyn_cast<CopyOp>(op))
       copy.getEnabledMutable().clear();
+  // The first tiles' indices are all asked for together.
+  auto *firstCopy = llvm::find_if(prologue, llvm::IsaPred<CopyOp>);
+  for (Operation *op : llvm::make_range(firstCopy, prologue.end()))
+    if (isa<LoadOp>(op) && !(isTile(op->getResult(0)) &&
+                             tileType(op->getResult(0)).getRank() == 2))
+      hoistAbove(op, *firstCopy);
   overlapPrologue(*expanded, prologue);
   return success();
 }
@@ -302,13 +308,17 @@ LogicalResult LoopPipeliner::run() {
   unsigned copyStage = indexOps.empty() ? 0 : 1;
   unsigned last = copyStage + (copies.empty() ? 1 : config.stages - 1);
   bool waitFirst = waitsFirst();
-  // Loads into registers go before the copies: where one counter covers both, a
-  // wait for a load then leaves the newest copies in flight.
+  // Where one counter covers loads and copies, loads go first, so that a wait
+  // for one leaves the newest copies in flight. Elsewhere new indices are
+  // loaded once the old are dead: moving them to the old ones' register would
+  // wait for them.
+  bool indicesFirst = config.target->waitsAreInstructions;
   return expand({{storeOps, last},
                  {waitFirst ? waitOps : Ops(), last},
-                 {indexOps, 0},
+                 {indicesFirst ? indexOps : Ops(), 0},
                  {loadOps, last - 1},
                  {copyOps, copyStage},
+                 {indicesFirst ? Ops() : indexOps, 0},
                  {waitFirst ? Ops() : waitOps, last},
                  {computeOps, last}});
 }

@@ -27,7 +27,7 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
   };
   int64_t warps = param("warps", 4), stages = param("stages", 2),
           kWarps = param("k_warps", 0);
-  int64_t blocks = std::max<int64_t>(param("blocks", 1), 1);
+  int64_t blocks = std::max<int64_t>(param("occupancy", 1), 1);
   int64_t maxWarps = maxThreads >> target->laneBits;
   auto refuse = [&] {
     return emitError(module.getLoc()) << "impossible schedule: ";
@@ -98,6 +98,14 @@ LogicalResult requireLayouts(func::FuncOp kernel, const GpuConfig &config) {
 
 bool isInnermostLoop(scf::ForOp loop) {
   return collect<scf::ForOp>(loop).size() == 1;
+}
+
+void hoistAbove(Operation *op, Operation *point) {
+  if (!op || op->getBlock() != point->getBlock() || op->isBeforeInBlock(point))
+    return;
+  for (Value operand : op->getOperands())
+    hoistAbove(operand.getDefiningOp(), point);
+  op->moveBefore(point);
 }
 
 void eraseDeadOps(Operation *root) {

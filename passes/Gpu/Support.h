@@ -88,6 +88,10 @@ inline bool isReadByGroups(mlir::Value buffer) {
 
 bool isInnermostLoop(mlir::scf::ForOp loop);
 
+/// Moves `op` ahead of `point` in their block, along with the ops that it
+/// needs.
+void hoistAbove(mlir::Operation *op, mlir::Operation *point);
+
 void eraseDeadOps(mlir::Operation *root);
 
 NumberFormat formatOf(mlir::Type tileOrElement);

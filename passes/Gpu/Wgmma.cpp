@@ -94,14 +94,6 @@ Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
       });
 }
 
-static void hoistAbove(Operation *op, Operation *point) {
-  if (!op || op->getBlock() != point->getBlock() || op->isBeforeInBlock(point))
-    return;
-  for (Value operand : op->getOperands())
-    hoistAbove(operand.getDefiningOp(), point);
-  op->moveBefore(point);
-}
-
 /// Warps spend most of a run of wgmmas waiting to issue the next one. Copies
 /// that come just before the run are issued in that time instead.
 static void issueCopiesDuring(NVVM::WgmmaFenceAlignedOp fence) {

@@ -32,8 +32,8 @@ static bool isParameterValue(Attribute value) {
 
 /// A value of the kind that a schedule parameter takes, if `name` is one.
 static Attribute scheduleExample(Builder builder, StringRef name) {
-  if (llvm::is_contained({"warps", "stages", "k_warps", "blocks", "cpu_lanes"},
-                         name))
+  if (llvm::is_contained(
+          {"warps", "stages", "k_warps", "occupancy", "cpu_lanes"}, name))
     return builder.getI32IntegerAttr(0);
   return name == "replicate" ? builder.getBoolAttr(false) : Attribute();
 }

@@ -32,6 +32,7 @@ public:
   Prepared(const std::vector<LaunchSpec> &specs, const py::sequence &expected);
 
   bool run(const py::tuple &values, Stream stream) const;
+  Prepared withLast(const py::tuple &values, size_t count) const;
   double timeBareLaunches(const py::tuple &values, int repeats) const;
   std::vector<MlaStatistics> simulate(const py::tuple &values) const;
 
@@ -265,6 +266,21 @@ bool Prepared::run(const py::tuple &values, Stream stream) const {
   return call.has_value();
 }
 
+Prepared Prepared::withLast(const py::tuple &values, size_t count) const {
+  std::optional<Call> call = bind(values, uint64_t{0});
+  if (!call || count > inputs.size())
+    throw py::value_error("fixing values needs the expected ones");
+  Prepared rest = *this;
+  rest.words = call->words;
+  rest.inputs.resize(inputs.size() - count);
+  for (size_t i = rest.inputs.size(); i < inputs.size(); ++i)
+    if (std::optional<Array> array = Array::view(values[i])) {
+      array->writable = inputs[i].expect.written;
+      rest.fixedArrays.push_back(std::move(*array));
+    }
+  return rest;
+}
+
 double Prepared::timeBareLaunches(const py::tuple &values, int repeats) const {
   std::optional<Call> call = bind(values, std::nullopt);
   if (!call || repeats < 1)
@@ -330,6 +346,7 @@ void defineLaunches(py::module_ &module) {
       .def(py::init<const std::vector<LaunchSpec> &, const py::sequence &>(),
            "launches"_a, "expected"_a)
       .def("run", &Prepared::run, "values"_a, "stream"_a = py::none())
+      .def("with_last", &Prepared::withLast, "values"_a, "count"_a)
       .def("simulate", &Prepared::simulate, "values"_a)
       .def("time_bare_launches", &Prepared::timeBareLaunches, "values"_a,
            "repeats"_a);

@@ -173,6 +173,8 @@ class Prepared:
         """
     def run(self, values: tuple[object, ...], stream: int | None = None) -> bool:
         """Launches in order. If a value is not as expected, returns False and does nothing."""
+    def with_last(self, values: tuple[object, ...], count: int) -> Prepared:
+        """The same launches, with the last `count` values fixed as these and no longer passed."""
     def simulate(self, values: tuple[object, ...]) -> list[Statistics]:
         """Runs a GPU target's launches on host arrays, and counts what each one does."""
     def time_bare_launches(self, values: tuple[object, ...], repeats: int) -> float:

@@ -99,7 +99,7 @@ class Plan:
         if run_plain and out is not None and sm_scale is None and not return_lse:
             # What layer_values would give. Any other kind of value fails to match the layout.
             plain = (q, None, kv, None, q_scale, kv_scale, self._sm_scale, 1.0, out, lse)
-            if run_plain(plain + self._fixed, self._stream):
+            if run_plain(plain, self._stream):
                 return out
 
         call, latest = self._call, self._latest
@@ -143,10 +143,12 @@ class Plan:
         self._latest = known
         _, q_rope, _, kv_rope, *scales = values[: LAYER.index("score_factor")]
         is_plain = q_rope is None and kv_rope is None and float not in map(type, scales)
-        self._run_plain = known[1].run if is_plain and not self._validate else None
+        self._run_plain = None
         if self._validate:
             self._check_fresh(check_indices(known[0].inputs, self._indices))
         run(known[1], values, self._call.framework)
+        if is_plain and not self._validate:
+            self._run_plain = known[1].with_last(values, len(self._fixed)).run
 
     def _prepare(self, values: tuple[Any, ...]) -> tuple[Call, _core.Prepared]:
         *given, starts, scratch = values

@@ -26,7 +26,7 @@ class Schedule:
     # How many warps share out a dot's sum; 0 leaves it to the compiler.
     k_warps: int
     # The programs that must fit on a compute unit together, which limits their registers.
-    blocks: int
+    occupancy: int
     replicate: bool
     # Never chosen for the caller, since it loses accuracy.
     fp8_products: bool
@@ -67,7 +67,7 @@ def choose(problem: Problem, chip: Chip) -> Schedule:
         warps=tiling.warps,
         stages=tiling.stages,
         k_warps=tiling.k_warps,
-        blocks=1,
+        occupancy=1,
         replicate=tiling.replicate,
         fp8_products=False,
         workers=workers,
@@ -147,14 +147,14 @@ _RANGES = {
     "warps": (1, 32),
     "stages": (1, 16),
     "k_warps": (0, 32),
-    "blocks": (1, 32),
+    "occupancy": (1, 32),
     "workers": (1, MAX_WORKERS),
     "splits": (0, MAX_SPLITS),
     "parts": (1, 256),
     "columns": (1, LATENT),
     "reduce_warps": (1, 32),
 }
-_ANY_NUMBER = ("stages", "blocks", "workers", "splits")
+_ANY_NUMBER = ("stages", "occupancy", "workers", "splits")
 
 
 def _field(name: str, value: object) -> Any:

@@ -50,7 +50,8 @@ def _for_hopper(problem: Problem, rows: int, tokens: int, crowded: bool) -> Tili
     # alone. Widening needs a second block to fill the gaps, once there are tiles enough for two.
     alone = Tiling(16, tile=32, warps=4, stages=3, k_warps=4, replicate=True)
     if narrow and tokens >= 128:
-        stages = 3 if tokens >= 4096 else 2
+        # Block scales are loaded a tile ahead, which two stages would not leave time for.
+        stages = 2 if tokens < 4096 and problem.kv_format.token_bytes == WIDTH else 3
         return replace(alone, stages=stages, k_warps=0, replicate=False, per_unit=2)
     # With many sequences, one block's start and end are hidden behind the other's loop.
     return replace(alone, stages=2, per_unit=2) if crowded and not narrow else alone

@@ -114,7 +114,7 @@ _SCHEDULE_PARAMS = (
     "warps",
     "stages",
     "k_warps",
-    "blocks",
+    "occupancy",
     "replicate",
     "fp8_products",
 )

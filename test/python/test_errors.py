@@ -137,8 +137,11 @@ def test_bad_argument(change, message):
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize(
     ("schedule", "cause"),
-    [({"tile": 128, "stages": 8}, "shared memory"), ({"warps": 16, "blocks": 8}, "8 blocks of 16")],
-    ids=["memory", "blocks"],
+    [
+        ({"tile": 128, "stages": 8}, "shared memory"),
+        ({"warps": 16, "occupancy": 8}, "8 blocks of 16"),
+    ],
+    ids=["memory", "occupancy"],
 )
 def test_an_impossible_schedule_names_its_cause(target, schedule, cause):
     with pytest.raises(mla_jit.CompileError, match=cause):

@@ -12,7 +12,7 @@ Move = dict[str, int]
 
 # fp8_products loses accuracy, and the other two have moves of their own.
 _NOT_STEPPED = ("fp8_products", "workers", "splits")
-_GPU_ONLY = ("warps", "stages", "k_warps", "blocks", "replicate", "reduce_warps")
+_GPU_ONLY = ("warps", "stages", "k_warps", "occupancy", "replicate", "reduce_warps")
 # The fewest rows and tokens that fill a matrix instruction.
 _MATRIX_SIDE = 16
 
@@ -40,7 +40,7 @@ def moves_from(schedule: Schedule, problem: Problem, chip: Chip) -> list[Move]:
 def _steps(name: str, value: int) -> tuple[int, ...]:
     if isinstance(value, bool):
         return (not value,)
-    if name in ("stages", "blocks"):
+    if name in ("stages", "occupancy"):
         return value + 1, value - 1
     return (2 * value, value // 2) if value else (1, 2, 4)
 
@@ -60,7 +60,7 @@ def _paired_moves(schedule: Schedule) -> Iterator[Move]:
     twice = (
         {"splits": 2 * schedule.splits} if schedule.splits else {"workers": 2 * schedule.workers}
     )
-    twice["blocks"] = 2 * schedule.blocks
+    twice["occupancy"] = 2 * schedule.occupancy
     yield twice
     yield twice | {"stages": stages - 1}
     yield twice | {"tile": tile // 2}
