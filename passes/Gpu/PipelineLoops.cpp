@@ -7,8 +7,9 @@
 //     start copying tile i + 2, into the slot that held tile i - 1
 //     compute on tile i
 //
-// With two stages the wait comes after the copy, or nothing would be in flight
-// across it. This file only chooses the schedule; upstream expands the loop.
+// With two stages the wait usually comes after the copy, or nothing would be in
+// flight across it. This file only chooses the schedule; upstream expands the
+// loop.
 
 #include "Support.h"
 
@@ -35,9 +36,8 @@ private:
   using Ops = SmallVector<Operation *>;
 
   /// Group dots run on their own for long enough to hide the issuing of copies.
-  bool waitsFirst() {
-    return config.stages > 2 || !loop.getOps<GroupDotOp>().empty();
-  }
+  bool waitsFirst() { return config.stages > 2 || hasGroupDots(); }
+  bool hasGroupDots() { return !loop.getOps<GroupDotOp>().empty(); }
   bool canRunEarly(Operation *op);
   void findTransfers();
   void detach(Operation *op, Ops &stage, IRMapping &clones);
@@ -309,10 +309,10 @@ LogicalResult LoopPipeliner::run() {
   unsigned last = copyStage + (copies.empty() ? 1 : config.stages - 1);
   bool waitFirst = waitsFirst();
   // Where one counter covers loads and copies, loads go first, so that a wait
-  // for one leaves the newest copies in flight. Elsewhere new indices are
-  // loaded once the old are dead: moving them to the old ones' register would
-  // wait for them.
-  bool indicesFirst = config.target->waitsAreInstructions;
+  // for one leaves the newest copies in flight. So they do ahead of group dots,
+  // whose copies are issued late. Elsewhere new indices are loaded once the old
+  // are dead, since moving them to the old ones' register would wait for them.
+  bool indicesFirst = config.target->waitsAreInstructions || hasGroupDots();
   return expand({{storeOps, last},
                  {waitFirst ? waitOps : Ops(), last},
                  {indicesFirst ? indexOps : Ops(), 0},
