@@ -7,6 +7,7 @@
 
 #include <bit>
 #include <chrono>
+#include <span>
 
 namespace mla::python {
 namespace {
@@ -25,14 +26,16 @@ struct Expect {
 };
 
 using Stream = std::optional<uint64_t>;
+using Values = std::span<PyObject *const>;
 using LaunchSpec = std::tuple<Function, std::vector<int64_t>, py::sequence>;
 
 class Prepared {
 public:
   Prepared(const std::vector<LaunchSpec> &specs, const py::sequence &expected);
 
-  bool run(const py::tuple &values, Stream stream) const;
-  Prepared withLast(const py::tuple &values, size_t count) const;
+  bool run(Values values, Stream stream) const;
+  py::object launcher(const py::tuple &values, size_t fixed,
+                      Stream stream) const;
   double timeBareLaunches(const py::tuple &values, int repeats) const;
   std::vector<MlaStatistics> simulate(const py::tuple &values) const;
 
@@ -63,7 +66,7 @@ private:
                    const std::string &label);
   void addSlot(Slot slot, MlaArgumentKind kind, const std::string &label);
   void checkDevice(MlaDevice found, const std::string &label) const;
-  std::optional<Call> bind(const py::tuple &values, Stream stream) const;
+  std::optional<Call> bind(Values values, Stream stream) const;
   static MlaLaunch toC(const Launch &launch, const Call &call);
   MlaError *launchAll(const Call &call) const;
 
@@ -75,6 +78,10 @@ private:
 };
 
 } // namespace
+
+static Values itemsOf(const py::tuple &values) {
+  return {PySequence_Fast_ITEMS(values.ptr()), values.size()};
+}
 
 /// The word for a number, or nothing if the number does not fit `kind`.
 static std::optional<uint64_t> encode(py::handle number, MlaArgumentKind kind) {
@@ -194,7 +201,7 @@ void Prepared::addSlot(Slot slot, MlaArgumentKind kind,
   words.push_back(0);
 }
 
-std::optional<Prepared::Call> Prepared::bind(const py::tuple &values,
+std::optional<Prepared::Call> Prepared::bind(Values values,
                                              Stream stream) const {
   if (values.size() != inputs.size())
     throw py::type_error("expected " + std::to_string(inputs.size()) +
@@ -208,7 +215,7 @@ std::optional<Prepared::Call> Prepared::bind(const py::tuple &values,
   };
 
   for (size_t i = 0; i < inputs.size(); ++i) {
-    py::handle value = PyTuple_GET_ITEM(values.ptr(), i);
+    py::handle value = values[i];
     const auto &[expect, patches] = inputs[i];
     if (expect.kind == Expect::Nothing) {
       if (!value.is_none())
@@ -259,30 +266,56 @@ MlaError *Prepared::launchAll(const Call &call) const {
   return nullptr;
 }
 
-bool Prepared::run(const py::tuple &values, Stream stream) const {
+bool Prepared::run(Values values, Stream stream) const {
   std::optional<Call> call = bind(values, stream);
   if (call)
     callCore(PyExc_RuntimeError, [&] { return launchAll(*call); });
   return call.has_value();
 }
 
-Prepared Prepared::withLast(const py::tuple &values, size_t count) const {
-  std::optional<Call> call = bind(values, uint64_t{0});
-  if (!call || count > inputs.size())
-    throw py::value_error("fixing values needs the expected ones");
+using Launcher = std::pair<Prepared, Stream>;
+
+/// pybind11's dispatch would be a good part of a warm call's time.
+static PyObject *callLauncher(PyObject *capsule, PyObject *const *values,
+                              Py_ssize_t count) {
+  const auto &[prepared, stream] =
+      *static_cast<Launcher *>(PyCapsule_GetPointer(capsule, nullptr));
+  try {
+    return PyBool_FromLong(prepared.run({values, size_t(count)}, stream));
+  } catch (py::error_already_set &error) {
+    error.restore();
+  } catch (const py::builtin_exception &error) {
+    error.set_error();
+  } catch (const std::exception &error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+py::object Prepared::launcher(const py::tuple &values, size_t fixed,
+                              Stream stream) const {
+  std::optional<Call> call = bind(itemsOf(values), uint64_t{0});
+  if (!call || fixed > inputs.size())
+    throw py::value_error("a launcher needs the expected values");
   Prepared rest = *this;
   rest.words = call->words;
-  rest.inputs.resize(inputs.size() - count);
+  rest.inputs.resize(inputs.size() - fixed);
   for (size_t i = rest.inputs.size(); i < inputs.size(); ++i)
     if (std::optional<Array> array = Array::view(values[i])) {
       array->writable = inputs[i].expect.written;
       rest.fixedArrays.push_back(std::move(*array));
     }
-  return rest;
+  static PyMethodDef method{"launch", std::bit_cast<PyCFunction>(&callLauncher),
+                            METH_FASTCALL, nullptr};
+  py::capsule state(new Launcher(std::move(rest), stream), [](void *launcher) {
+    delete static_cast<Launcher *>(launcher);
+  });
+  return py::reinterpret_steal<py::object>(
+      PyCFunction_New(&method, state.ptr()));
 }
 
 double Prepared::timeBareLaunches(const py::tuple &values, int repeats) const {
-  std::optional<Call> call = bind(values, std::nullopt);
+  std::optional<Call> call = bind(itemsOf(values), std::nullopt);
   if (!call || repeats < 1)
     throw py::value_error("timing needs the expected values and a repeat");
   std::chrono::duration<double> elapsed{};
@@ -298,7 +331,7 @@ double Prepared::timeBareLaunches(const py::tuple &values, int repeats) const {
 }
 
 std::vector<MlaStatistics> Prepared::simulate(const py::tuple &values) const {
-  std::optional<Call> call = bind(values, std::nullopt);
+  std::optional<Call> call = bind(itemsOf(values), std::nullopt);
   if (!call || device.kind != MlaDeviceCpu)
     throw py::value_error("simulating needs the expected values, on the host");
   std::vector<MlaStatistics> statistics;
@@ -328,8 +361,7 @@ void defineLaunches(py::module_ &module) {
           "launch",
           [](const Function &self, const std::vector<int64_t> &grid,
              const py::sequence &arguments, Stream stream) {
-            Prepared({{self, grid, arguments}}, py::tuple())
-                .run(py::tuple(), stream);
+            Prepared({{self, grid, arguments}}, py::tuple()).run({}, stream);
           },
           "grid"_a, "arguments"_a, "stream"_a = py::none());
   py::class_<Slot>(module, "Slot")
@@ -345,8 +377,13 @@ void defineLaunches(py::module_ &module) {
   py::class_<Prepared>(module, "Prepared")
       .def(py::init<const std::vector<LaunchSpec> &, const py::sequence &>(),
            "launches"_a, "expected"_a)
-      .def("run", &Prepared::run, "values"_a, "stream"_a = py::none())
-      .def("with_last", &Prepared::withLast, "values"_a, "count"_a)
+      .def(
+          "run",
+          [](const Prepared &self, const py::tuple &values, Stream stream) {
+            return self.run(itemsOf(values), stream);
+          },
+          "values"_a, "stream"_a = py::none())
+      .def("launcher", &Prepared::launcher, "values"_a, "fixed"_a, "stream"_a)
       .def("simulate", &Prepared::simulate, "values"_a)
       .def("time_bare_launches", &Prepared::timeBareLaunches, "values"_a,
            "repeats"_a);

@@ -1,6 +1,6 @@
 """The native module: the compiler, the runtime, and a view of other libraries' arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias, final
 
 # ("cpu", 0), ("cuda", index) or ("rocm", index). Pinned host memory is "cpu".
@@ -173,8 +173,10 @@ class Prepared:
         """
     def run(self, values: tuple[object, ...], stream: int | None = None) -> bool:
         """Launches in order. If a value is not as expected, returns False and does nothing."""
-    def with_last(self, values: tuple[object, ...], count: int) -> Prepared:
-        """The same launches, with the last `count` values fixed as these and no longer passed."""
+    def launcher(
+        self, values: tuple[object, ...], fixed: int, stream: int | None
+    ) -> Callable[..., bool]:
+        """A quicker `run` that takes the values one by one, but for the last `fixed` of these."""
     def simulate(self, values: tuple[object, ...]) -> list[Statistics]:
         """Runs a GPU target's launches on host arrays, and counts what each one does."""
     def time_bare_launches(self, values: tuple[object, ...], repeats: int) -> float:

@@ -63,7 +63,7 @@ class Plan:
         # The first run finds its layout, as `out` is not known before.
         self._latest: tuple[Call, _core.Prepared] | None = None
         # Launches that layout if it is plain: it has no pairs, and no scale is a number.
-        self._run_plain: Callable[[tuple[object, ...], int | None], bool] | None = None
+        self._run_plain: Callable[..., bool] | None = None
         self.update()
 
     @property
@@ -96,11 +96,14 @@ class Plan:
     ) -> Any:
         """Decodes one layer. The arguments are `decode`'s; `sm_scale` defaults to the plan's."""
         run_plain = self._run_plain
-        if run_plain and out is not None and sm_scale is None and not return_lse:
-            # What layer_values would give. Any other kind of value fails to match the layout.
-            plain = (q, None, kv, None, q_scale, kv_scale, self._sm_scale, 1.0, out, lse)
-            if run_plain(plain, self._stream):
-                return out
+        # What layer_values would give. Any other kind of value fails to match the layout.
+        if (
+            run_plain
+            and sm_scale is None
+            and not return_lse
+            and run_plain(q, None, kv, None, q_scale, kv_scale, self._sm_scale, 1.0, out, lse)
+        ):
+            return out
 
         call, latest = self._call, self._latest
         filled_out = call.new_out() if out is None else out
@@ -148,7 +151,7 @@ class Plan:
             self._check_fresh(check_indices(known[0].inputs, self._indices))
         run(known[1], values, self._call.framework)
         if is_plain and not self._validate:
-            self._run_plain = known[1].with_last(values, len(self._fixed)).run
+            self._run_plain = known[1].launcher(values, len(self._fixed), self._stream)
 
     def _prepare(self, values: tuple[Any, ...]) -> tuple[Call, _core.Prepared]:
         *given, starts, scratch = values

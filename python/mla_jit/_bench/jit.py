@@ -16,9 +16,9 @@ from .._shapes import LEADERBOARD, Shape
 from .data import Pool, Workload
 
 # Few enough calls in a row that a GPU's queue never fills and holds the host up.
-_CALLS = 20
+_CALLS = 50
 # A launch's own time drifts by more than we add to it, so short rounds take turns.
-_ROUNDS = 201
+_ROUNDS = 101
 
 
 @dataclass(frozen=True)
