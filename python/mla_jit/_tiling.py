@@ -59,7 +59,7 @@ def _for_hopper(problem: Problem, rows: int, tokens: int, crowded: bool) -> Tili
 
 def _for_gfx950(problem: Problem, rows: int, tokens: int, two_terms: bool) -> Tiling:
     if rows == 16 and (tokens < 64 or two_terms):
-        return Tiling(16, tile=32, warps=4, stages=3, replicate=True)
+        return Tiling(16, tile=16 if tokens < 32 else 32, warps=4, stages=3, replicate=True)
     # An iteration's fixed cost is spread over the largest tile of which LDS holds two.
     token_bytes = problem.kv_format.token_bytes
     # Widening leaves too few registers for 64 rows.

@@ -8,6 +8,7 @@ import math
 import numpy as np
 import pytest
 from attention import blank_results, bounds, ints, random_call
+from places import Place
 
 import mla_jit
 
@@ -116,13 +117,27 @@ def test_nothing_is_stored_past_the_end(place):
     assert_same_bits((out[5:], lse[5:]), blank_results(zeros(4)).values())
 
 
-@pytest.mark.parametrize("splits", [None, 1])
-def test_small_weights_are_not_flushed_to_zero(place, splits):
+def one_leading_token(lead):
+    """Token 0 has V = 0, and a score that is `lead` above the others."""
     kv = np.random.default_rng(0).standard_normal((4096, 576), np.float32)
     kv[0], kv[:, 512:] = 0, 0
     kv[0, 512] = 4
     q = zeros()
-    q[..., 512] = 4
+    q[..., 512] = lead / 4
     call = {"q": q, "kv": kv.astype("float8_e4m3fn"), "kv_scale": np.ones(1, np.float32)}
-    out, _ = place.check(**call, kv_indptr=ints([0, 4096]), sm_scale=1.0, splits=splits)
+    return call | {"kv_indptr": ints([0, 4096]), "sm_scale": 1.0}
+
+
+@pytest.mark.parametrize("lead", [16, 48])
+@pytest.mark.parametrize("splits", [None, 1])
+def test_small_weights_are_not_flushed_to_zero(place, splits, lead):
+    out, _ = place.check(**one_leading_token(lead), splits=splits)
     assert out.astype(float).any()
+
+
+def test_fp8_products_suit_ordinary_scores_only():
+    """This is why they are never chosen for the caller."""
+    place, schedule = Place("gfx950", "gfx950"), {"fp8_products": True, "tile": 128, "stages": 2}
+    place.check(**random_call([1000], kv_format="fp8"), schedule=schedule)
+    with pytest.raises(AssertionError, match="rows are wrong"):
+        place.check(**one_leading_token(16), splits=1, schedule=schedule)
