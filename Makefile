@@ -38,8 +38,8 @@ system:
 build/build.ninja: | .venv/package.stamp
 	cmake -S . -B build -G Ninja -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 
-# Arrays on a GPU come from PyTorch. For AMD, install its ROCm build into .venv.
-demo: build $(if $(wildcard /dev/nvidiactl),.venv/group-gpu.stamp)
+# The demo's arrays come from PyTorch. For AMD, install its ROCm build into .venv.
+demo: build .venv/group-demo.stamp
 	$(BIN)/python examples/demo.py
 
 test-build: build .venv/group-test.stamp
