@@ -305,8 +305,10 @@ py::object Prepared::launcher(const py::tuple &values, size_t fixed,
       array->writable = inputs[i].expect.written;
       rest.fixedArrays.push_back(std::move(*array));
     }
-  static PyMethodDef method{"launch", std::bit_cast<PyCFunction>(&callLauncher),
-                            METH_FASTCALL, nullptr};
+  static PyMethodDef method{
+      "launch",
+      reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(callLauncher)),
+      METH_FASTCALL, nullptr};
   py::capsule state(new Launcher(std::move(rest), stream), [](void *launcher) {
     delete static_cast<Launcher *>(launcher);
   });
