@@ -35,6 +35,8 @@ class StandInHip:
         self.library = ctypes.CDLL(str(LIBRARY))
         self.library.hipGetErrorString.restype = ctypes.c_char_p
         self.launches = []
+        # Kernels may touch these for ever, so their memory must not be reused.
+        self._arrays = []
         self._observer = Observer(self._record)
         self.library.standInReset(self._observer)
 
@@ -49,6 +51,7 @@ class StandInHip:
 
     def add_memory(self, host):
         """Lets kernels touch a host array, whose strides must not be negative."""
+        self._arrays.append(host)
         view = _core.describe(host)
         last = sum((n - 1) * step for n, step in zip(view.shape, view.strides, strict=True))
         size = (last + 1) * view.itemsize if all(view.shape) else 0
