@@ -36,6 +36,7 @@ MlaError *mlaSimulate(const MlaKernel *kernel, const MlaLaunch *launch,
                        simulated.sharedBytes,
                        {launch->arguments, launch->numArguments},
                        buffers,
+                       simulated.tensorMaps,
                        &counts});
   *statistics = {counts.idealCycles, counts.conflictCycles,
                  counts.leastBytesInFlight};

@@ -77,8 +77,9 @@ static ArrayRef<Chip> chips() {
   static const Chip table[] = {
       {"gfx950", "amdgcn-amd-amdhsa", "gfx950", amdFeatures, amdPasses},
       {"gfx942", "amdgcn-amd-amdhsa", "gfx942", amdFeatures, amdPasses},
+      // Tensor copies to a block's own memory need PTX 8.6, of CUDA 12.8.
       // ptxas hoists for itself, and knows how many registers it can spare.
-      {"sm_90", "nvptx64-nvidia-cuda", "sm_90a", "+ptx84",
+      {"sm_90", "nvptx64-nvidia-cuda", "sm_90a", "+ptx86",
        TIDY_PASSES("loop-rotate")},
       {"cpu", sys::getProcessTriple(), sys::getHostCPUName().str(),
        hostFeatures(), "default<O2>"},

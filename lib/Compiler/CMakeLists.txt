@@ -2,6 +2,7 @@ mla_add_library(MlaCompiler
   Backend.cpp
   Compiler.cpp
   Kernel.cpp
+  LaunchAttribute.cpp
   Link.cpp
   Translate.cpp
   UnusedBackends.cpp

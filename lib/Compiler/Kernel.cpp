@@ -47,8 +47,12 @@ std::string Kernel::serialize() const {
   raw_string_ostream stream(bytes);
   support::endian::Writer writer(stream, endianness::little);
   std::string kinds(arguments.begin(), arguments.end());
+  // Only the build that stored them reads them, so their layout may change.
+  static_assert(std::has_unique_object_representations_v<TensorMap>);
+  std::string maps(reinterpret_cast<const char *>(tensorMaps.data()),
+                   tensorMaps.size() * sizeof(TensorMap));
   for (const std::string &field :
-       {target, maker(target), name, kinds, binary, bitcode}) {
+       {target, maker(target), name, kinds, maps, binary, bitcode}) {
     writer.write<uint64_t>(field.size());
     stream << field;
   }
@@ -74,6 +78,10 @@ Expected<Kernel> Kernel::deserialize(StringRef bytes) {
   kernel.name = field();
   for (char kind : field())
     kernel.arguments.push_back(static_cast<MlaArgumentKind>(kind));
+  for (StringRef maps = field(); maps.size() >= sizeof(TensorMap);
+       maps = maps.drop_front(sizeof(TensorMap)))
+    std::memcpy(&kernel.tensorMaps.emplace_back(), maps.data(),
+                sizeof(TensorMap));
   kernel.binary = field();
   kernel.bitcode = field();
   kernel.threads = reader.getU32(cursor);

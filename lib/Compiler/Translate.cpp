@@ -1,12 +1,12 @@
 // Takes a module in the LLVM dialect through LLVM IR to the back end.
 //
 // The module names its chip in `mla.target`. Its kernels are the functions with
-// `mla.launch = {threads, shared_bytes}`. A cpu kernel runs one program for a
-// call, and ends with three more arguments: the program's id.
+// `mla.launch`.
 
 #include "Translate.h"
 
 #include "Backend.h"
+#include "LaunchAttribute.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Target/LLVMIR/Export.h"
@@ -17,57 +17,6 @@
 
 using namespace mlir;
 using namespace mla;
-
-static constexpr unsigned cpuProgramArguments = 3;
-
-static std::optional<MlaArgumentKind> argumentKind(Type type) {
-  if (isa<LLVM::LLVMPointerType>(type))
-    return MlaArgumentPointer;
-  if (type.isInteger(32))
-    return MlaArgumentI32;
-  if (type.isInteger(64))
-    return MlaArgumentI64;
-  if (type.isF32())
-    return MlaArgumentF32;
-  return std::nullopt;
-}
-
-/// Reads how `function` is launched.
-static FailureOr<Kernel> describe(LLVM::LLVMFuncOp function, bool isHost) {
-  auto launch = function->getAttrOfType<DictionaryAttr>("mla.launch");
-  auto threads = launch ? launch.getAs<IntegerAttr>("threads") : nullptr;
-  auto shared = launch ? launch.getAs<IntegerAttr>("shared_bytes") : nullptr;
-  if (!threads || !shared)
-    return function.emitError(
-        "'mla.launch' needs the integers 'threads' and 'shared_bytes'");
-  if (function.isExternal() || function.getLinkage() != LLVM::Linkage::External)
-    return function.emitError("a kernel needs a body and external linkage");
-
-  ArrayRef<Type> types = function.getArgumentTypes();
-  if (isHost) {
-    if (types.size() < cpuProgramArguments ||
-        !llvm::all_of(types.take_back(cpuProgramArguments),
-                      [](Type type) { return type.isInteger(32); }))
-      return function.emitError(
-          "a cpu kernel must end with three i32 arguments: "
-          "the program's id");
-    types = types.drop_back(cpuProgramArguments);
-  }
-
-  Kernel kernel;
-  kernel.name = function.getName();
-  kernel.threads = threads.getValue().getLimitedValue(UINT32_MAX);
-  kernel.sharedBytes = shared.getValue().getLimitedValue(UINT32_MAX);
-  for (auto [index, type] : llvm::enumerate(types)) {
-    std::optional<MlaArgumentKind> kind = argumentKind(type);
-    if (!kind)
-      return function.emitError("kernel argument ")
-             << index << " is " << type
-             << "; expected a pointer, i32, i64 or f32";
-    kernel.arguments.push_back(*kind);
-  }
-  return kernel;
-}
 
 /// Adds the `CpuEntry` that unpacks a launch's words and calls `kernel`.
 static void addCpuEntry(llvm::Function &kernel) {
@@ -152,7 +101,8 @@ FailureOr<Translation> Translation::create(ModuleOp module,
   for (auto function : module.getOps<LLVM::LLVMFuncOp>()) {
     if (!function->hasAttr("mla.launch"))
       continue;
-    FailureOr<Kernel> kernel = describe(function, backend->isHost());
+    FailureOr<Kernel> kernel = describeKernel(function, backend->isHost(),
+                                              backend->triple().isNVPTX());
     if (failed(kernel))
       return failure();
     kernel->target = target.str();

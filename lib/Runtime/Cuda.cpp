@@ -28,6 +28,7 @@ struct Driver : cuda::Api {
     library.bind(funcSetAttribute, {"cuFuncSetAttribute"});
     library.bind(memAllocAsync, {"cuMemAllocAsync"});
     library.bind(memFreeAsync, {"cuMemFreeAsync"});
+    library.bind(tensorMapEncodeTiled, {"cuTensorMapEncodeTiled"});
     library.bind(launchKernelEx, {"cuLaunchKernelEx"});
   }
 
@@ -96,6 +97,19 @@ public:
       : Function(kernel), context(context), handle(handle) {}
 
 private:
+  int encode(const TensorMap &map, const TensorMap::Tensor &tensor,
+             cuda::EncodedTensorMap &encoded) const {
+    constexpr uint32_t steps[TensorMap::maxRank] = {1, 1, 1};
+    // A cache's rows are an odd number of 128-byte lines, so a wider promotion
+    // would fetch parts of rows that nobody asked for.
+    return api.tensorMapEncodeTiled(
+        &encoded, cuda::tensorMapDataType(map.elementBytes), map.rank,
+        llvm::bit_cast<void *>(tensor.address), tensor.sizes.data(),
+        tensor.strides.data(), map.box.data(), steps,
+        cuda::tensorMapInterleaveNone, cuda::tensorMapSwizzle(map.swizzleBytes),
+        cuda::tensorMapL2Promotion128, cuda::tensorMapFillZeros);
+  }
+
   Error run(const MlaLaunch &launch) const override {
     // Every kernel begins by waiting for the one before it, so its launch may
     // overlap that one's end.
@@ -108,10 +122,20 @@ private:
                               &overlap,
                               1};
     auto arguments = argumentAddresses(launch);
+    std::vector<cuda::EncodedTensorMap> encodedMaps(tensorMaps.size());
+    std::string refused;
     int status = api.inContext(context, [&] {
+      for (auto [map, encoded] : zip_equal(tensorMaps, encodedMaps)) {
+        arguments.push_back(&encoded);
+        auto tensor = map.tensorOf(launch.arguments);
+        if (int refusal = tensor ? encode(map, *tensor, encoded) : 0) {
+          refused = " with " + map.describe(*tensor);
+          return refusal;
+        }
+      }
       return api.launchKernelEx(&config, handle, arguments.data(), nullptr);
     });
-    return api.check(status, Twine("launch '") + name + "'");
+    return api.check(status, Twine("launch '") + name + "'" + refused);
   }
 
   const Driver &api = driver();

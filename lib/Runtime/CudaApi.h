@@ -5,6 +5,7 @@
 #define MLA_LIB_RUNTIME_CUDAAPI_H
 
 #include <cstddef>
+#include <cstdint>
 
 namespace mla::cuda {
 
@@ -16,6 +17,20 @@ constexpr int jitErrorLogBuffer = 5;
 constexpr int jitErrorLogBufferSize = 6;
 constexpr int launchProgrammaticStreamSerialization = 6;
 constexpr int captureModeRelaxed = 2;
+constexpr int tensorMapInterleaveNone = 0;
+constexpr int tensorMapL2Promotion128 = 2;
+constexpr int tensorMapFillZeros = 0;
+
+/// The unsigned types of 1, 2 and 4 bytes.
+constexpr int tensorMapDataType(unsigned bytes) { return int(bytes / 2); }
+/// The swizzles of 0, 32, 64 and 128 bytes.
+constexpr int tensorMapSwizzle(unsigned bytes) {
+  return bytes == 128 ? 3 : int(bytes / 32);
+}
+
+struct alignas(128) EncodedTensorMap {
+  uint64_t opaque[16];
+};
 
 struct LaunchAttribute {
   int id;
@@ -46,6 +61,12 @@ struct Api {
   int (*funcSetAttribute)(void *function, int attribute, int value);
   int (*memAllocAsync)(unsigned long long *address, size_t size, void *stream);
   int (*memFreeAsync)(unsigned long long address, void *stream);
+  int (*tensorMapEncodeTiled)(EncodedTensorMap *map, int dataType,
+                              uint32_t rank, void *address,
+                              const uint64_t *sizes, const uint64_t *strides,
+                              const uint32_t *box, const uint32_t *steps,
+                              int interleave, int swizzle, int l2Promotion,
+                              int fill);
   int (*launchKernelEx)(const LaunchConfig *config, void *function,
                         void **arguments, void **extra);
 };

@@ -48,7 +48,8 @@ private:
                          threads,
                          sharedBytes,
                          {launch.arguments, launch.numArguments},
-                         buffers});
+                         buffers,
+                         tensorMaps});
   }
 
   std::unique_ptr<mla::sim::Program> program;

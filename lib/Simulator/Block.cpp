@@ -29,11 +29,13 @@ Block::Block(const Kernel &kernel, const Launch &launch,
   }
 }
 
-void Block::arrive(Wave &wave, unsigned barrierId, unsigned count, bool wait) {
+void Block::arrive(Wave &wave, unsigned barrierId, unsigned count, bool wait,
+                   bool vote) {
   if (!wave.require(wave.live))
     return;
   Barrier &barrier = barriers[barrierId];
   barrier.clock.join(wave.clock);
+  barrier.vote |= vote;
   if (wait) {
     wave.status = Wave::Status::AtBarrier;
     barrier.waiting.push_back(&wave);
@@ -42,6 +44,7 @@ void Block::arrive(Wave &wave, unsigned barrierId, unsigned count, bool wait) {
     return;
   for (Wave *waiter : barrier.waiting) {
     waiter->clock.join(barrier.clock);
+    waiter->barrierVote = barrier.vote;
     waiter->status = Wave::Status::Yielding;
   }
   barrier = Barrier();
@@ -87,6 +90,7 @@ std::optional<std::string> Block::run(std::array<uint32_t, 3> blockId) {
   shared.reset(kernel.staticSharedBytes + launch.dynamicSharedBytes);
   barriers = {};
   mbarriers.clear();
+  spareMbarriers.clear();
   mbarrierWaits = {};
   waves.clear();
   waves.reserve(numWaves);

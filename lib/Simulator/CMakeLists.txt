@@ -18,6 +18,7 @@ mla_add_library(MlaSimulator NO_PCH
   Program.cpp
   RowAllocation.cpp
   SharedMemory.cpp
+  TensorCopy.cpp
   ValueOps.cpp
   Wave.cpp
   WaveMemory.cpp

@@ -244,6 +244,14 @@ Expected<Kernel> mla::sim::decodeKernel(Function &function, const Chip &chip,
   d.current = &function.getEntryBlock().front();
   for (Argument &argument : function.args()) {
     Type *type = argument.getType();
+    if (argument.hasByValAttr() && !chip.isAmd() &&
+        d.layout.getTypeAllocSize(argument.getParamByValType()) ==
+            TensorMap::parameterBytes) {
+      d.define(&argument,
+               {d.constant(kernel.numTensorMaps++ * TensorMap::parameterBytes),
+                d.constant(tensorMapAperture)});
+      continue;
+    }
     if (!type->isSingleValueType() || d.layout.getTypeSizeInBits(type) > 64 ||
         argument.hasPointeeInMemoryValueAttr())
       return createStringError("kernel '" + kernel.name + "': argument " +

@@ -85,6 +85,7 @@ struct Kernel {
   std::vector<std::pair<Row, uint32_t>> constants;
   /// The rows of each argument.
   std::vector<Rows> arguments;
+  unsigned numTensorMaps = 0;
   unsigned numRows = 0;
   /// Rows from here on live only within a segment.
   Row firstTemporary = 0;

@@ -106,6 +106,8 @@ public:
   Clock clock;
   AsyncQueue copies, wgmmas;
   bool hasWgmmaFence = false;
+  /// Whether any thread voted at the last barrier that the wave waited for.
+  bool barrierVote = false;
   WaitLog waits;
 
 private:
@@ -168,7 +170,8 @@ public:
   static constexpr unsigned numBarriers = 16;
   /// `wave` arrives at a barrier that opens for `count` waves, and waits for it
   /// if `wait` is set.
-  void arrive(Wave &wave, unsigned barrier, unsigned count, bool wait);
+  void arrive(Wave &wave, unsigned barrier, unsigned count, bool wait,
+              bool vote = false);
 
   const Kernel &kernel;
   const Launch &launch;
@@ -178,6 +181,8 @@ public:
   SharedMemory shared;
   /// By address.
   std::map<uint32_t, Mbarrier> mbarriers;
+  /// Those invalidated, whose agents and clocks later ones take over.
+  std::vector<Mbarrier> spareMbarriers;
   WaitLog mbarrierWaits;
   Statistics statistics;
   std::optional<std::string> error;
@@ -185,6 +190,7 @@ public:
 private:
   struct Barrier {
     unsigned arrived = 0;
+    bool vote = false;
     llvm::SmallVector<Wave *> waiting;
     Clock clock;
   };

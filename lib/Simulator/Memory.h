@@ -18,6 +18,8 @@ enum class Space : uint8_t { Generic, Global, Shared, Private };
 /// it.
 constexpr uint32_t sharedAperture = 0x7f000000;
 constexpr uint32_t privateAperture = 0x7e000000;
+/// Tensor maps are opaque, so here they have addresses but no bytes.
+constexpr uint32_t tensorMapAperture = 0x7d000000;
 
 enum class Action : uint8_t { Read, Write, AtomicRead, AtomicWrite };
 

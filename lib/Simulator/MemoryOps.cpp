@@ -25,7 +25,8 @@ Space mla::sim::spaceOf(Decoder &d, Type *pointer) {
     return Space::Shared;
   if (space == 5)
     return Space::Private;
-  if (space != 1 && space != 4)
+  // 101 holds the parameters of an NVIDIA kernel.
+  if (space != 1 && space != 4 && space != 101)
     d.reject("the simulator does not know address space " + Twine(space));
   return Space::Global;
 }

@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Decoder.h"
+#include "TensorCopy.h"
 
 #include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -16,7 +17,14 @@ using namespace mla::sim;
 
 namespace {
 /// The inputs of every step here.
-enum Input : uint8_t { Address, Amount, Predicate, Target, Source };
+enum Input : uint8_t {
+  Address,
+  Amount,
+  Predicate,
+  Target,
+  Source,
+  Coordinates = Source + 2
+};
 
 using PerLane = std::function<void(Wave &, Mbarrier &, unsigned lane)>;
 
@@ -34,13 +42,19 @@ static Mbarrier *findMbarrier(Wave &wave, unsigned lane) {
   return nullptr;
 }
 
-/// An mbarrier's word is written by init and read by all other operations, so
-/// using it too early or storing over it is a race like any other.
+/// An mbarrier's word is written by init and inval and read by all else, so
+/// using it too early or too late is a race like any other. It holds a mark, by
+/// which a store over it shows.
 static void touch(Wave &wave, Action action) {
+  constexpr std::array<uint32_t, 4> mark = {0xffffffff, 0xffba221e};
   Transfer transfer(Space::Shared, wave.where(Predicate), 8, 8);
-  transfer.data = {};
+  transfer.data.fill(mark);
   wave.readAddresses(transfer, Address);
   wave.accessOwnShared(action, transfer);
+  for (unsigned lane : LanesOf{transfer.lanes})
+    if (transfer.data[lane] != mark && findMbarrier(wave, lane))
+      return wave.fail(formatv("the mbarrier at byte {0} has been overwritten",
+                               transfer.addresses[lane]));
 }
 
 static void completeIfDue(Mbarrier &mbarrier) {
@@ -88,31 +102,46 @@ static Rows forEachLane(Decoder &d, Operands operands, PerLane body,
       });
 }
 
+static void initialise(Wave &wave, uint32_t address, uint32_t count) {
+  Block &block = wave.block;
+  if (!count || !isUInt<20>(count))
+    return wave.fail(formatv("an mbarrier cannot expect {0} arrivals", count));
+  auto [entry, isNew] = block.mbarriers.try_emplace(address);
+  if (!isNew)
+    return wave.fail(formatv("the mbarrier at byte {0} is initialised again "
+                             "without having been invalidated",
+                             address));
+  if (block.mbarriers.size() > Agent::maxUnits)
+    return wave.fail(
+        formatv("the simulator tracks at most {0} mbarriers", Agent::maxUnits));
+  Mbarrier &mbarrier = entry->second;
+  mbarrier.agent = {Engine::Bulk, uint8_t(block.mbarriers.size() - 1)};
+  mbarrier.expected = mbarrier.pending = count;
+  if (block.spareMbarriers.empty())
+    return;
+  mbarrier.agent = block.spareMbarriers.back().agent;
+  // The phase is also a clock, so it moves on to a fresh, even one.
+  mbarrier.phase = alignTo(block.spareMbarriers.back().phase, 2);
+  block.spareMbarriers.pop_back();
+}
+
 static Rows decodeInit(Decoder &d, Operands operands) {
-  return d.perform(
-      0, {operands.address, operands.amount, operands.predicate},
-      [](Wave &wave) {
-        touch(wave, Action::Write);
-        auto &mbarriers = wave.block.mbarriers;
-        for (unsigned lane : LanesOf{wave.where(Predicate)}) {
-          uint32_t count = wave.in(Amount)[lane];
-          auto [entry, isNew] = mbarriers.try_emplace(wave.in(Address)[lane]);
-          if (!count || !isUInt<20>(count))
-            return wave.fail(
-                formatv("an mbarrier cannot expect {0} arrivals", count));
-          if (mbarriers.size() > Agent::maxUnits)
-            return wave.fail(formatv("the simulator tracks at most {0} "
-                                     "mbarriers",
-                                     Agent::maxUnits));
-          Mbarrier &mbarrier = entry->second;
-          if (isNew)
-            mbarrier.agent = {Engine::Bulk, uint8_t(mbarriers.size() - 1)};
-          mbarrier.expected = mbarrier.pending = count;
-          mbarrier.pendingBytes = 0;
-          // The phase is also a clock, so it moves on to a fresh, even one.
-          mbarrier.phase = alignTo(mbarrier.phase, 2);
-        }
-      });
+  return d.perform(0, {operands.address, operands.amount, operands.predicate},
+                   [](Wave &wave) {
+                     touch(wave, Action::Write);
+                     for (unsigned lane : LanesOf{wave.where(Predicate)})
+                       initialise(wave, wave.in(Address)[lane],
+                                  wave.in(Amount)[lane]);
+                   });
+}
+
+static void invalidate(Wave &wave, Mbarrier &mbarrier, unsigned lane) {
+  if (mbarrier.bytesOfPhase || mbarrier.bytesUnclaimed)
+    return wave.fail("the mbarrier is invalidated, but an async copy that "
+                     "signals it may be in flight");
+  touch(wave, Action::Write);
+  wave.block.spareMbarriers.push_back(std::move(mbarrier));
+  wave.block.mbarriers.erase(wave.in(Address)[lane]);
 }
 
 static void arriveCounted(Wave &wave, Mbarrier &mbarrier, unsigned lane) {
@@ -139,6 +168,12 @@ static void arriveAfterCopies(Wave &wave, Mbarrier &mbarrier, unsigned lane) {
   arrive(wave, mbarrier, wave.in(Amount)[lane]);
 }
 
+static void completeCopy(Wave &wave, Mbarrier &mbarrier, uint32_t bytes) {
+  noteCopy(wave, mbarrier, bytes);
+  mbarrier.pendingBytes -= bytes;
+  completeIfDue(mbarrier);
+}
+
 static void copyBulk(Wave &wave, Mbarrier &mbarrier, unsigned lane) {
   uint32_t bytes = wave.in(Amount)[lane];
   if (bytes % 16)
@@ -160,9 +195,17 @@ static void copyBulk(Wave &wave, Mbarrier &mbarrier, unsigned lane) {
     wave.accessShared(Action::Write, transfer, mbarrier.agent,
                       mbarrier.phase + 1);
   }
-  noteCopy(wave, mbarrier, bytes);
-  mbarrier.pendingBytes -= bytes;
-  completeIfDue(mbarrier);
+  completeCopy(wave, mbarrier, bytes);
+}
+
+/// The amount is the rank, and the source a tensor map.
+static void copyTensor(Wave &wave, Mbarrier &mbarrier, unsigned lane) {
+  SmallVector<int32_t, 3> corner;
+  for (unsigned i = 0; i < wave.in(Amount)[lane]; ++i)
+    corner.push_back(int32_t(wave.in(Coordinates + i)[lane]));
+  uint64_t map = Make_64(wave.in(Source + 1)[lane], wave.in(Source)[lane]);
+  completeCopy(wave, mbarrier,
+               copyBox(wave, map, corner, wave.in(Target)[lane], mbarrier));
 }
 
 static void acquire(Wave &wave, Mbarrier &mbarrier) {
@@ -218,11 +261,16 @@ static Decoded decodeAssembly(Decoder &d, CallInst &call) {
   return std::nullopt;
 }
 
-static Rows decodeBulkCopy(Decoder &d, bool isMulticast) {
+/// A rank of 0 means plain bytes.
+static Rows decodeBulkCopy(Decoder &d, unsigned rank, bool isMulticast) {
   if (isMulticast)
     return d.reject("the simulator has no clusters to multicast to");
-  return forEachLane(d, {d.operand(1)[0], d.operand(3)[0], d.constant(1)},
-                     copyBulk, chain(d.operand(0)[0], d.operand(2)));
+  Rows more = chain(d.operand(0)[0], d.operand(2));
+  for (unsigned i = 0; i < rank; ++i)
+    more.append(d.operand(3 + i));
+  Row amount = rank ? d.constant(rank) : d.operand(3)[0];
+  return forEachLane(d, {d.operand(1)[0], amount, d.constant(1)},
+                     rank ? copyTensor : copyBulk, more);
 }
 
 Decoded mla::sim::decodeMbarrierOp(Decoder &d, CallInst &call) {
@@ -239,8 +287,7 @@ Decoded mla::sim::decodeMbarrierOp(Decoder &d, CallInst &call) {
     return decodeInit(d, given());
   case nvvm_mbarrier_inval:
   case nvvm_mbarrier_inval_shared:
-    return forEachLane(d, with(d.constant(0)),
-                       [](Wave &, Mbarrier &m, unsigned) { m.pending = 0; });
+    return forEachLane(d, with(d.constant(0)), invalidate);
   case nvvm_mbarrier_arrive:
   case nvvm_mbarrier_arrive_shared:
     return forEachLane(d, with(d.constant(1)), arriveCounted);
@@ -257,9 +304,17 @@ Decoded mla::sim::decodeMbarrierOp(Decoder &d, CallInst &call) {
   case nvvm_cp_async_mbarrier_arrive_noinc_shared:
     return forEachLane(d, with(d.constant(1)), arriveAfterCopies);
   case nvvm_cp_async_bulk_global_to_shared_cta:
-    return decodeBulkCopy(d, false);
+    return decodeBulkCopy(d, 0, false);
   case nvvm_cp_async_bulk_global_to_shared_cluster:
-    return decodeBulkCopy(d, d.immediate(6));
+    return decodeBulkCopy(d, 0, d.immediate(6));
+  case nvvm_cp_async_bulk_tensor_g2s_cta_tile_2d:
+    return decodeBulkCopy(d, 2, false);
+  case nvvm_cp_async_bulk_tensor_g2s_cta_tile_3d:
+    return decodeBulkCopy(d, 3, false);
+  case nvvm_cp_async_bulk_tensor_g2s_tile_2d:
+    return decodeBulkCopy(d, 2, d.immediate(7));
+  case nvvm_cp_async_bulk_tensor_g2s_tile_3d:
+    return decodeBulkCopy(d, 3, d.immediate(8));
   case nvvm_mbarrier_try_wait_parity_scope_cta_space_cta:
   case nvvm_mbarrier_try_wait_parity_tl_scope_cta_space_cta:
   case nvvm_mbarrier_try_wait_scope_cta_space_cta:

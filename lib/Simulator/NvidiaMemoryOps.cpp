@@ -1,4 +1,4 @@
-//===- NvidiaMemoryOps.cpp - cp.async, ldmatrix, stmatrix and barriers ----===//
+//===- NvidiaMemoryOps.cpp - cp.async, matrix moves and barriers ----------===//
 
 #include "Decoder.h"
 
@@ -55,8 +55,19 @@ static Rows decodeCopyGroups(Decoder &d, bool commit,
   });
 }
 
-/// Lanes 8 * m to 8 * m + 7 give the rows of matrix m. In register m, lane l
-/// has elements 2 * (l % 4) and the next of row l / 4, or of that column.
+/// Copies 8 x 8 elements of 16 bits. In a register, lane l has elements
+/// 2 * (l % 4) and the next of row l / 4, which is their order in memory.
+template <bool Transposed>
+static void copyMatrix(void *target, const void *source) {
+  std::array<std::array<uint16_t, 8>, 8> from, to;
+  std::memcpy(&from, source, sizeof(from));
+  for (unsigned i = 0; i < 8; ++i)
+    for (unsigned j = 0; j < 8; ++j)
+      to[i][j] = Transposed ? from[j][i] : from[i][j];
+  std::memcpy(target, &to, sizeof(to));
+}
+
+/// Lanes 8 * m to 8 * m + 7 give the rows of the matrix in register m.
 template <bool IsStore, bool Transposed>
 static void moveMatrices(Wave &wave, Space space, unsigned count) {
   if (!wave.requireAllLanes())
@@ -65,20 +76,11 @@ static void moveMatrices(Wave &wave, Space space, unsigned count) {
   wave.readAddresses(transfer, 0);
   if (!IsStore)
     wave.access(Action::Read, transfer);
-  using Matrix = std::array<std::array<uint16_t, 8>, 8>;
   for (size_t m = 0; m < count; ++m) {
-    Matrix from, to;
-    const void *source = &transfer.data[8 * m];
-    void *target = &transfer.data[8 * m];
     if (IsStore)
-      source = wave.in(2 + m);
+      copyMatrix<Transposed>(&transfer.data[8 * m], wave.in(2 + m));
     else
-      target = wave.out(m);
-    std::memcpy(&from, source, sizeof(Matrix));
-    for (unsigned i = 0; i < 8; ++i)
-      for (unsigned j = 0; j < 8; ++j)
-        to[i][j] = Transposed ? from[j][i] : from[i][j];
-    std::memcpy(target, &to, sizeof(Matrix));
+      copyMatrix<Transposed>(wave.out(m), &transfer.data[8 * m]);
   }
   if (IsStore)
     wave.access(Action::Write, transfer);
@@ -99,18 +101,20 @@ static Rows decodeMatrixMove(Decoder &d, CallInst &call, bool transposed) {
 }
 
 /// `operands` holds the barrier's number, and perhaps a count of threads.
-static Rows decodeBarrier(Decoder &d, RowRange operands, bool wait) {
-  return d.perform(0, operands, [wait](Wave &wave) {
-    uint32_t id = wave.uniform(0, "the barrier's number");
-    uint32_t threads = wave.numIns() > 1
-                           ? wave.uniform(1, "the barrier's thread count")
-                           : 32 * wave.block.numWaves;
-    if (id >= Block::numBarriers || !threads || threads % 32)
-      return wave.fail(
-          formatv("there is no barrier {0} for {1} threads", id, threads));
-    wave.finishAccesses();
-    wave.block.arrive(wave, id, threads / 32, wait);
-  });
+static Rows decodeBarrier(Decoder &d, RowRange operands, bool wait,
+                          std::optional<Row> vote = std::nullopt) {
+  return d.perform(
+      0, chain(vote.value_or(d.constant(0)), operands), [wait](Wave &wave) {
+        uint32_t id = wave.uniform(1, "the barrier's number");
+        uint32_t threads = wave.numIns() > 2
+                               ? wave.uniform(2, "the barrier's thread count")
+                               : 32 * wave.block.numWaves;
+        if (id >= Block::numBarriers || !threads || threads % 32)
+          return wave.fail(
+              formatv("there is no barrier {0} for {1} threads", id, threads));
+        wave.finishAccesses();
+        wave.block.arrive(wave, id, threads / 32, wait, wave.where(0) != 0);
+      });
 }
 
 Decoded mla::sim::decodeNvidiaMemoryOp(Decoder &d, CallInst &call) {
@@ -121,6 +125,12 @@ Decoded mla::sim::decodeNvidiaMemoryOp(Decoder &d, CallInst &call) {
     return decodeMatrixMove<false>(d, call, name.contains("trans"));
   if (name.starts_with("llvm.nvvm.stmatrix.sync.aligned.m8n8."))
     return decodeMatrixMove<true>(d, call, name.contains("trans"));
+  if (assemblyOf(call) == "movmatrix.sync.aligned.m8n8.trans.b16$0,$1;" &&
+      call.arg_size() == 1)
+    return d.result(d.perform(1, d.operandWords(0), [](Wave &wave) {
+      if (wave.requireAllLanes())
+        copyMatrix<true>(wave.out(0), wave.in(0));
+    }));
   // MLIR lowers nvvm.barrier.arrive to inline PTX.
   if (assemblyOf(call) == "bar.arrive$0,$1;" && call.arg_size() == 2)
     return decodeBarrier(d, chain(d.operand(0), d.operand(1)), false);
@@ -145,6 +155,11 @@ Decoded mla::sim::decodeNvidiaMemoryOp(Decoder &d, CallInst &call) {
   case nvvm_barrier_cta_sync_aligned_all:
   case nvvm_barrier_cta_sync_all:
     return decodeBarrier(d, d.operand(0), true);
+  case nvvm_barrier_cta_red_or_aligned_all:
+  case nvvm_barrier_cta_red_or_all:
+    decodeBarrier(d, d.operand(0), true, d.operand(1)[0]);
+    return d.perform(1, {},
+                     [](Wave &wave) { wave.broadcast(0, wave.barrierVote); });
   case nvvm_barrier_cta_sync_aligned_count:
   case nvvm_barrier_cta_sync_count:
     return decodeBarrier(d, chain(d.operand(0), d.operand(1)), true);

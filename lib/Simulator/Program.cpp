@@ -137,6 +137,14 @@ static Error checkLaunch(const Kernel &kernel, const Launch &launch) {
   if (launch.arguments.size() != kernel.arguments.size())
     return refuse(formatv("it takes {0} arguments, but the launch has {1}",
                           kernel.arguments.size(), launch.arguments.size()));
+  if (launch.tensorMaps.size() != kernel.numTensorMaps)
+    return refuse(formatv("it takes {0} tensor maps, but the launch has {1}",
+                          kernel.numTensorMaps, launch.tensorMaps.size()));
+  for (const mla::TensorMap &map : launch.tensorMaps)
+    if (auto tensor = map.tensorOf(launch.arguments.data());
+        tensor && (tensor->address | tensor->strides[0] | tensor->strides[1]) %
+                      mla::TensorMap::granule)
+      return refuse(map.describe(*tensor) + " is not aligned to 16 bytes");
   if (launch.threads < kernel.leastThreads ||
       launch.threads > kernel.mostThreads)
     return refuse(formatv("a block may have {0} to {1} threads, not {2}",

@@ -2,7 +2,7 @@
 // RUN: FileCheck %s < %t.ptx
 // RUN: mla-translate --emit=binary %s | cmp - %t.ptx
 
-// CHECK: .version 8.4
+// CHECK: .version 8.6
 // CHECK: .target sm_90a
 // CHECK: .visible .entry fill(
 // Shared addresses are 32 bits wide.

@@ -9,6 +9,7 @@ add_executable(mla-unit-tests EXCLUDE_FROM_ALL
   SimulatorMbarrierTest.cpp
   SimulatorProgramTest.cpp
   SimulatorRaceTest.cpp
+  SimulatorTensorCopyTest.cpp
 )
 target_link_libraries(mla-unit-tests PRIVATE mla-objects GTest::gtest_main GTest::gmock)
 add_dependencies(mla-unit-tests mla-generated)

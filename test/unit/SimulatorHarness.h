@@ -28,7 +28,8 @@ inline std::string with(llvm::StringRef text, llvm::StringRef key,
 /// use:
 ///   %in, %out, @shared      the buffers and the dynamic shared memory;
 ///   %tid, %lane, %wave, %block;
-///   %src, %dst, %slot       this thread's `pitch` bytes of the three.
+///   %src, %dst, %slot       this thread's `pitch` bytes of the three;
+///   %map0, %map1, ...       the tensor maps.
 struct Harness {
   explicit Harness(std::string chip, unsigned waves = 1)
       : chip(std::move(chip)), lanes(this->chip == "sm_90a" ? 32 : 64),
@@ -42,7 +43,7 @@ struct Harness {
       target triple = "TRIPLE"
       @shared = external addrspace(3) global [0 x i8], align 1024
       GLOBALS
-      define CONVENTION void @test(ptr addrspace(1) %in, ptr addrspace(1) %out)
+      define CONVENTION void @test(ptr addrspace(1) %in, ptr addrspace(1) %out MAPS)
           "target-cpu"="CHIP" {
       entry:
         %tid = call i32 @llvm.THREAD.x()
@@ -55,6 +56,9 @@ struct Harness {
         BODY
         ret void
       })";
+    std::string maps;
+    for (size_t i = 0; i < tensorMaps.size(); ++i)
+      maps += ", ptr byval([128 x i8]) align 64 %map" + std::to_string(i);
     for (const auto &[key, value] :
          std::initializer_list<std::pair<const char *, std::string>>{
              {"TRIPLE", amd ? "amdgcn-amd-amdhsa" : "nvptx64-nvidia-cuda"},
@@ -65,6 +69,7 @@ struct Harness {
              {"CHIP", chip},
              {"LANES", std::to_string(lanes)},
              {"PITCH", std::to_string(pitch)},
+             {"MAPS", maps},
              {"GLOBALS", globals},
              {"BODY", body.str()}})
       text = with(text, key, value);
@@ -86,6 +91,7 @@ struct Harness {
                                            sharedBytes,
                                            arguments,
                                            buffers,
+                                           tensorMaps,
                                            &statistics}));
   }
 
@@ -117,6 +123,7 @@ struct Harness {
   uint32_t sharedBytes = 1 << 14;
   unsigned pitch = 4;
   std::string globals;
+  std::vector<TensorMap> tensorMaps;
   /// At first, each word holds its own index.
   std::vector<uint32_t> in = std::vector<uint32_t>(1 << 14);
   std::vector<uint32_t> out = std::vector<uint32_t>(1 << 14);

@@ -251,6 +251,55 @@ TEST(SimulatorNvidia, MatrixLoadsAndStores) {
   }
 }
 
+TEST(SimulatorNvidia, MovmatrixTransposes) {
+  // Element (row, column) holds 8 * row + column.
+  Harness("sm_90a").expectEach(R"(
+    %both = mul i32 %lane, u0x20002
+    %x = add i32 %both, u0x10000
+    %r = call i32 asm "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", "=r,r"(i32 %x))",
+                               [](unsigned l) {
+                                 unsigned first = 8 * (l % 4 * 2) + l / 4;
+                                 return first | (first + 8) << 16;
+                               });
+}
+
+TEST(SimulatorNvidia, ElectsOneLaneOfEachWarp) {
+  Harness("sm_90a", 2)
+      .expectEach(R"(
+    %pair = call {i32, i1} @llvm.nvvm.elect.sync(i32 -1)
+    %elected = extractvalue {i32, i1} %pair, 1
+    %r = zext i1 %elected to i32)",
+                  [](unsigned tid) { return tid % 32 == 0; });
+}
+
+TEST(SimulatorNvidia, ABarrierCanTakeAVote) {
+  for (unsigned voter : {0, 37, 127, 128})
+    Harness("sm_90a", 4)
+        .expectEach(with(R"(
+      store i32 %tid, ptr addrspace(3) %slot
+      %mine = icmp eq i32 %tid, VOTER
+      %any = call i1 @llvm.nvvm.barrier.cta.red.or.aligned.all(i32 0, i1 %mine)
+      %last = load i32, ptr addrspace(3) getelementptr (i32, ptr addrspace(3) @shared, i32 127)
+      %none = call i1 @llvm.nvvm.barrier.cta.red.or.aligned.all(i32 0, i1 false)
+      %first = select i1 %any, i32 %last, i32 0
+      %r = select i1 %none, i32 -1, i32 %first)",
+                         "VOTER", std::to_string(voter)),
+                    [&](unsigned) { return voter < 128 ? 127 : 0; });
+}
+
+TEST(SimulatorNvidia, StmatrixStoresFourMatrices) {
+  Harness h("sm_90a");
+  h.pitch = 16;
+  // Lane l gets row l % 8 of matrix l / 8, whose first word lane 4 * row held.
+  h.expectEach(R"(
+    %b = add i32 %lane, 32
+    %c = add i32 %lane, 64
+    %d = add i32 %lane, 96
+    call void @llvm.nvvm.stmatrix.sync.aligned.m8n8.x4.b16.p3(ptr addrspace(3) %slot, i32 %lane, i32 %b, i32 %c, i32 %d)
+    %r = load i32, ptr addrspace(3) %slot)",
+               [](unsigned l) { return l / 8 * 32 + l % 8 * 4; });
+}
+
 TEST(SimulatorNvidia, AShortCopyFillsWithZeros) {
   Harness h("sm_90a");
   h.pitch = 16;

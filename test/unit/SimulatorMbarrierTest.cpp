@@ -78,7 +78,12 @@ TEST(SimulatorMbarrier, ChecksABulkCopy) {
 
 TEST(SimulatorMbarrier, CpAsyncCanSignalIt) {
   const char *body = R"(
+    %leader = icmp eq i32 %tid, 0
+    br i1 %leader, label %init, label %copy
+  init:
     call void @llvm.nvvm.mbarrier.init.shared(ptr addrspace(3) @full, i32 128)
+    br label %copy
+  copy:
     call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)
     call void @llvm.nvvm.cp.async.ca.shared.global.4(ptr addrspace(3) %slot, ptr addrspace(1) %src)
     call void @llvm.nvvm.cp.async.mbarrier.arrive.noinc.shared(ptr addrspace(3) @full)
@@ -89,4 +94,68 @@ TEST(SimulatorMbarrier, CpAsyncCanSignalIt) {
     call i1 @llvm.nvvm.mbarrier.try.wait.parity.scope.cta.space.cta(ptr addrspace(3) @full, i32 0)
     %r = load i32, ptr addrspace(3) getelementptr (i32, ptr addrspace(3) @shared, i32 127))",
                [](unsigned) { return 127; });
+}
+
+/// Each of 100 rounds has a new mbarrier in a new place, which tracks cp.async
+/// and whose bytes then hold a number.
+static const char *const rounds = R"(
+    %leader = icmp eq i32 %tid, 0
+    br label %loop
+  loop:
+    %i = phi i32 [0, %entry], [%next, %end]
+    %sum = phi i32 [0, %entry], [%r, %end]
+    %bar = getelementptr [64 x i64], ptr addrspace(3) @shared, i32 1, i32 %i
+    br i1 %leader, label %init, label %copy
+  init:
+    call void @llvm.nvvm.mbarrier.init.shared(ptr addrspace(3) %bar, i32 128)
+    call void @llvm.nvvm.fence.mbarrier_init.release.cluster() ; early
+    br label %copy
+  copy:
+    call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)
+    call void @llvm.nvvm.cp.async.ca.shared.global.4(ptr addrspace(3) %slot, ptr addrspace(1) %src)
+    call void @llvm.nvvm.cp.async.mbarrier.arrive.shared(ptr addrspace(3) %bar)
+    call i64 @llvm.nvvm.mbarrier.arrive.scope.cta.space.cta(ptr addrspace(3) %bar, i32 1)
+    br label %spin
+  spin:
+    %over = call i1 @llvm.nvvm.mbarrier.try.wait.parity.scope.cta.space.cta(ptr addrspace(3) %bar, i32 0)
+    br i1 %over, label %use, label %spin
+  use:
+    %x = load i32, ptr addrspace(3) getelementptr (i32, ptr addrspace(3) @shared, i32 127)
+    call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 1)
+    br i1 %leader, label %inval, label %end
+  inval:
+    call void @llvm.nvvm.mbarrier.inval.shared(ptr addrspace(3) %bar)
+    store i32 %i, ptr addrspace(3) %bar ; late
+    br label %end
+  end:
+    %r = add i32 %sum, %x
+    %next = add i32 %i, 1
+    %more = icmp ult i32 %next, 100
+    br i1 %more, label %loop, label %done
+  done:)";
+
+TEST(SimulatorMbarrier, CanBeInvalidatedAndMadeAgain) {
+  for (const char *place : {"i32 1, i32 %i", "i32 1, i32 0"})
+    makeHarness().expectEach(with(rounds, "i32 1, i32 %i", place),
+                             [](unsigned) { return 100 * 127; });
+}
+
+TEST(SimulatorMbarrier, ChecksItsLifetime) {
+  Harness h = makeHarness();
+  const char *inval = "call void @llvm.nvvm.mbarrier.inval.shared";
+  EXPECT_THAT(h.run(with(with(rounds, inval, ";"), "1, i32 %i", "1, i32 0")),
+              HasSubstr("without having been invalidated"));
+  EXPECT_THAT(
+      h.run(with(rounds, "; early", "\nstore i8 0, ptr addrspace(3) %bar")),
+      HasSubstr("overwritten"));
+  EXPECT_THAT(h.run(with(rounds, "; late",
+                         "\ncall i64 @llvm.nvvm.mbarrier.arrive.shared(ptr "
+                         "addrspace(3) %bar)")),
+              HasSubstr("no mbarrier"));
+  // The other warps may still be waiting.
+  EXPECT_THAT(
+      h.run(with(rounds,
+                 "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 1)",
+                 "")),
+      testing::AnyOf(HasSubstr("race"), HasSubstr("no mbarrier")));
 }

@@ -3,6 +3,7 @@
 #ifndef MLA_COMPILER_KERNEL_H
 #define MLA_COMPILER_KERNEL_H
 
+#include "mla/Compiler/TensorMap.h"
 #include "mla/mla.h"
 
 #include "llvm/ADT/StringRef.h"
@@ -17,6 +18,7 @@ struct Kernel {
   std::string target;
   std::string name;
   std::vector<MlaArgumentKind> arguments;
+  std::vector<TensorMap> tensorMaps;
   uint32_t threads = 0;
   uint32_t sharedBytes = 0;
   std::string binary;

@@ -21,13 +21,15 @@ public:
 protected:
   explicit Function(const Kernel &kernel)
       : name(kernel.name), numArguments(kernel.arguments.size()),
-        threads(kernel.threads), sharedBytes(kernel.sharedBytes) {}
+        tensorMaps(kernel.tensorMaps), threads(kernel.threads),
+        sharedBytes(kernel.sharedBytes) {}
 
   /// Launches a grid that is not empty, with the right number of arguments.
   virtual llvm::Error run(const MlaLaunch &launch) const = 0;
 
   std::string name;
   size_t numArguments;
+  std::vector<TensorMap> tensorMaps;
   uint32_t threads;
   uint32_t sharedBytes;
 };

@@ -3,6 +3,8 @@
 #ifndef MLA_SIMULATOR_SIMULATOR_H
 #define MLA_SIMULATOR_SIMULATOR_H
 
+#include "mla/Compiler/TensorMap.h"
+
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
@@ -45,6 +47,8 @@ struct Launch {
   /// One word for each kernel argument, with its value in the low bits.
   llvm::ArrayRef<uint64_t> arguments;
   llvm::ArrayRef<Buffer> buffers;
+  /// One for each of the `byval` parameters that follow the arguments.
+  llvm::ArrayRef<TensorMap> tensorMaps = {};
   /// If set, a successful run overwrites it. Counting slows the run.
   Statistics *statistics = nullptr;
 };
