@@ -78,6 +78,9 @@ MlaError *mlaIrAfter(const MlaSource *source, const char *pass, bool locations,
 MlaKernelInfo mlaKernelInfo(const MlaKernel *kernel);
 MlaError *mlaKernelLlvmIr(const MlaKernel *kernel, MlaString **ir);
 MlaError *mlaKernelAssembly(const MlaKernel *kernel, MlaString **assembly);
+/// A JSON list of the tensor maps that an sm_90 binary takes after its
+/// arguments. Only a host that launches the binary by itself needs it.
+MlaString *mlaKernelTensorMaps(const MlaKernel *kernel);
 MlaString *mlaKernelSerialize(const MlaKernel *kernel);
 /// Refuses bytes that are damaged, or that another build wrote.
 MlaError *mlaKernelDeserialize(const char *data, size_t size,

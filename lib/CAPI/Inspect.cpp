@@ -5,6 +5,7 @@
 #include "mla/Simulator/Simulator.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
+#include "llvm/Support/JSON.h"
 
 using namespace mla;
 
@@ -15,6 +16,30 @@ MlaError *mlaPassNames(const MlaSource *source, MlaString **names) {
 MlaError *mlaIrAfter(const MlaSource *source, const char *pass, bool locations,
                      MlaString **ir) {
   return toC(irAfter(fromC(*source), pass, locations), ir);
+}
+
+static llvm::json::Array toJson(llvm::ArrayRef<TensorMap::Number> numbers) {
+  llvm::json::Array list;
+  for (auto [constant, argument] : numbers)
+    if (argument < 0)
+      list.push_back(constant);
+    else
+      list.push_back(llvm::json::Object{{"argument", argument}});
+  return list;
+}
+
+MlaString *mlaKernelTensorMaps(const MlaKernel *kernel) {
+  llvm::json::Array maps;
+  for (const TensorMap &map : kernel->value.tensorMaps)
+    maps.push_back(llvm::json::Object{
+        {"base", map.base},
+        {"element_bytes", map.elementBytes},
+        {"sizes", toJson({map.sizes.data(), map.rank})},
+        {"strides", toJson({map.strides.data(), map.rank - 1})},
+        {"box", llvm::json::Array(llvm::ArrayRef(map.box.data(), map.rank))},
+        {"swizzle_bytes", map.swizzleBytes}});
+  return new MlaString{
+      llvm::formatv("{0}", llvm::json::Value(std::move(maps)))};
 }
 
 MlaError *mlaSimulate(const MlaKernel *kernel, const MlaLaunch *launch,

@@ -96,7 +96,7 @@ readTensorMap(Attribute attribute, ArrayRef<MlaArgumentKind> arguments) {
   if (!box || box.size() < 2 || box.size() > TensorMap::maxRank ||
       llvm::any_of(box.asArrayRef(), [](int n) { return n < 1 || n > 256; }))
     return createStringError(
-        "'box' must be an array<i32> of 2 or 3 sizes from 1 to 256");
+        "'box' must be an array<i32> of 2 to 5 sizes from 1 to 256");
   map.rank = box.size();
   llvm::copy(box.asArrayRef(), map.box.begin());
   uint32_t rowBytes = map.box[0] * map.elementBytes;

@@ -99,7 +99,7 @@ public:
 private:
   int encode(const TensorMap &map, const TensorMap::Tensor &tensor,
              cuda::EncodedTensorMap &encoded) const {
-    constexpr uint32_t steps[TensorMap::maxRank] = {1, 1, 1};
+    constexpr uint32_t steps[TensorMap::maxRank] = {1, 1, 1, 1, 1};
     // A cache's rows are an odd number of 128-byte lines, so a wider promotion
     // would fetch parts of rows that nobody asked for.
     return api.tensorMapEncodeTiled(

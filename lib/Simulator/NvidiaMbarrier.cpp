@@ -200,7 +200,7 @@ static void copyBulk(Wave &wave, Mbarrier &mbarrier, unsigned lane) {
 
 /// The amount is the rank, and the source a tensor map.
 static void copyTensor(Wave &wave, Mbarrier &mbarrier, unsigned lane) {
-  SmallVector<int32_t, 3> corner;
+  SmallVector<int32_t> corner;
   for (unsigned i = 0; i < wave.in(Amount)[lane]; ++i)
     corner.push_back(int32_t(wave.in(Coordinates + i)[lane]));
   uint64_t map = Make_64(wave.in(Source + 1)[lane], wave.in(Source)[lane]);
@@ -308,13 +308,16 @@ Decoded mla::sim::decodeMbarrierOp(Decoder &d, CallInst &call) {
   case nvvm_cp_async_bulk_global_to_shared_cluster:
     return decodeBulkCopy(d, 0, d.immediate(6));
   case nvvm_cp_async_bulk_tensor_g2s_cta_tile_2d:
-    return decodeBulkCopy(d, 2, false);
   case nvvm_cp_async_bulk_tensor_g2s_cta_tile_3d:
-    return decodeBulkCopy(d, 3, false);
+  case nvvm_cp_async_bulk_tensor_g2s_cta_tile_4d:
+  case nvvm_cp_async_bulk_tensor_g2s_cta_tile_5d:
+    return decodeBulkCopy(d, call.arg_size() - 5, false);
   case nvvm_cp_async_bulk_tensor_g2s_tile_2d:
-    return decodeBulkCopy(d, 2, d.immediate(7));
   case nvvm_cp_async_bulk_tensor_g2s_tile_3d:
-    return decodeBulkCopy(d, 3, d.immediate(8));
+  case nvvm_cp_async_bulk_tensor_g2s_tile_4d:
+  case nvvm_cp_async_bulk_tensor_g2s_tile_5d:
+    return decodeBulkCopy(d, call.arg_size() - 8,
+                          d.immediate(call.arg_size() - 3));
   case nvvm_mbarrier_try_wait_parity_scope_cta_space_cta:
   case nvvm_mbarrier_try_wait_parity_tl_scope_cta_space_cta:
   case nvvm_mbarrier_try_wait_scope_cta_space_cta:

@@ -140,10 +140,13 @@ static Error checkLaunch(const Kernel &kernel, const Launch &launch) {
   if (launch.tensorMaps.size() != kernel.numTensorMaps)
     return refuse(formatv("it takes {0} tensor maps, but the launch has {1}",
                           kernel.numTensorMaps, launch.tensorMaps.size()));
+  auto isMisaligned = [](uint64_t bytes) {
+    return bytes % mla::TensorMap::granule != 0;
+  };
   for (const mla::TensorMap &map : launch.tensorMaps)
     if (auto tensor = map.tensorOf(launch.arguments.data());
-        tensor && (tensor->address | tensor->strides[0] | tensor->strides[1]) %
-                      mla::TensorMap::granule)
+        tensor && (isMisaligned(tensor->address) ||
+                   any_of(tensor->strides, isMisaligned)))
       return refuse(map.describe(*tensor) + " is not aligned to 16 bytes");
   if (launch.threads < kernel.leastThreads ||
       launch.threads > kernel.mostThreads)

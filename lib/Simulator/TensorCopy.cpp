@@ -8,6 +8,7 @@
 
 #include "TensorCopy.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace llvm;
@@ -96,17 +97,20 @@ uint32_t mla::sim::copyBox(Wave &wave, uint64_t mapAddress,
 
   int64_t width = int64_t{map.box[0]} * map.elementBytes;
   auto rowBytes = int64_t(tensor->sizes[0] * map.elementBytes);
+  uint64_t numRows = product_of(drop_begin(map.box), uint64_t{1});
   ChunkMover mover(wave, mbarrier, target, map.swizzleBytes);
-  for (uint64_t i = 0; i < uint64_t{map.box[1]} * map.box[2]; ++i) {
-    // A negative coordinate wraps round to beyond any size.
-    uint64_t y = corner[1] + i % map.box[1];
-    uint64_t z = (map.rank > 2 ? corner[2] : 0) + i / map.box[1];
-    bool isInside = y < tensor->sizes[1] && z < tensor->sizes[2];
-    uint64_t row =
-        tensor->address + y * tensor->strides[0] + z * tensor->strides[1];
+  for (uint64_t i = 0; i < numRows && !wave.block.error; ++i) {
+    uint64_t row = tensor->address, rest = i;
+    bool isInside = true;
+    for (unsigned axis = 1; axis < map.rank; rest /= map.box[axis++]) {
+      // A negative coordinate wraps round to beyond any size.
+      uint64_t at = corner[axis] + rest % map.box[axis];
+      isInside &= at < tensor->sizes[axis];
+      row += at * tensor->strides[axis - 1];
+    }
     for (int64_t x = left; x < left + width; x += chunkBytes)
       mover.add(row + x, isInside && x >= 0 ? rowBytes - x : 0);
   }
   mover.flush();
-  return width * map.box[1] * map.box[2];
+  return width * numRows;
 }

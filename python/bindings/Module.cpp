@@ -150,6 +150,10 @@ PYBIND11_MODULE(_core, module) {
                              })
       .def("llvm_ir", textOf<mlaKernelLlvmIr>)
       .def("assembly", textOf<mlaKernelAssembly>)
+      .def("tensor_maps_json",
+           [](const Kernel &self) {
+             return take(mlaKernelTensorMaps(self.handle.get()));
+           })
       .def("to_bytes",
            [](const Kernel &self) {
              return py::bytes(take(mlaKernelSerialize(self.handle.get())));

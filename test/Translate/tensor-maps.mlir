@@ -22,7 +22,7 @@
 
 // REDEFINE: %{edit} = s/64, 8>/64, 257>/
 // RUN: %{refuse} BOX
-// BOX: error: tensor map 0: 'box' must be an array<i32> of 2 or 3 sizes from 1 to 256
+// BOX: error: tensor map 0: 'box' must be an array<i32> of 2 to 5 sizes from 1 to 256
 
 // REDEFINE: %{edit} = s/64, 8>/32, 8>/
 // RUN: %{refuse} ROW

@@ -8,6 +8,7 @@ import ctypes
 import runpy
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -102,6 +103,36 @@ def test_the_sm_90_file(tmp_path, monkeypatch, place, name):
     for shape in [(4, 1024), (32, 1024), (3, 40, 2), (4, 1024)]:
         call, data = leaderboard_data(place, name, *shape)
         assert_close(place.get(kernel(data)), None, call)
+
+
+def test_a_launch_encodes_its_tensor_maps_when_they_change():
+    # Importing it would hide the function of the same name.
+    template = types.ModuleType("template")
+    exec(_export._TEMPLATE.read_text(), vars(template))
+    recipe = {
+        "base": 1,
+        "element_bytes": 2,
+        "sizes": [512, {"argument": 0}],
+        "strides": [1152],
+        "box": [64, 32],
+        "swizzle_bytes": 128,
+    }
+    kernel = {"threads": 128, "shared_bytes": 0, "tensor_maps": [recipe]}
+    calls = []
+    template.EXPORT["kernels"] = [kernel]
+    template._load = lambda *_: (None, None)
+    template._call = lambda name, _, *values: calls.append((name, values))
+    launch = template._Launch(0, 1, [("rows", 0), ("kv", 16)], None)
+    for rows, kv in [(7, 1 << 40), (7, 1 << 40), (0, 1 << 40), (9, 4096)]:
+        launch.run({"rows": rows, "kv": kv})
+
+    first, second = (values for name, values in calls if name == "cuTensorMapEncodeTiled")
+    assert (first[3].value, list(first[4])) == ((1 << 40) + 16, [512, 7])
+    place, data_type, rank, base, sizes, strides, box, steps, *modes = second
+    assert (data_type, rank, base.value, modes) == (1, 2, 4112, [0, 3, 2, 0])
+    assert (sizes[:], strides[0], box[:], steps[:]) == ([512, 9], 1152, [64, 32], [1, 1])
+    parameters = calls[-1][1][-2]
+    assert parameters[2:] == [place.value] and place.value % 128 == 0
 
 
 def test_refusals(tmp_path, capsys, monkeypatch):

@@ -10,6 +10,7 @@ add_executable(mla-unit-tests EXCLUDE_FROM_ALL
   SimulatorProgramTest.cpp
   SimulatorRaceTest.cpp
   SimulatorTensorCopyTest.cpp
+  TensorMapTest.cpp
 )
 target_link_libraries(mla-unit-tests PRIVATE mla-objects GTest::gtest_main GTest::gmock)
 add_dependencies(mla-unit-tests mla-generated)

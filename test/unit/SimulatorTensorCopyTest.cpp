@@ -13,17 +13,15 @@ struct BoxCopy : Harness {
   BoxCopy() : Harness("sm_90a", 4) {
     globals = "@full = addrspace(3) global i64 poison";
     pitch = 64;
-    tensorMaps.assign(2, {.rank = 2,
-                          .elementBytes = 4,
-                          .sizes = {{{32}, {16}, {1}}},
-                          .strides = {{{128}, {16}}},
-                          .box = {32, 8, 1}});
+    TensorMap map{.rank = 2, .elementBytes = 4, .box = {32, 8, 1, 1, 1}};
+    map.sizes[0] = {32};
+    map.sizes[1] = {16};
+    map.strides[0] = {128};
+    tensorMaps.assign(2, map);
   }
 
   TensorMap &map() { return tensorMaps[1]; }
-  uint32_t bytes() {
-    return map().elementBytes * map().box[0] * map().box[1] * map().box[2];
-  }
+  uint32_t bytes() { return map().elementBytes * llvm::product_of(map().box); }
 
   std::string body() {
     std::string text = R"(
@@ -86,11 +84,11 @@ TEST(SimulatorTensorCopy, CopiesRandomBoxes) {
   auto between = [&](int low, int high) {
     return low + int(random() % (high - low + 1));
   };
-  for (int round = 0; round < 200; ++round) {
+  for (int round = 0; round < 400; ++round) {
     BoxCopy h;
     std::ranges::generate(h.in, std::ref(random));
     TensorMap &map = h.map();
-    map.rank = between(2, 3);
+    map.rank = between(2, 5);
     map.elementBytes = 1 << between(0, 2);
     map.swizzleBytes = std::array{0, 32, 64, 128}[round % 4];
     int perChunk = 16 / int(map.elementBytes);
@@ -99,12 +97,12 @@ TEST(SimulatorTensorCopy, CopiesRandomBoxes) {
     map.sizes[0] = {between(1, 12 * perChunk)};
     h.corner = {between(-2, 4) * perChunk};
     for (unsigned axis = 1; axis < map.rank; ++axis) {
-      map.box[axis] = between(1, axis == 1 ? 16 : 3);
+      map.box[axis] = between(1, axis == 1 ? 7 : 2);
       map.sizes[axis] = {between(1, 12)};
       map.strides[axis - 1] = {16 * between(1, 40)};
-      h.corner.push_back(between(-2, 4));
+      h.corner.push_back(between(-1, 3));
     }
-    h.target = 128 * between(0, 9);
+    h.target = 128 * between(0, 7);
     h.toCluster = between(0, 1);
     ASSERT_EQ(h.copy(), "");
 
@@ -122,7 +120,8 @@ TEST(SimulatorTensorCopy, CopiesRandomBoxes) {
 
 TEST(SimulatorTensorCopy, ReadsOnlyWhatIsInsideTheTensor) {
   BoxCopy h;
-  h.map().sizes = {{{31}, {4}, {1}}};
+  h.map().sizes[0] = {31};
+  h.map().sizes[1] = {4};
   h.in.resize(3 * 32 + 31);
   EXPECT_EQ(h.copy(), "");
   h.in.pop_back();

@@ -15,7 +15,7 @@ namespace mla {
 
 /// Dimensions go innermost first. Those beyond the rank have one element.
 struct TensorMap {
-  static constexpr unsigned maxRank = 3;
+  static constexpr unsigned maxRank = 5;
   /// The size and least alignment of the parameter.
   static constexpr unsigned parameterBytes = 128, parameterAlignment = 64;
   /// Addresses, strides and a box's rows are multiples of this many bytes.
@@ -64,11 +64,12 @@ struct TensorMap {
   uint32_t rank = 0;
   uint32_t elementBytes = 0;
   uint32_t swizzleBytes = 0;
-  std::array<Number, maxRank> sizes = {{{1}, {1}, {1}}};
+  std::array<Number, maxRank> sizes = {{{1}, {1}, {1}, {1}, {1}}};
   /// In bytes, and without the innermost.
-  std::array<Number, maxRank - 1> strides = {{{granule}, {granule}}};
+  std::array<Number, maxRank - 1> strides = {
+      {{granule}, {granule}, {granule}, {granule}}};
   /// The elements that one copy moves.
-  std::array<uint32_t, maxRank> box = {1, 1, 1};
+  std::array<uint32_t, maxRank> box = {1, 1, 1, 1, 1};
 };
 
 } // namespace mla

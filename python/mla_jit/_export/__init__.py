@@ -1,5 +1,6 @@
 """Writes a leaderboard submission: submission.py, with a table of kernels and launches."""
 
+import json
 import math
 import pprint
 import struct
@@ -127,6 +128,7 @@ def _describe(variant: Variant) -> dict[str, object]:
         "name": compiled.name,
         "threads": compiled.threads,
         "shared_bytes": compiled.shared_bytes,
+        "tensor_maps": json.loads(compiled.tensor_maps_json()),
         "code": [code[at : at + _LINE] for at in range(0, len(code), _LINE)],
     }
 

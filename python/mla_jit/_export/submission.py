@@ -15,6 +15,10 @@ import torch
 
 # CUDA's CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES.
 _MAX_DYNAMIC_SHARED_BYTES = 8
+# The values of CUtensorMapDataType and CUtensorMapSwizzle, by bytes, and 128-byte L2 promotion.
+_DATA_TYPES = {1: 0, 2: 1, 4: 2}
+_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
+_L2_PROMOTION = 2
 
 
 def custom_kernel(data: tuple[Any, ...]) -> torch.Tensor:
@@ -53,9 +57,11 @@ class _Launch:
         self.words = (ctypes.c_uint64 * len(arguments))(
             *(0 if isinstance(word, tuple) else word for word in arguments)
         )
-        first = ctypes.addressof(self.words)
-        addresses = (ctypes.c_void_p * len(arguments))(*range(first, first + 8 * len(arguments), 8))
         described = EXPORT["kernels"][kernel]
+        self.maps = [_TensorMap(recipe) for recipe in described["tensor_maps"]]
+        first = ctypes.addressof(self.words)
+        places = *range(first, first + 8 * len(arguments), 8), *(one.address for one in self.maps)
+        addresses = (ctypes.c_void_p * len(places))(*places)
         sizes = programs, 1, 1, described["threads"], 1, 1, described["shared_bytes"]
         function, _ = _load(kernel, device)
         default_queue = None
@@ -64,7 +70,54 @@ class _Launch:
     def run(self, values: dict[str, int]) -> None:
         for at, (name, offset) in self.patches.items():
             self.words[at] = values[name] + offset
+        for tensor_map in self.maps:
+            tensor_map.update(self.words)
         _call("cuLaunchKernel", "hipModuleLaunchKernel", *self.arguments)
+
+
+class _TensorMap:
+    """A parameter of an sm_90 kernel that follows the arguments, and is made from them."""
+
+    def __init__(self, recipe: dict[str, Any]) -> None:
+        self.recipe = recipe
+        self.numbers = recipe["sizes"] + recipe["strides"]
+        self.inputs = [
+            recipe["base"],
+            *(n["argument"] for n in self.numbers if isinstance(n, dict)),
+        ]
+        self.encoded_from: list[int] = []
+        # 128 bytes, aligned to as many.
+        self.memory = ctypes.create_string_buffer(256)
+        self.address = (ctypes.addressof(self.memory) + 127) & ~127
+
+    def update(self, words: ctypes.Array[ctypes.c_uint64]) -> None:
+        inputs = [words[at] for at in self.inputs]
+        if inputs == self.encoded_from:
+            return
+        recipe, rank = self.recipe, len(self.recipe["box"])
+        numbers = [
+            ctypes.c_int32(words[n["argument"]]).value if isinstance(n, dict) else n
+            for n in self.numbers
+        ]
+        # The kernel does not use the map of an empty tensor.
+        if inputs[0] and min(numbers) > 0:
+            _call(
+                "cuTensorMapEncodeTiled",
+                "",
+                ctypes.c_void_p(self.address),
+                _DATA_TYPES[recipe["element_bytes"]],
+                rank,
+                ctypes.c_void_p(inputs[0]),
+                (ctypes.c_uint64 * rank)(*numbers[:rank]),
+                (ctypes.c_uint64 * rank)(*numbers[rank:]),
+                (ctypes.c_uint32 * rank)(*recipe["box"]),
+                (ctypes.c_uint32 * rank)(*[1] * rank),
+                0,  # No interleaving.
+                _SWIZZLES[recipe["swizzle_bytes"]],
+                _L2_PROMOTION,
+                0,  # Zeros outside the tensor.
+            )
+        self.encoded_from = inputs
 
 
 @functools.cache
