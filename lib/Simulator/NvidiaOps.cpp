@@ -272,10 +272,30 @@ static Decoded decodeMaths(Decoder &d, CallInst &call) {
   }
 }
 
+/// lop3, as inline PTX: bit 4 * a + 2 * b + c of the table is the result for
+/// the bits a, b and c.
+static Decoded decodeLogic(Decoder &d, CallInst &call) {
+  std::string assembly = assemblyOf(call);
+  StringRef text = assembly;
+  uint8_t table = 0;
+  if (!text.consume_front("lop3.b32$0,$1,$2,$3,") || !text.consume_back(";") ||
+      text.getAsInteger(0, table) || call.arg_size() != 3)
+    return std::nullopt;
+  return d.result(d.map(
+      [table](uint32_t a, uint32_t b, uint32_t c) {
+        uint32_t result = 0;
+        for (unsigned i = 0; i < 8; ++i)
+          result |= -uint32_t(table >> i & 1) & (i & 4 ? a : ~a) &
+                    (i & 2 ? b : ~b) & (i & 1 ? c : ~c);
+        return result;
+      },
+      d.operandWords(0), d.operandWords(1), d.operandWords(2)));
+}
+
 Decoded mla::sim::decodeNvidiaOp(Decoder &d, CallInst &call) {
   Intrinsic::ID id = call.getIntrinsicID();
   if (!id)
-    return std::nullopt;
+    return decodeLogic(d, call);
   if (id == Intrinsic::nvvm_nanosleep)
     return yield(d);
   // Hints, and the ordering of launches, which run one after another here.

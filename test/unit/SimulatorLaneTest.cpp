@@ -263,6 +263,19 @@ TEST(SimulatorNvidia, MovmatrixTransposes) {
                                });
 }
 
+TEST(SimulatorNvidia, Lop3FollowsItsTable) {
+  // The PTX ISA defines a table as the result for these three operands.
+  const char *body = R"(
+    %r = call i32 asm "lop3.b32 $0, $1, $2, $3, TABLE;", "=r,r,r,r"(i32 u0xf0f0f0f0, i32 u0xcccccccc, i32 u0xaaaaaaaa))";
+  Harness h("sm_90a");
+  for (unsigned table = 0; table < 256; ++table)
+    h.expectEach(
+        with(body, "TABLE",
+             table % 2 ? std::to_string(table) : "0x" + llvm::utohexstr(table)),
+        [&](unsigned) { return table * 0x01010101; });
+  EXPECT_THAT(h.run(with(body, "TABLE", "256")), HasSubstr("does not know"));
+}
+
 TEST(SimulatorNvidia, ElectsOneLaneOfEachWarp) {
   Harness("sm_90a", 2)
       .expectEach(R"(
