@@ -80,11 +80,11 @@ struct BoxCopy : Harness {
 } // namespace
 
 TEST(SimulatorTensorCopy, CopiesRandomBoxes) {
-  std::mt19937 random(1);
-  auto between = [&](int low, int high) {
-    return low + int(random() % (high - low + 1));
-  };
   for (int round = 0; round < 400; ++round) {
+    std::mt19937 random(round);
+    auto between = [&](int low, int high) {
+      return low + int(random() % (high - low + 1));
+    };
     BoxCopy h;
     std::ranges::generate(h.in, std::ref(random));
     TensorMap &map = h.map();
