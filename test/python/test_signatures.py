@@ -1,0 +1,24 @@
+"""`decode`, `plan` and the PyTorch operator each spell out their options, and must agree."""
+
+import inspect
+
+import torch
+
+import mla_jit
+from mla_jit import ops  # noqa: F401
+
+DECODE = inspect.signature(mla_jit.decode).parameters
+
+
+def test_plan_takes_decodes_inputs():
+    results = {"out", "lse", "return_lse"}
+    expected = {name: value for name, value in DECODE.items() if name not in results}
+    assert dict(inspect.signature(mla_jit.plan).parameters) == expected
+
+
+def test_the_operator_has_decodes_defaults():
+    arguments = torch.ops.mla_jit.decode.default._schema.arguments
+    found = {one.name: one.default_value for one in arguments if not one.name.endswith("_number")}
+    absent = {"out", "lse", "return_lse", "validate", "schedule", "kernel"}
+    expected = {name: value.default for name, value in DECODE.items() if name not in absent}
+    assert found == expected | {"q": None, "kv": None}
