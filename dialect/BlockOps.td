@@ -48,17 +48,29 @@ def Mla_GroupDotOp : Mla_BlockOp<"group_dot", [MemoryEffects<[MemRead]>,
     AllTypesMatch<["acc", "result"]>]> {
   let summary = "A dot that groups of warps take straight from shared memory";
   let description = [{
-    `groups` says how many groups share out M and N.
+    `groups` says how many groups share out M and N. With `async`, the dot only
+    starts, and its result may go nowhere but to `mla.block.await_groups`.
   }];
   let arguments = (ins Mla_SharedType:$lhs, I32:$lhs_slot, Mla_SharedType:$rhs,
                        I32:$rhs_slot, Mla_FloatTile:$acc,
                        ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<2>]>:$groups,
-                       UnitAttr:$transposed);
+                       UnitAttr:$transposed, UnitAttr:$async);
   let results = (outs Mla_FloatTile:$result);
   let assemblyFormat = [{
     $lhs `[` $lhs_slot `]` `,` $rhs `[` $rhs_slot `]` `,` $acc attr-dict `:`
     qualified(type($lhs)) `,` qualified(type($rhs)) `->` type($result)
   }];
+  let hasVerifier = 1;
+}
+
+def Mla_AwaitGroupsOp : Mla_BlockOp<"await_groups"> {
+  let summary = "Waits for a warp's group dots";
+  let description = [{
+    Gives back `sums`, which those dots were making.
+  }];
+  let arguments = (ins Variadic<AnyTypeOf<[F32, Mla_FloatTile]>>:$sums);
+  let results = (outs Variadic<AnyTypeOf<[F32, Mla_FloatTile]>>:$results);
+  let assemblyFormat = "$sums attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }
 
@@ -125,15 +137,55 @@ def Mla_CopyOp : Mla_BlockOp<"copy", [AttrSizedOperandSegments]> {
     Indices are those of `mla.load`. Each lane moves `bytes` at a time. The tile
     has arrived after `mla.block.commit` and `mla.block.wait`. If `enabled` is
     false, the slot's contents become undefined.
+
+    If `is_run` holds, a `mla.block.bulk_copy` from `first` and `along` that
+    dimension would fetch the same tile.
   }];
   let arguments = (ins Mla_ViewType:$view, Variadic<Mla_Index>:$indices,
                        Mla_SharedType:$buffer, I32:$slot, Optional<I1>:$enabled,
-                       I32Attr:$bytes);
+                       I32Attr:$bytes, Optional<I1>:$is_run, Variadic<I32>:$first,
+                       OptionalAttr<I32Attr>:$along);
   let assemblyFormat = [{
-    $view `[` $indices `]` `into` $buffer `[` $slot `]` (`if` $enabled^)? attr-dict
+    $view `[` $indices `]` `into` $buffer `[` $slot `]` (`if` $enabled^)?
+    (`run` `[` $first^ `]` `if` $is_run)? attr-dict
     `:` qualified(type($view)) `` `[` type($indices) `]` `->` qualified(type($buffer))
   }];
   let hasVerifier = 1;
+}
+
+def Mla_BulkCopyOp : Mla_BlockOp<"bulk_copy"> {
+  let summary = "Has the copy engine fetch consecutive rows of a view";
+  let description = [{
+    The tile starts at `first`, and its rows go `along` one dimension. What is
+    outside the view reads as zero. The view's sizes and strides must be
+    positive. `signals` is a buffer with one i64 in each slot. Bulk copies that
+    follow one another raise one signal together, once they have all landed.
+  }];
+  let arguments = (ins Mla_ViewType:$view, Variadic<I32>:$first,
+                       Mla_SharedType:$buffer, I32:$slot, Mla_SharedType:$signals,
+                       I32Attr:$along);
+  let assemblyFormat = [{
+    $view `[` $first `]` `along` $along `into` $buffer `[` $slot `]` `,` $signals attr-dict
+    `:` qualified(type($view)) `->` qualified(type($buffer)) `,` qualified(type($signals))
+  }];
+  let hasVerifier = 1;
+}
+
+class Mla_SignalOp<string mnemonic> : Mla_BlockOp<mnemonic> {
+  let arguments = (ins Mla_SharedType:$signals, I32:$slot);
+  let assemblyFormat = "$signals `[` $slot `]` attr-dict `:` qualified(type($signals))";
+  let hasVerifier = 1;
+}
+
+def Mla_CommitToOp : Mla_SignalOp<"commit_to"> {
+  let summary = "Raises a signal once all earlier `mla.block.copy` have landed";
+}
+
+def Mla_AwaitOp : Mla_SignalOp<"await"> {
+  let summary = "Waits until a signal is raised, and lowers it";
+  let description = [{
+    The tiles that it stands for can then be read without a barrier.
+  }];
 }
 
 def Mla_BlockArriveOp : Mla_BlockOp<"arrive"> {
@@ -171,10 +223,15 @@ def Mla_BarrierOp : Mla_BlockOp<"barrier"> {
   let description = [{
     With `for_groups`, what was written also becomes visible to
     `mla.block.group_dot`. With `for_global`, it orders their accesses to global
-    memory too.
+    memory too. On chips whose barriers vote, `any` says whether one of `flags`
+    is set in any thread.
   }];
-  let arguments = (ins UnitAttr:$for_groups, UnitAttr:$for_global);
-  let assemblyFormat = "attr-dict";
+  let arguments = (ins Optional<AnyTypeOf<[I1, RankedTensorOf<[I1]>]>>:$flags,
+                       UnitAttr:$for_groups, UnitAttr:$for_global);
+  let results = (outs Optional<I1>:$any);
+  let builders = [OpBuilder<(ins), [{}]>];
+  let assemblyFormat = "($flags^ `:` type($flags) `->` type($any))? attr-dict";
+  let hasVerifier = 1;
 }
 
 #endif // MLA_DIALECT_BLOCKOPS_TD

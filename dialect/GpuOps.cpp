@@ -5,8 +5,10 @@
 
 #include "mla/Layout/DotLayout.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TensorEncoding.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 
 using namespace mlir;
 
@@ -270,6 +272,12 @@ LogicalResult GroupDotOp::verify() {
          << " x " << getGroups()[1];
 }
 
+LogicalResult AwaitGroupsOp::verify() {
+  if (llvm::equal(getSums().getTypes(), getResultTypes()))
+    return success();
+  return emitOpError("must give back the types that it takes");
+}
+
 LogicalResult ConvertLayoutOp::verify() {
   if (hasLayout(getSource().getType()) && hasLayout(getType()))
     return success();
@@ -332,6 +340,43 @@ LogicalResult SharedStoreOp::verify() {
   return verifyMove(*this, getValue().getType(), getBuffer(), getSlot());
 }
 
+bool suitsBulkCopies(Value viewValue, ValueRange indices,
+                     RankedTensorType tile) {
+  constexpr int64_t longestBox = 256, swizzledRows = 8;
+  auto view = viewValue.getDefiningOp<ViewOp>();
+  if (!view || view.getAlign() < 16 || view.getSizes().size() > 4 ||
+      tile.getRank() != 2 || !isa<BlockArgument>(view.getBase()))
+    return false;
+  // The host describes the view to the engine, from the kernel's arguments.
+  for (Value number : view->getOperands()) {
+    auto argument = dyn_cast<BlockArgument>(number);
+    if (argument ? !isa<FunctionOpInterface>(argument.getOwner()->getParentOp())
+                 : !getConstantIntValue(number))
+      return false;
+  }
+  int64_t rowBytes = tile.getDimSize(1) * storageBits(tile) / 8;
+  std::optional<int64_t> size = getConstantIntValue(view.getSizes().back());
+  return getConstantIntValue(indices.back()) == 0 &&
+         size >= tile.getDimSize(1) && rowBytes >= 32 &&
+         rowBytes <= 128 * longestBox && tile.getDimSize(0) >= swizzledRows &&
+         tile.getDimSize(0) <= longestBox;
+}
+
+static LogicalResult verifyRun(Operation *op, TypedValue<ViewType> view,
+                               ValueRange first, uint32_t along,
+                               RankedTensorType tile) {
+  const GpuTarget *target = targetOf(op);
+  if (target && !target->hasCopyEngine)
+    return refuseInstruction(op, "a copy engine", *target);
+  unsigned rank = view.getType().getRank();
+  if (failed(verifyCount(op, "first indices", first.size(), rank)))
+    return failure();
+  if (along < rank - 1 && suitsBulkCopies(view, first, tile))
+    return success();
+  return op->emitOpError("cannot have the copy engine fetch ")
+         << tile << " along dimension " << int32_t(along) << " of this view";
+}
+
 LogicalResult CopyOp::verify() {
   ViewType view = getView().getType();
   RankedTensorType tile = getBuffer().getType().getTile();
@@ -356,7 +401,42 @@ LogicalResult CopyOp::verify() {
        slotBytes(getBuffer().getType()) >> target->laneBits < getBytes()))
     return emitOpError() << tile << " is too small for each lane to copy "
                          << getBytes() << " bytes of a row";
+  if (getIsRun() && failed(verifyRun(*this, getView(), getFirst(),
+                                     getAlong().value_or(~0u), tile)))
+    return failure();
   return verifySlot(*this, getBuffer(), getSlot());
+}
+
+static LogicalResult verifySignals(Operation *op,
+                                   TypedValue<SharedType> signals, Value slot) {
+  RankedTensorType tile = signals.getType().getTile();
+  if (tile.getNumElements() != 1 || !tile.getElementType().isInteger(64))
+    return op->emitOpError("needs signals of one i64 each, but has ") << tile;
+  return verifySlot(op, signals, slot);
+}
+
+LogicalResult BulkCopyOp::verify() {
+  return success(succeeded(verifyRun(*this, getView(), getFirst(), getAlong(),
+                                     getBuffer().getType().getTile())) &&
+                 succeeded(verifySlot(*this, getBuffer(), getSlot())) &&
+                 succeeded(verifySignals(*this, getSignals(), getSlot())));
+}
+
+LogicalResult CommitToOp::verify() {
+  return verifySignals(*this, getSignals(), getSlot());
+}
+
+LogicalResult AwaitOp::verify() {
+  return verifySignals(*this, getSignals(), getSlot());
+}
+
+void BarrierOp::build(OpBuilder &, OperationState &) {}
+
+LogicalResult BarrierOp::verify() {
+  const GpuTarget *target = targetOf(*this);
+  if (getFlags() && target && !target->barriersVote)
+    return refuseInstruction(*this, "a barrier that votes", *target);
+  return verifyCount(*this, "results", getNumResults(), getNumOperands());
 }
 
 LogicalResult WaitOp::verify() {

@@ -38,6 +38,12 @@ def Mla_ExchangeOp : Mla_LaneOp<"exchange"> {
   let hasVerifier = 1;
 }
 
+def Mla_TransposeOp : Mla_LaneOp<"transpose"> {
+  let summary = "Transposes the 8 x 8 halves of words that a warp holds, a row in four lanes";
+  let arguments = (ins I32:$value);
+  let results = (outs I32:$result);
+}
+
 def Mla_VoteOp : Mla_LaneOp<"vote"> {
   let summary = "Whether the flag is set in any lane";
   let arguments = (ins I1:$flag);
@@ -51,6 +57,12 @@ def Mla_PermuteOp : Mla_LaneOp<"permute", [Pure]> {
     On chips that multiply bf16 pairs, adding 8 gives eight copies of its sign.
   }];
   let arguments = (ins I32:$low, I32:$high, I32Attr:$selector);
+  let results = (outs I32:$result);
+}
+
+def Mla_SelectBitsOp : Mla_LaneOp<"select_bits", [Pure]> {
+  let summary = "The bits of `first` where `mask` is set, and elsewhere those of `second`";
+  let arguments = (ins I32:$first, I32:$second, I32Attr:$mask);
   let results = (outs I32:$result);
 }
 
@@ -84,13 +96,13 @@ def Mla_GroupMmaOp : Mla_LaneOp<"group_mma"> {
   let summary = "A run of the target's group instruction, on one set of sums";
   let description = [{
     Step i reads its operands at `lhs + lhs_offsets[i]` and `rhs + rhs_offsets[i]`.
-    The tile types say how they are laid out. Without `waits`, the results may
-    only go to another such op.
+    The tile types say how they are laid out. The results may only go to
+    another such op, or, if this one `ends` a chain, to `mla.block.await_groups`.
   }];
   let arguments = (ins LLVM_PointerInAddressSpace<3>:$lhs, LLVM_PointerInAddressSpace<3>:$rhs,
                        Variadic<F32>:$c, DenseI32ArrayAttr:$lhs_offsets,
                        DenseI32ArrayAttr:$rhs_offsets, TypeAttrOf<Mla_Tile>:$lhs_tile,
-                       TypeAttrOf<Mla_Tile>:$rhs_tile, UnitAttr:$transposed, UnitAttr:$waits);
+                       TypeAttrOf<Mla_Tile>:$rhs_tile, UnitAttr:$transposed, UnitAttr:$ends);
   let results = (outs Variadic<F32>:$results);
   let hasVerifier = 1;
 }
@@ -129,6 +141,42 @@ def Mla_LaneCopyOp : Mla_LaneOp<"copy"> {
                        I32Attr:$destination_offset, I32Attr:$source_offset,
                        I32Attr:$bytes);
   let hasVerifier = 1;
+}
+
+def Mla_ElectOp : Mla_LaneOp<"elect"> {
+  let summary = "True in one lane of the warp";
+  let results = (outs I1:$result);
+}
+
+def Mla_InitSignalsOp : Mla_LaneOp<"init_signals"> {
+  let summary = "Readies a row of signals; the whole block must run it, once";
+  let arguments = (ins LLVM_PointerInAddressSpace<3>:$signals, I32Attr:$slots);
+}
+
+def Mla_HoldSignalOp : Mla_LaneOp<"hold_signal"> {
+  let summary = "Keeps a signal's phase open until the lane's earlier copies have landed";
+  let arguments = (ins LLVM_PointerInAddressSpace<3>:$signal);
+}
+
+def Mla_RaiseSignalOp : Mla_LaneOp<"raise_signal"> {
+  let summary = "Lets a signal's phase end once bulk copies have brought `bytes`";
+  let arguments = (ins LLVM_PointerInAddressSpace<3>:$signal, I32Attr:$bytes);
+}
+
+def Mla_LaneBulkCopyOp : Mla_LaneOp<"bulk_copy"> {
+  let summary = "Starts one bulk copy, which counts its bytes on `signal`";
+  let description = [{
+    `map` describes the tensor and the box to copy, as an entry of `tensor_maps`
+    in `mla.launch` does.
+  }];
+  let arguments = (ins LLVM_PointerInAddressSpace<3>:$destination,
+                       LLVM_PointerInAddressSpace<3>:$signal, Variadic<I32>:$coordinates,
+                       DictionaryAttr:$map);
+}
+
+def Mla_AwaitSignalOp : Mla_LaneOp<"await_signal"> {
+  let summary = "Waits until a signal's phase of that parity is over";
+  let arguments = (ins LLVM_PointerInAddressSpace<3>:$signal, I32:$parity);
 }
 
 #endif // MLA_DIALECT_LANEOPS_TD

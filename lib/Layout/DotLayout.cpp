@@ -62,6 +62,20 @@ static std::optional<Placement> place(const OrientedInstruction &instruction,
   };
 
   Axis dense = problem.transposed ? K : N;
+  if (problem.held) {
+    if (read)
+      return std::nullopt;
+    Layout arriving = transposePairs(*problem.held);
+    auto adopt = [&](MatrixBit bit, uint32_t index) {
+      return claim(bit,
+                   bit.axis == dense ? index : index / problem.sizes[dense]);
+    };
+    if (!adopt(instruction.rhs.registers.front(), arriving.registers.front()))
+      return std::nullopt;
+    for (auto [bit, index] : zip(instruction.rhs.lanes, arriving.lanes))
+      if (!adopt(bit, index))
+        return std::nullopt;
+  }
   uint32_t unit = read ? read->unitBits / problem.storedBits : 1;
   if (unit == 0 || unit - 1 > placement.outer[dense])
     return std::nullopt;
@@ -74,7 +88,8 @@ static std::optional<Placement> place(const OrientedInstruction &instruction,
 
   // A unit arrives in one lane, so its bits can only be registers.
   Bases unitBits = splitBits(unit - 1);
-  if (auto *pair = find(unitBits, problem.pairDistance); pair != unitBits.end())
+  if (auto *pair = find(unitBits, std::min(problem.pairDistance, unit / 2));
+      pair != unitBits.end())
     std::rotate(unitBits.begin(), pair, pair + 1);
   ArrayRef<uint32_t> spare = unitBits;
   for (MatrixBit bit : instruction.rhs.registers)
@@ -114,6 +129,9 @@ static std::optional<Placement> place(const OrientedInstruction &instruction,
                  : unit == problem.pairDistance && read->unitCountBits() > 0;
   placement.cost = 1.0 / perRead + (arrivesPaired ? 0 : 0.5) +
                    (problem.scaled ? 2.0 / unit : 0);
+  // Neighbouring lanes of a plain read would meet in the same banks.
+  if (problem.fixedSwizzle && read->name.empty())
+    placement.cost += 0.5 / perRead;
   return placement;
 }
 
@@ -176,8 +194,9 @@ Layout groupResultLayout(const GroupInstruction &instruction,
   return layout;
 }
 
-Bases groupOperandOffsets(const TileShape &shape, unsigned stripColumns) {
-  constexpr uint32_t piece = 8, line = 64;
+Bases hardwareOffsets(const TileShape &shape, unsigned elementBits,
+                      unsigned stripColumns) {
+  uint32_t piece = 128 / elementBits, line = 8 * piece;
   uint32_t pieces = std::min(stripColumns, shape.columns()) / piece;
   Bases offsets = invertMap(stripOrder(shape, stripColumns));
   for (uint32_t &offset : offsets)

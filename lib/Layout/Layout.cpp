@@ -85,6 +85,13 @@ unsigned contiguousElements(const Layout &layout, const TileShape &shape) {
   return 1u << countr_one(held);
 }
 
+Layout transposePairs(Layout layout) {
+  std::swap(layout.registers[0], layout.lanes[2]);
+  std::swap(layout.lanes[0], layout.lanes[3]);
+  std::swap(layout.lanes[1], layout.lanes[4]);
+  return layout;
+}
+
 LayoutChange::LayoutChange(const Layout &from, const Layout &to) {
   auto moves = [](ArrayRef<uint32_t> before, ArrayRef<uint32_t> after) {
     return any_of(zip(before, after), [](auto pair) {
@@ -95,6 +102,12 @@ LayoutChange::LayoutChange(const Layout &from, const Layout &to) {
   crossesWarps = moves(from.warps, to.warps);
   crossesLanes = moves(from.lanes, to.lanes);
   selectedBits = reachOf(from.registers) & reachOf(to.threads());
+  if (from.lanes.size() == 5 && !from.registers.empty() &&
+      !to.registers.empty()) {
+    Layout moved = transposePairs(from);
+    isTransposition = moved.threads() == to.threads() &&
+                      moved.registers[0] == to.registers[0];
+  }
 }
 
 } // namespace mla

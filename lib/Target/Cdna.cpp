@@ -41,6 +41,7 @@ GpuTarget gfx942() {
       .waitsAreInstructions = true,
       .multipliesBf16Pairs = false,
       .pairsF32Arithmetic = true,
+      .loadsUnaligned = true,
       .swappingLanes = 0,
       .matrixInstructions = {mfma("llvm.amdgcn.mfma.f32.16x16x16bf16.1k",
                                   NumberFormat::BF16, 4,

@@ -47,6 +47,10 @@ static Buffer describe(AllocOp alloc, const Steps &steps) {
     buffer.first = std::min(buffer.first, steps.at(span).first);
     buffer.last = std::max(buffer.last, steps.at(span).second);
   }
+  // The hardware keeps signals to itself until the kernel ends.
+  if (holdsSignals(alloc))
+    std::tie(buffer.first, buffer.last) =
+        steps.at(alloc->getParentOfType<func::FuncOp>());
   return buffer;
 }
 

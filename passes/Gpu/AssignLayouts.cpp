@@ -150,13 +150,20 @@ LogicalResult LayoutAssigner::deriveLayouts(BlockDotOp dot) {
       dot.getTransposed(),
       storageBits(dot.getRhs().getType()),
       1,
-      false};
+      false,
+      std::nullopt,
+      config.bulk};
   llvm::copy(dot.getWarps(), problem.warps.begin());
   if (auto widen = dot.getRhs().getDefiningOp<WidenOp>()) {
     problem.storedBits = storageBits(widen.getValues().getType());
     problem.scaled = widen.getScales() != nullptr;
     if (widensByShifting(widen, *config.target))
       problem.pairDistance = 16 / problem.storedBits;
+    for (Operation *user : widen->getUsers())
+      if (auto earlier = dotLayouts.find(user);
+          earlier != dotLayouts.end() &&
+          cast<BlockDotOp>(user).getTransposed() != dot.getTransposed())
+        problem.held = earlier->second.rhs;
   }
   DotLayouts layouts = deriveDotLayouts(
       *config.target, {*instruction, dot.getSwapped()}, problem, config.block);
@@ -171,7 +178,8 @@ LogicalResult LayoutAssigner::deriveLayouts(BlockDotOp dot) {
                                 "not stored as f8E8M0FNU";
   }
   // No lane can read half a byte, so such a tile is widened and then moved.
-  if (problem.storedBits < 8 && !(reachOf(layouts.rhs.registers) & 1)) {
+  if (problem.storedBits < 8 && !problem.held &&
+      !(reachOf(layouts.rhs.registers) & 1)) {
     TileShape rhs = shapeOf(dot.getRhs().getType());
     propose(dot.getRhs(), coalescedLayout(rhs, problem.storedBits,
                                           rhs.columns(), config.block));
@@ -351,9 +359,7 @@ void LayoutAssigner::rewrite(Operation *op) {
     Layout layout = chosen(reduce.getSource());
     require(reduce.getSourceMutable(), layout);
     // What goes through shared memory anyway can come back in any layout.
-    bool crossesWarps =
-        reachOf(layout.warps) & reducedBits(source, reduce.getAxis());
-    if (isTile(reduce) && !crossesWarps)
+    if (isTile(reduce) && !crossesWarps(reduce, layout))
       produce(reduce, layout.dropAxis(shapeOf(source), *reduce.getAxis()));
   } else if (auto load = dyn_cast<LoadOp>(op); load && isTile(load)) {
     requireIndices(load.getIndicesMutable(), load.getType(), chosen(load));

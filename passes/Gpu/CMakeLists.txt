@@ -8,8 +8,10 @@ mla_add_library(MlaGpuPasses
   ConvertToRocdl.cpp
   DotSharing.cpp
   ExpandExchanges.cpp
+  FindRuns.cpp
   GpuPipeline.cpp
   InsertBarriers.cpp
+  Lanes/BulkCopies.cpp
   Lanes/ConvertToLanes.cpp
   Lanes/Dot.cpp
   Lanes/GlobalMemory.cpp
@@ -19,9 +21,13 @@ mla_add_library(MlaGpuPasses
   Lanes/SharedMemory.cpp
   Lanes/Shuffles.cpp
   LastLowering.cpp
+  OverlapGroupDots.cpp
   PipelineLoops.cpp
   SelectInstructions.cpp
+  SpeculateStores.cpp
   StageOperands.cpp
   Support.cpp
+  TensorCopies.cpp
+  UseBulkCopies.cpp
   Wgmma.cpp
 )

@@ -47,8 +47,10 @@ static Bases layOut(AllocOp alloc, const GpuConfig &config) {
   RankedTensorType tile = alloc.getType().getTile();
   TileShape shape = shapeOf(tile);
   unsigned bits = storageBits(tile);
-  if (isReadByGroups(alloc))
-    return groupOperandOffsets(shape, config.stripColumns(tile));
+  if (holdsSignals(alloc))
+    return {};
+  if (isReadByGroups(alloc) || isWrittenInBulk(alloc))
+    return hardwareOffsets(shape, bits, config.stripColumns(tile));
   Bases strips = stripOrder(shape, config.stripColumns(tile));
   // A copy's lanes write in order, so its swizzle is applied to the columns
   // that they read: rows may only move columns within a strip.

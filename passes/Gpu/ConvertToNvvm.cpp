@@ -1,6 +1,7 @@
 // Lowers one lane's program for NVIDIA GPUs.
 
 #include "LastLowering.h"
+#include "TensorCopies.h"
 #include "Wgmma.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
@@ -21,6 +22,16 @@ static Value shuffle(LaneBuilder &b, Value value, Value lane,
                      NVVM::ShflKind kind) {
   return NVVM::ShflOp::create(b, value.getType(), b.word(allLanes), value, lane,
                               b.word(31), kind, UnitAttr());
+}
+
+/// For a single instruction that LLVM 22 has no intrinsic for.
+static Value assembly(LaneBuilder &b, StringRef text, StringRef constraints,
+                      ValueRange operands) {
+  return LLVM::InlineAsmOp::create(
+             b, b.getI32Type(), operands, text, constraints,
+             /*has_side_effects=*/true, /*is_align_stack=*/false,
+             LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr())
+      .getRes();
 }
 
 static Lowered lowerMma(LaneBuilder &b, MmaOp op) {
@@ -54,13 +65,10 @@ static Lowered lowerCopy(LaneBuilder &b, LaneCopyOp op) {
 static Lowered lowerArrival(LaneBuilder &b, LaneArriveOp op) {
   // LLVM 22 drops an atomic's ordering, and a fence after it would cost another
   // trip to the cache.
-  auto earlier = LLVM::InlineAsmOp::create(
-      b, b.getI32Type(), op.getOperands(),
-      "atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;", "=r,l,r,~{memory}",
-      /*has_side_effects=*/true, /*is_align_stack=*/false,
-      LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr());
-  return SmallVector<Value>{arith::CmpIOp::create(
-      b, arith::CmpIPredicate::eq, earlier.getRes(), op.getOthers())};
+  Value earlier = assembly(b, "atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;",
+                           "=r,l,r,~{memory}", op.getOperands());
+  return SmallVector<Value>{arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
+                                                  earlier, op.getOthers())};
 }
 
 static Lowered lower(LaneBuilder &b, Operation *op) {
@@ -81,7 +89,16 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
         return call("llvm.nvvm.griddepcontrol.launch.dependents");
       })
       .Case([&](UniformOp uniform) {
-        return SmallVector<Value>{uniform.getValue()};
+        // ptxas then leaves divergence out of all the branches that depend on
+        // it.
+        return SmallVector{
+            shuffle(b, uniform.getValue(), b.word(0), NVVM::ShflKind::idx)};
+      })
+      .Case([&](ElectOp) {
+        return SmallVector{callIntrinsic(b, "llvm.nvvm.elect.sync",
+                                         {b.getI32Type(), b.getI1Type()},
+                                         b.word(allLanes))
+                               .back()};
       })
       .Case([&](ShuffleOp from) {
         return SmallVector{
@@ -93,6 +110,11 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
                                           b.word(exchange.getDistance()),
                                           NVVM::ShflKind::bfly)};
       })
+      .Case([&](TransposeOp transpose) {
+        return SmallVector{
+            assembly(b, "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", "=r,r",
+                     transpose.getValue())};
+      })
       .Case([&](VoteOp vote) {
         return call("llvm.nvvm.vote.any.sync",
                     {b.word(allLanes), vote.getFlag()});
@@ -100,6 +122,13 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
       .Case([&](PermuteOp permute) {
         return call("llvm.nvvm.prmt", {permute.getLow(), permute.getHigh(),
                                        b.word(permute.getSelector())});
+      })
+      .Case([&](SelectBitsOp select) {
+        // LLVM would narrow the two masks until no one instruction could apply
+        // them.
+        return SmallVector{assembly(
+            b, "lop3.b32 $0, $1, $2, $3, 0xe4;", "=r,r,r,r",
+            {select.getFirst(), select.getSecond(), b.word(select.getMask())})};
       })
       .Case([&](ConvertPairOp convert) {
         Value halves = b.reinterpret(convert.getWord(),
@@ -121,12 +150,16 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
         return call("llvm.nvvm.cp.async.wait.group", b.word(wait.getGroups()));
       })
       .Case([&](GroupMmaOp mma) { return lowerWgmma(b, mma); })
+      .Case([&](AwaitGroupsOp await) { return lowerWgmmaWait(b, await); })
       .Case([&](BarrierOp barrier) {
         if (barrier.getForGroups())
           NVVM::FenceProxyOp::create(
               b, NVVM::ProxyKind::async_shared,
               NVVM::SharedSpaceAttr::get(b.getContext(),
                                          NVVM::SharedSpace::shared_cta));
+        if (barrier.getFlags())
+          return call("llvm.nvvm.barrier.cta.red.or.aligned.all",
+                      {b.word(0), barrier.getFlags()});
         return call("llvm.nvvm.barrier.cta.sync.aligned.all", b.word(0));
       })
       .Case([&](math::Exp2Op exp) {
@@ -168,6 +201,15 @@ static void hoistArithmeticAbove(AwaitPreviousOp await) {
   }
 }
 
+/// ptxas would keep a loop-invariant operand as it was loaded, and put its
+/// words together again in each iteration.
+static void hoistPermutes(scf::ForOp loop) {
+  for (PermuteOp permute : llvm::to_vector(loop.getOps<PermuteOp>()))
+    if (loop.isDefinedOutsideOfLoop(permute.getLow()) &&
+        loop.isDefinedOutsideOfLoop(permute.getHigh()))
+      permute->moveBefore(loop);
+}
+
 namespace {
 struct ConvertToNvvm
     : KernelPass<mla::impl::ConvertToNvvmPassBase<ConvertToNvvm>> {
@@ -178,6 +220,8 @@ struct ConvertToNvvm
       AwaitPreviousOp::create(b);
     llvm::for_each(collect<AwaitPreviousOp>(kernel), hoistArithmeticAbove);
     touchArguments(kernel);
+    kernel.walk(hoistPermutes);
+    ArrayAttr tensorMaps = lowerTensorCopies(kernel, config);
     FailureOr<LLVM::LLVMFuncOp> result = lowerKernel(kernel, config, lower);
     if (failed(result) || failed(expandWgmmas(*result)))
       return failure();
@@ -187,7 +231,8 @@ struct ConvertToNvvm
     // More than 48 KiB can only be had as dynamic shared memory.
     LLVM::GlobalOp shared = findSharedMemory(getOperation());
     setLaunch(*result, config,
-              cast<LLVM::LLVMArrayType>(shared.getType()).getNumElements());
+              cast<LLVM::LLVMArrayType>(shared.getType()).getNumElements(),
+              tensorMaps);
     shared.setGlobalType(LLVM::LLVMArrayType::get(b.getI8Type(), 0));
     shared.setLinkage(LLVM::Linkage::External);
     (*result)->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(),

@@ -176,6 +176,11 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
         return call("llvm.amdgcn.perm",
                     {permute.getHigh(), permute.getLow(), b.word(selector)});
       })
+      .Case([&](SelectBitsOp select) {
+        return SmallVector<Value>{arith::OrIOp::create(
+            b, b.mask(select.getFirst(), select.getMask()),
+            b.mask(select.getSecond(), ~select.getMask()))};
+      })
       .Case([&](ConvertPairOp convert) { return lowerConversion(b, convert); })
       .Case([&](RoundPairOp round) {
         return call("llvm.amdgcn.cvt.pk.fp8.f32",

@@ -49,4 +49,27 @@ std::array<unsigned, 3> shareDot(const DotChain &chain,
   return best;
 }
 
+static bool canShareWidening(BlockDotOp first, BlockDotOp second,
+                             const GpuTarget &target) {
+  auto widen = first.getRhs().getDefiningOp<WidenOp>(),
+       again = second.getRhs().getDefiningOp<WidenOp>();
+  if (!widen || !again || first->getBlock() != second->getBlock() ||
+      !first.getTransposed() || second.getTransposed() ||
+      !OperationEquivalence::isEquivalentTo(
+          widen, again, OperationEquivalence::IgnoreLocations))
+    return false;
+  ArrayRef<int32_t> before = first.getWarps(), after = second.getWarps();
+  return before[0] == after[0] && before[1] == 1 && after[2] == 1 &&
+         before[2] == after[1] &&
+         fitsInRegisters(widen.getType().getNumElements() / before[2], target);
+}
+
+void shareWidenings(func::FuncOp kernel, const GpuTarget &target) {
+  SmallVector<BlockDotOp> dots = collect<BlockDotOp>(kernel);
+  for (auto [i, first] : llvm::enumerate(dots))
+    for (BlockDotOp second : llvm::drop_begin(dots, i + 1))
+      if (canShareWidening(first, second, target))
+        second.getRhsMutable().set(first.getRhs());
+}
+
 } // namespace mla

@@ -22,6 +22,10 @@ struct DotChain {
 std::array<unsigned, 3> shareDot(const DotChain &chain,
                                  const GpuConfig &config);
 
+/// Has a dot take its `rhs` from the registers of an earlier dot that widened
+/// it alike, if each warp has the same part of it in both.
+void shareWidenings(mlir::func::FuncOp kernel, const GpuTarget &target);
+
 /// The `instruction` of a `mla.block.dot` that is to become a group dot. Its
 /// `warps` count groups.
 inline constexpr llvm::StringLiteral groupInstructionName = "group";

@@ -42,11 +42,15 @@ static Value reduceInWarps(ReduceOp reduce, OpBuilder &b) {
 
 /// Has every lane gather all the warps' results for the elements that it wants.
 static void expandReduce(ReduceOp reduce, const GpuConfig &config) {
-  Type source = reduce.getSource().getType();
-  if (!(reachOf(layoutOf(source).warps) &
-        reducedBits(source, reduce.getAxis())))
+  if (!crossesWarps(reduce, layoutOf(reduce.getSource().getType())))
     return;
-  OpBuilder b(reduce);
+  IRRewriter b(reduce);
+  if (reduce.getKind() == ReduceKind::Any && !isTile(reduce) &&
+      config.target->barriersVote) {
+    b.replaceOpWithNewOp<BarrierOp>(reduce, reduce.getType(),
+                                    reduce.getSource());
+    return;
+  }
   Value partial = reduceInWarps(reduce, b);
   Layout gathered = isTile(reduce) ? layoutOf(reduce.getType())
                                    : dealBits({}, 0, config.block);
@@ -57,12 +61,13 @@ static void expandReduce(ReduceOp reduce, const GpuConfig &config) {
     reduce.setAxis(0);
 }
 
-static bool staysInWarp(ConvertLayoutOp convert) {
+static bool staysInWarp(ConvertLayoutOp convert, const GpuTarget &target) {
   Layout to = layoutOf(convert.getType());
   LayoutChange change(layoutOf(convert.getSource().getType()), to);
   if (change.crossesWarps)
     return false;
-  if (!change.crossesLanes && !change.selectedBits)
+  if (transposesInRegisters(change, convert.getType(), target) ||
+      (!change.crossesLanes && !change.selectedBits))
     return true;
   unsigned moves = to.numRegisters() << llvm::popcount(change.selectedBits);
   return storageBits(convert.getType()) >= 32 &&
@@ -140,7 +145,7 @@ struct ExpandExchanges
     for (ReduceOp reduce : collect<ReduceOp>(kernel))
       expandReduce(reduce, config);
     for (ConvertLayoutOp convert : collect<ConvertLayoutOp>(kernel))
-      if (!staysInWarp(convert))
+      if (!staysInWarp(convert, *config.target))
         expandConversion(convert);
     return success();
   }

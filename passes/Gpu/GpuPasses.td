@@ -21,6 +21,9 @@ def SelectInstructionsPass : GpuPass<"mla-select-instructions"> {
     parameter, if not 0, says how many warps share out K when K is longer than
     N, as far as there are that many.
 
+    Where a warp can transpose in registers, two dots that take the same
+    narrow tile, each the other way round, share one widening.
+
     With the `fp8_products` parameter, an e4m3 `rhs` goes unwidened to an fp8
     instruction where the chip has one, and `lhs` is split into two fp8 terms.
     Elements of `lhs` far below its largest are then lost.
@@ -33,6 +36,15 @@ def StageOperandsPass : GpuPass<"mla-stage-operands"> {
     Needs `mla.block.dot`. A loaded `rhs` is put in shared memory once, by an
     asynchronous copy where the chip has one, and each user reads it for itself.
     So is `lhs`, unless it is loop-invariant and small enough for registers.
+  }];
+}
+
+def FindRunsPass : GpuPass<"mla-find-runs"> {
+  let summary = "Has a loop check whether the rows that it copies are consecutive";
+  let description = [{
+    Needs staged operands, and works only with the `bulk` parameter. If the copy
+    engine could serve all the copies of an innermost loop, each gets a test on
+    scalars that says, for one iteration, whether it can.
   }];
 }
 
@@ -63,6 +75,32 @@ def ExpandExchangesPass : GpuPass<"mla-expand-exchanges"> {
     Needs layouts. Leaves only the reductions and layout conversions that a warp
     can do alone. An `mla.arrive` becomes one thread's, between barriers, and
     under a branch on its result, loads are all issued before any is used.
+  }];
+}
+
+def SpeculateStoresPass : GpuPass<"mla-speculate-stores"> {
+  let summary = "Lets a store to shared memory share the barrier of an earlier vote";
+  let description = [{
+    Needs expanded exchanges. When the warps vote on a branch whose other arm
+    does nothing, a store that depends on its results is made ahead of the vote,
+    as if the branch were not taken. The branch makes it again.
+  }];
+}
+
+def UseBulkCopiesPass : GpuPass<"mla-use-bulk-copies"> {
+  let summary = "Gives consecutive rows to the copy engine";
+  let description = [{
+    Needs runs, pipelined loops and expanded exchanges. A loop's copies become a
+    branch between `mla.block.bulk_copy` and the lanes' own copies, which remain
+    for tiles that are cut short or scattered.
+  }];
+}
+
+def OverlapGroupDotsPass : GpuPass<"mla-overlap-group-dots"> {
+  let summary = "Keeps the matrix unit busy from one iteration into the next";
+  let description = [{
+    Needs bulk copies. A loop's last group dot is left running while the next
+    iteration starts its first, and the copies start while that one runs.
   }];
 }
 

@@ -23,11 +23,15 @@ void registerGpuPasses() {
 void buildGpuPipeline(OpPassManager &passes, const GpuTarget &target) {
   passes.addPass(createSelectInstructionsPass());
   passes.addPass(createStageOperandsPass());
+  passes.addPass(createFindRunsPass());
   passes.addPass(createAssignLayoutsPass());
   passes.addPass(createLoopInvariantCodeMotionPass());
   passes.addPass(createCSEPass());
   passes.addPass(createPipelineLoopsPass());
   passes.addPass(createExpandExchangesPass());
+  passes.addPass(createSpeculateStoresPass());
+  passes.addPass(createUseBulkCopiesPass());
+  passes.addPass(createOverlapGroupDotsPass());
   passes.addPass(createChooseSwizzlesPass());
   passes.addPass(createAllocateSharedPass());
   passes.addPass(createInsertBarriersPass());

@@ -89,6 +89,8 @@ static void protect(Operation *op, Hazards &hazards) {
     hazards.writes.insert(store.getBuffer());
   } else if (auto copy = dyn_cast<CopyOp>(op)) {
     access(copy.getBuffer(), true);
+  } else if (auto copy = dyn_cast<BulkCopyOp>(op)) {
+    access(copy.getBuffer(), true);
   } else if (auto wait = dyn_cast<WaitOp>(op)) {
     hazards.writes.insert_range(wait.getBuffers());
   } else if (auto loop = dyn_cast<scf::ForOp>(op)) {

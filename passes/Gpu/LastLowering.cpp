@@ -71,13 +71,14 @@ SmallVector<Value> callIntrinsic(LaneBuilder &b, StringRef name,
 }
 
 void setLaunch(LLVM::LLVMFuncOp kernel, const GpuConfig &config,
-               unsigned dynamicSharedBytes) {
+               unsigned dynamicSharedBytes, ArrayAttr tensorMaps) {
   Builder b(kernel);
-  kernel->setAttr(
-      "mla.launch",
-      b.getDictionaryAttr(
-          {{"threads", b.getI32IntegerAttr(config.block.threads())},
-           {"shared_bytes", b.getI32IntegerAttr(dynamicSharedBytes)}}));
+  NamedAttrList launch(
+      {{"threads", b.getI32IntegerAttr(config.block.threads())},
+       {"shared_bytes", b.getI32IntegerAttr(dynamicSharedBytes)}});
+  if (tensorMaps)
+    launch.append("tensor_maps", tensorMaps);
+  kernel->setAttr("mla.launch", launch.getDictionary(b.getContext()));
 }
 
 LLVM::GlobalOp findSharedMemory(ModuleOp module) {

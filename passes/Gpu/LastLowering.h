@@ -25,7 +25,8 @@ llvm::SmallVector<mlir::Value> callIntrinsic(LaneBuilder &b,
 
 /// Says how the runtime is to launch `kernel`.
 void setLaunch(mlir::LLVM::LLVMFuncOp kernel, const GpuConfig &config,
-               unsigned dynamicSharedBytes);
+               unsigned dynamicSharedBytes,
+               mlir::ArrayAttr tensorMaps = nullptr);
 
 mlir::LLVM::GlobalOp findSharedMemory(mlir::ModuleOp module);
 

@@ -40,6 +40,7 @@ private:
   bool hasGroupDots() { return !loop.getOps<GroupDotOp>().empty(); }
   bool canRunEarly(Operation *op);
   void findTransfers();
+  Operation *exchangeAfterReads();
   void detach(Operation *op, Ops &stage, IRMapping &clones);
   void addSlotCounter(Ops &stage);
   WaitOp buildRings(Ops &copyOps);
@@ -86,6 +87,28 @@ void LoopPipeliner::findTransfers() {
         store && store.getValue().getDefiningOp<LoadOp>() && canRunEarly(store))
       stores.push_back(store);
   }
+}
+
+/// A reduction across warps after which the next tiles may be stored, if the
+/// loop needs one and has the stages for it.
+Operation *LoopPipeliner::exchangeAfterReads() {
+  if (stores.empty() || copies.empty() || !copies.front().getIsRun() ||
+      config.stages < 3)
+    return nullptr;
+  auto follows = [&](ReduceOp reduce, SharedStoreOp store) {
+    return llvm::all_of(store.getBuffer().getUsers(), [&](Operation *user) {
+      return user->getBlock() == loop.getBody() &&
+             user->isBeforeInBlock(reduce);
+    });
+  };
+  for (ReduceOp reduce : loop.getOps<ReduceOp>())
+    if (isTile(reduce) &&
+        crossesWarps(reduce, layoutOf(reduce.getSource().getType())) &&
+        llvm::all_of(stores, [&](SharedStoreOp store) {
+          return follows(reduce, store);
+        }))
+      return reduce;
+  return nullptr;
 }
 
 /// Gives `op` its own copy of the arithmetic behind its operands, which is
@@ -256,9 +279,9 @@ LogicalResult LoopPipeliner::expand(ArrayRef<std::pair<Ops, unsigned>> groups) {
     WaitOp::create(rewriter, loc, awaited, 0, 0);
   // Copying tiles that a short loop does not need is safe, and with no branch
   // in the way nothing that waits for memory gets scheduled ahead of the
-  // copies.
+  // copies. But nothing would wait for a bulk copy of such a tile.
   for (Operation *op : prologue)
-    if (auto copy = dyn_cast<CopyOp>(op))
+    if (auto copy = dyn_cast<CopyOp>(op); copy && !copy.getIsRun())
       copy.getEnabledMutable().clear();
   // The first tiles' indices are all asked for together.
   auto *firstCopy = llvm::find_if(prologue, llvm::IsaPred<CopyOp>);
@@ -313,6 +336,19 @@ LogicalResult LoopPipeliner::run() {
   // whose copies are issued late. Elsewhere new indices are loaded once the old
   // are dead, since moving them to the old ones' register would wait for them.
   bool indicesFirst = config.target->waitsAreInstructions || hasGroupDots();
+  // Bulk copies leave no barrier at the top for the stores to share.
+  if (Operation *exchange = exchangeAfterReads()) {
+    auto *split = std::next(llvm::find(computeOps, exchange));
+    auto *lastDot = computeOps.end() - 1;
+    return expand({{waitOps, last},
+                   {copyOps, copyStage},
+                   {Ops(computeOps.begin(), split), last},
+                   {storeOps, last - 1},
+                   {Ops(split, lastDot), last},
+                   {loadOps, last - 2},
+                   {indexOps, 0},
+                   {Ops(lastDot, computeOps.end()), last}});
+  }
   return expand({{storeOps, last},
                  {waitFirst ? waitOps : Ops(), last},
                  {indicesFirst ? indexOps : Ops(), 0},

@@ -409,6 +409,8 @@ struct SelectInstructions
       rewriter.replaceOpWithNewOp<WidenOp>(op, op.getType(), op.getValues(),
                                            op.getScales());
     }
+    if (config.target->transposesPairs)
+      shareWidenings(kernel, *config.target);
     eraseDeadOps(kernel);
     return success();
   }

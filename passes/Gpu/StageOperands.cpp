@@ -54,7 +54,7 @@ static void stage(Value tile, ArrayRef<OpOperand *> uses,
   auto load = tile.getDefiningOp<LoadOp>();
   if (unsigned bytes = load ? copyBytesFor(load, config) : 0) {
     CopyOp::create(b, load.getView(), load.getIndices(), buffer, slot, nullptr,
-                   bytes);
+                   bytes, nullptr, ValueRange(), nullptr);
     CommitOp::create(b);
     WaitOp::create(b, buffer, 0, 0);
   } else {

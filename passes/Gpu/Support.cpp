@@ -45,6 +45,8 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
     refuse() << blocks << " blocks of " << warps
              << " warps do not fit on one compute unit, which holds "
              << 2 * maxWarps;
+  else if (param("bulk", 0) && !target->hasCopyEngine)
+    refuse() << "bulk is set, but " << target->name << " has no copy engine";
   else
     return GpuConfig{target,
                      {target->laneBits, llvm::Log2_64(warps)},
@@ -52,7 +54,8 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
                      unsigned(kWarps),
                      unsigned(blocks),
                      param("replicate", 0) != 0,
-                     param("fp8_products", 0) != 0};
+                     param("fp8_products", 0) != 0,
+                     param("bulk", 0) != 0};
   return std::nullopt;
 }
 
@@ -129,6 +132,11 @@ NumberFormat formatOf(Type tileOrElement) {
 uint32_t reducedBits(Type source, std::optional<uint32_t> axis) {
   TileShape shape = shapeOf(source);
   return axis ? shape.mask(*axis) : shape.elements() - 1;
+}
+
+bool crossesWarps(ReduceOp reduce, const Layout &source) {
+  return reachOf(source.warps) &
+         reducedBits(reduce.getSource().getType(), reduce.getAxis());
 }
 
 unsigned widenShift(NumberFormat format) {

@@ -18,6 +18,8 @@ namespace mla {
 /// banks.
 inline constexpr unsigned sharedAlignment = 1024;
 
+inline constexpr unsigned signalBytes = 8;
+
 /// The chip and the schedule that a module was specialised for.
 struct GpuConfig {
   /// Reports what is wrong, if anything.
@@ -32,6 +34,8 @@ struct GpuConfig {
   bool replicate;
   /// An fp8 `rhs` may go to the matrix unit as it is, at a cost in accuracy.
   bool fp8Products;
+  /// Loops hand consecutive rows to the copy engine.
+  bool bulk;
 
   unsigned warps() const { return 1u << block.warpBits; }
   /// Every chip has four SIMDs in a compute unit.
@@ -86,6 +90,23 @@ inline bool isReadByGroups(mlir::Value buffer) {
   return llvm::any_of(buffer.getUsers(), llvm::IsaPred<GroupDotOp>);
 }
 
+inline bool isWrittenInBulk(mlir::Value buffer) {
+  return llvm::any_of(buffer.getUsers(), [&](mlir::Operation *user) {
+    auto copy = llvm::dyn_cast<BulkCopyOp>(user);
+    return copy && copy.getBuffer() == buffer;
+  });
+}
+
+inline bool holdsSignals(mlir::Value buffer) {
+  return llvm::any_of(buffer.getUsers(), llvm::IsaPred<AwaitOp>);
+}
+
+/// Whether a view's dimension has only the index 0, so that its stride may be
+/// anything.
+inline bool isSingular(mlir::Value size, mlir::Value index) {
+  return index && mlir::isOneInteger(size) && mlir::isZeroInteger(index);
+}
+
 bool isInnermostLoop(mlir::scf::ForOp loop);
 
 /// Moves `op` ahead of `point` in their block, along with the ops that it
@@ -98,6 +119,14 @@ NumberFormat formatOf(mlir::Type tileOrElement);
 
 /// The index bits that a reduction along `axis`, or of everything, combines.
 uint32_t reducedBits(mlir::Type source, std::optional<uint32_t> axis);
+
+bool crossesWarps(ReduceOp reduce, const Layout &source);
+
+inline bool transposesInRegisters(const LayoutChange &change, mlir::Type tile,
+                                  const GpuTarget &target) {
+  return target.transposesPairs && change.isTransposition &&
+         storageBits(tile) == 16;
+}
 
 /// Widening a narrow float to bf16 by moving its bits alone divides it by this
 /// power of two, and pairs up elements that are half a word apart.

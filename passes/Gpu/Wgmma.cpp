@@ -25,11 +25,7 @@ public:
     Value address = b.mask(
         b.shiftLeft(LLVM::PtrToIntOp::create(b, b.getI32Type(), start), -4),
         0x3fff);
-    // Taken from one lane, the word is known to be uniform, as wgmma needs it.
-    low = NVVM::ShflOp::create(
-        b, b.getI32Type(), b.word(~0u),
-        b.with<arith::OrIOp>(address, nextStrip / 16 << 16), b.word(0),
-        b.word(31), NVVM::ShflKind::idx, UnitAttr());
+    low = b.with<arith::OrIOp>(address, nextStrip / 16 << 16);
   }
 
   Value at(uint32_t offset) const {
@@ -83,21 +79,24 @@ Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
         NVVM::WGMMAScaleIn::one, NVVM::WGMMAScaleIn::one, NVVM::MMALayout::row,
         op.getTransposed() ? NVVM::MMALayout::col : NVVM::MMALayout::row,
         nullptr);
-  if (op.getWaits()) {
+  if (op.getEnds())
     NVVM::WgmmaGroupSyncAlignedOp::create(b);
-    NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
-  }
-  return llvm::map_to_vector(
-      llvm::seq<int64_t>(op.getNumResults()), [&](int64_t i) {
-        Value sum = LLVM::ExtractValueOp::create(b, sums, i);
-        return op.getWaits() ? afterWait(b, sum) : sum;
-      });
+  return llvm::map_to_vector(llvm::seq<int64_t>(op.getNumResults()),
+                             [&](int64_t i) -> Value {
+                               return LLVM::ExtractValueOp::create(b, sums, i);
+                             });
+}
+
+Lowered lowerWgmmaWait(LaneBuilder &b, AwaitGroupsOp op) {
+  NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
+  return llvm::map_to_vector(op.getSums(),
+                             [&](Value sum) { return afterWait(b, sum); });
 }
 
 /// Warps spend most of a run of wgmmas waiting to issue the next one. Copies
 /// that come just before the run are issued in that time instead.
 static void issueCopiesDuring(NVVM::WgmmaFenceAlignedOp fence) {
-  SmallVector<Operation *> copies, steps, descriptors;
+  SmallVector<Operation *> copies, steps;
   for (Operation *op = fence->getPrevNode(); op; op = op->getPrevNode())
     if (isa<NVVM::CpAsyncOp, NVVM::CpAsyncCommitGroupOp>(op))
       copies.push_back(op);
@@ -107,11 +106,6 @@ static void issueCopiesDuring(NVVM::WgmmaFenceAlignedOp fence) {
        op && !isa<NVVM::WgmmaGroupSyncAlignedOp>(op); op = op->getNextNode())
     if (isa<NVVM::WgmmaMmaAsyncOp>(op))
       steps.push_back(op);
-    else if (isa<NVVM::ShflOp>(op))
-      descriptors.push_back(op);
-  // A shuffle in the middle of the run would leave the matrix unit idle.
-  for (Operation *descriptor : descriptors)
-    hoistAbove(descriptor, fence);
   // The list is in reverse, and so is the effect of moving each to just after a
   // step.
   for (auto [i, copy] : llvm::enumerate(copies))

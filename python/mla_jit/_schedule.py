@@ -28,6 +28,8 @@ class Schedule:
     # The programs that must fit on a compute unit together, which limits their registers.
     occupancy: int
     replicate: bool
+    # Whether tiles of consecutive rows go to the chip's copy engine.
+    bulk: bool
     # Never chosen for the caller, since it loses accuracy.
     fp8_products: bool
     # The batch is balanced over `workers`, unless each sequence has its own `splits`.
@@ -69,6 +71,7 @@ def choose(problem: Problem, chip: Chip) -> Schedule:
         k_warps=tiling.k_warps,
         occupancy=1,
         replicate=tiling.replicate,
+        bulk=tiling.bulk,
         fp8_products=False,
         workers=workers,
         splits=splits,
@@ -158,7 +161,7 @@ _ANY_NUMBER = ("stages", "occupancy", "workers", "splits")
 
 
 def _field(name: str, value: object) -> Any:
-    if name in ("replicate", "fused", "fp8_products"):
+    if name in ("replicate", "bulk", "fused", "fp8_products"):
         return _checks.flag(f"schedule[{name!r}]", value)
     if name not in _RANGES:
         known = ", ".join(field.name for field in fields(Schedule))

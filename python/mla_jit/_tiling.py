@@ -15,6 +15,7 @@ class Tiling:
     stages: int
     k_warps: int = 0
     replicate: bool = False
+    bulk: bool = False
     # The programs that share a compute unit.
     per_unit: int = 1
 

@@ -116,6 +116,7 @@ _SCHEDULE_PARAMS = (
     "k_warps",
     "occupancy",
     "replicate",
+    "bulk",
     "fp8_products",
 )
 

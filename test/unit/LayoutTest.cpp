@@ -330,7 +330,7 @@ TEST(GroupLayout, ResultsCoverTheirTiles) {
 }
 
 TEST(GroupLayout, OperandsXorTheLineIntoThePiece) {
-  Bases offsets = groupOperandOffsets(TileShape({16, 128}), 64);
+  Bases offsets = hardwareOffsets(TileShape({16, 128}), 16, 64);
   for (uint32_t row = 0; row < 16; ++row)
     for (uint32_t column = 0; column < 128; ++column)
       EXPECT_EQ(applyMap(offsets, row * 128 + column),

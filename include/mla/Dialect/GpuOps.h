@@ -24,6 +24,10 @@ TileShape shapeOf(mlir::Type tile);
 unsigned storageBits(mlir::Type tileOrElement);
 unsigned slotBytes(SharedType buffer);
 
+/// Whether a copy engine can fetch `tile`, if `indices` pick consecutive rows.
+bool suitsBulkCopies(mlir::Value view, mlir::ValueRange indices,
+                     mlir::RankedTensorType tile);
+
 /// The map from an element's index to its offset in a buffer with a layout.
 Bases offsetsOf(SharedType buffer);
 SharedType withOffsets(SharedType buffer, llvm::ArrayRef<uint32_t> offsets);

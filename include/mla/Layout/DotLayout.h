@@ -37,6 +37,11 @@ struct DotProblem {
   unsigned pairDistance;
   /// Whether widening needs a scale for each block of a row.
   bool scaled;
+  /// The layout in which `rhs` is held already, for the dot that takes it the
+  /// other way round.
+  std::optional<Layout> held;
+  /// The swizzle is the copy engine's, which suits reads of a piece a row.
+  bool fixedSwizzle = false;
 };
 
 /// The first registers of each layout are the instruction's. When warps share
@@ -54,8 +59,9 @@ Layout groupResultLayout(const GroupInstruction &instruction,
                          const TileShape &shape, unsigned mGroups,
                          unsigned nGroups, BlockShape block);
 
-/// The offsets of a 16-bit operand that a group instruction can read.
-Bases groupOperandOffsets(const TileShape &shape, unsigned stripColumns);
+/// The offsets that a group instruction reads, and a copy engine writes.
+Bases hardwareOffsets(const TileShape &shape, unsigned elementBits,
+                      unsigned stripColumns);
 
 } // namespace mla
 

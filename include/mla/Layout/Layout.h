@@ -80,12 +80,18 @@ Layout coalescedLayout(const TileShape &shape, unsigned elementBits,
 /// How many neighbouring elements of a row each lane holds together.
 unsigned contiguousElements(const Layout &layout, const TileShape &shape);
 
+/// Where a tile is after each word of two elements has been transposed, as part
+/// of an 8 x 8 matrix that has a row in every four of 32 lanes.
+Layout transposePairs(Layout layout);
+
 /// What it takes to move a tile from one layout to another.
 struct LayoutChange {
   LayoutChange(const Layout &from, const Layout &to);
 
   bool crossesWarps = false;
   bool crossesLanes = false;
+  /// Whether transposePairs does it, but for the order of other registers.
+  bool isTransposition = false;
   /// Index bits that were in registers and are now told by the thread's number.
   uint32_t selectedBits = 0;
 };

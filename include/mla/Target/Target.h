@@ -109,6 +109,15 @@ struct GpuTarget {
   bool multipliesBf16Pairs;
   /// Two f32 sums or products take one instruction.
   bool pairsF32Arithmetic;
+  /// A load of several bytes needs no alignment.
+  bool loadsUnaligned = false;
+  /// One instruction transposes 8 x 8 halves of words across a warp.
+  bool transposesPairs = false;
+  /// A barrier can also say whether any thread has set a flag.
+  bool barriersVote = false;
+  /// One instruction copies a box of a tensor to shared memory, laid out as for
+  /// the group instruction.
+  bool hasCopyEngine = false;
   /// The lane bits across which one instruction swaps two registers.
   unsigned swappingLanes;
   std::vector<MatrixInstruction> matrixInstructions;

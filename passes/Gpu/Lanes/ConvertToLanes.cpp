@@ -33,8 +33,11 @@ private:
   void convertElementwise(Operation *op);
   void convertReduce(Operation *op, ReduceKind kind, Value source,
                      std::optional<uint32_t> axis);
+  void convertBarrier(BarrierOp barrier);
   void convertLoop(scf::ForOp loop);
   void convertBranch(scf::IfOp branch);
+  void convertBulkCopies(BulkCopyOp first);
+  Operation *speculate(WidenOp op, Value largeScales);
   void convertLoad(LoadOp load);
   void convertStore(StoreOp store);
 
@@ -47,15 +50,19 @@ private:
   }
   void define(Value value, function_ref<Element(uint32_t)> elementAt);
   Type singleton(Type scalar) const;
+  unsigned carriedTogether(Type tile) const;
+  unsigned flatCount(Value value) const;
   SmallVector<Value> flatten(ValueRange values);
   SmallVector<Type> flatTypes(ValueRange values);
   void unflatten(ValueRange values, ValueRange flat);
   GlobalAccess accessTo(Value view, ValueRange indices);
   SharedSlot slotOf(Value buffer, Value slot);
+  LaneTile toReduce(Value source, bool whole);
 
   LaneBuilder b;
   std::deque<LaneTile> storage;
   DenseMap<Value, const LaneTile *> tiles;
+  DenseMap<Value, Signals> signals;
 };
 } // namespace
 
@@ -73,6 +80,13 @@ Type LaneConverter::singleton(Type scalar) const {
                     dealBits({}, 0, b.config.block));
 }
 
+/// The elements of a tile that share a word on their way through a region.
+unsigned LaneConverter::carriedTogether(Type tile) const {
+  // Scales are loaded byte by byte, and packing them would wait for the loads.
+  bool loose = formatOf(tile) == NumberFormat::E8M0 && !b.target.loadsUnaligned;
+  return loose ? 1 : std::max(1u, 32 / storageBits(tile));
+}
+
 static bool isPacked(Type type) { return storageBits(type) < 32; }
 
 /// The scalars that carry `values` into and out of regions.
@@ -82,19 +96,22 @@ SmallVector<Value> LaneConverter::flatten(ValueRange values) {
     if (!isTile(value))
       flat.push_back(scalars.lookup(value));
     else if (isPacked(value.getType()))
-      flat.append(b.pack(tile(value).elements, tile(value).elementType()));
+      for (ArrayRef<Element> rest = tile(value).elements; !rest.empty();) {
+        ArrayRef<Element> word =
+            rest.take_front(carriedTogether(value.getType()));
+        flat.append(b.pack(word, tile(value).elementType()));
+        rest = rest.drop_front(word.size());
+      }
     else
       flat.append(valuesOf(tile(value).elements));
   return flat;
 }
 
-static unsigned flatCount(Value value) {
-  if (!isTile(value))
-    return 1;
-  unsigned held = layoutOf(value.getType()).numRegisters();
-  return isPacked(value.getType())
-             ? llvm::divideCeil(held * storageBits(value.getType()), 32)
-             : held;
+unsigned LaneConverter::flatCount(Value value) const {
+  return isTile(value)
+             ? llvm::divideCeil(layoutOf(value.getType()).numRegisters(),
+                                carriedTogether(value.getType()))
+             : 1;
 }
 
 SmallVector<Type> LaneConverter::flatTypes(ValueRange values) {
@@ -115,9 +132,9 @@ void LaneConverter::unflatten(ValueRange values, ValueRange flat) {
       continue;
     }
     LaneTile made(value.getType());
-    made.elements = isPacked(made.type) ? b.unpack(own, made.elementType(),
-                                                   made.elements.size())
-                                        : elementsOf(own);
+    unsigned together = carriedTogether(made.type);
+    for (auto [reg, element] : llvm::enumerate(made.elements))
+      element = {own[reg / together], unsigned(reg % together)};
     define(value, std::move(made));
   }
 }
@@ -144,9 +161,9 @@ SharedSlot LaneConverter::slotOf(Value buffer, Value slot) {
   auto alloc = buffer.getDefiningOp<AllocOp>();
   Value memory = LLVM::AddressOfOp::create(
       b, LLVM::LLVMPointerType::get(b.getContext(), 3), sharedMemoryName);
-  Value start =
-      b.offsetBy(memory, b.with<arith::MulIOp>(scalars.lookup(slot),
-                                               slotBytes(alloc.getType())));
+  Value start = b.offsetBy(
+      memory, b.with<arith::MulIOp>(slot ? scalars.lookup(slot) : b.word(0),
+                                    slotBytes(alloc.getType())));
   return {alloc.getType(), b.offsetBy(start, alloc.getOffset().value_or(0)),
           isReadByGroups(buffer)};
 }
@@ -197,23 +214,40 @@ void LaneConverter::convertElementwise(Operation *op) {
   });
 }
 
-void LaneConverter::convertReduce(Operation *op, ReduceKind kind, Value source,
-                                  std::optional<uint32_t> axis) {
-  uint32_t reduced = reducedBits(source.getType(), axis);
+/// When `whole`, all of `source` is reduced to one value.
+LaneTile LaneConverter::toReduce(Value source, bool whole) {
   LaneTile values = tile(source);
   // Some element is over a limit just when the largest is.
   auto compare = source.getDefiningOp<arith::CmpFOp>();
   auto limit = compare ? compare.getRhs().getDefiningOp<SplatOp>() : nullptr;
-  if (limit && !axis && compare.getPredicate() == arith::CmpFPredicate::OGT) {
+  if (limit && whole && compare.getPredicate() == arith::CmpFPredicate::OGT) {
     Value largest =
-        reduceInLane(b, ReduceKind::Max, tile(compare.getLhs()), reduced)
+        reduceInLane(b, ReduceKind::Max, tile(compare.getLhs()), ~0u)
             .front()
             .value;
     values.layout.registers.clear();
     values.elements = {{arith::CmpFOp::create(
         b, compare.getPredicate(), largest, scalars.lookup(limit.getValue()))}};
   }
-  SmallVector<Element> results = reduceInWarp(b, kind, values, reduced);
+  return values;
+}
+
+void LaneConverter::convertBarrier(BarrierOp barrier) {
+  if (Value flags = barrier.getFlags(); flags && isTile(flags))
+    scalars.map(flags,
+                reduceInLane(b, ReduceKind::Any, toReduce(flags, true), ~0u)
+                    .front()
+                    .value);
+  b.clone(*barrier, scalars);
+  // A vote of the warp makes it known that all lanes have the same answer.
+  if (Value any = barrier.getAny())
+    scalars.map(any, VoteOp::create(b, scalars.lookup(any)).getResult());
+}
+
+void LaneConverter::convertReduce(Operation *op, ReduceKind kind, Value source,
+                                  std::optional<uint32_t> axis) {
+  SmallVector<Element> results = reduceInWarp(
+      b, kind, toReduce(source, !axis), reducedBits(source.getType(), axis));
 
   Value result = op->getResult(0);
   if (isTile(result)) {
@@ -260,6 +294,18 @@ void LaneConverter::convertBranch(scf::IfOp branch) {
   unflatten(branch.getResults(), made.getResults());
 }
 
+void LaneConverter::convertBulkCopies(BulkCopyOp first) {
+  if (isa_and_present<BulkCopyOp>(first->getPrevNode()))
+    return;
+  SmallVector<BulkCopy> copies;
+  for (BulkCopyOp copy = first; copy;
+       copy = dyn_cast<BulkCopyOp>(copy->getNextNode()))
+    copies.push_back({copy, flatten(copy.getFirst()),
+                      slotOf(copy.getBuffer(), copy.getSlot())});
+  copyInBulk(b, copies, signals[first.getSignals()],
+             scalars.lookup(first.getSlot()));
+}
+
 void LaneConverter::convertLoad(LoadOp load) {
   GlobalAccess access = accessTo(load.getView(), load.getIndices());
   if (isTile(load))
@@ -287,7 +333,12 @@ void LaneConverter::convertStore(StoreOp store) {
 void LaneConverter::convert(Operation *op) {
   Value result = op->getNumResults() ? op->getResult(0) : nullptr;
   TypeSwitch<Operation *>(op)
-      .Case<ViewOp, AllocOp>([](auto) {})
+      .Case([](ViewOp) {})
+      .Case([&](AllocOp alloc) {
+        if (holdsSignals(alloc))
+          signals[alloc] = initSignals(b, slotOf(alloc, nullptr));
+      })
+      .Case([&](BarrierOp barrier) { convertBarrier(barrier); })
       .Case([&](scf::ForOp loop) { convertLoop(loop); })
       .Case([&](scf::IfOp branch) { convertBranch(branch); })
       .Case([&](scf::YieldOp yield) {
@@ -328,8 +379,9 @@ void LaneConverter::convert(Operation *op) {
                [&](uint32_t index) { return tile(round.getIn()).at(index); });
       })
       .Case([&](WidenOp convert) {
-        define(result, widen(b, convert, tile(convert.getValues()),
-                             optionalTile(convert.getScales())));
+        define(result,
+               widen(b, convert, tile(convert.getValues()),
+                     optionalTile(convert.getScales()), /*smallScales=*/false));
       })
       .Case([&](BlockDotOp dot) {
         define(result,
@@ -341,6 +393,12 @@ void LaneConverter::convert(Operation *op) {
                multiplyInGroups(b, dot, slotOf(dot.getLhs(), dot.getLhsSlot()),
                                 slotOf(dot.getRhs(), dot.getRhsSlot()),
                                 tile(dot.getAcc())));
+      })
+      .Case([&](AwaitGroupsOp await) {
+        unflatten(await.getResults(),
+                  AwaitGroupsOp::create(b, flatTypes(await.getSums()),
+                                        flatten(await.getSums()))
+                      .getResults());
       })
       .Case<ReduceOp, ReduceInWarpOp>([&](auto reduce) {
         convertReduce(op, reduce.getKind(), reduce.getSource(),
@@ -371,6 +429,15 @@ void LaneConverter::convert(Operation *op) {
                      copy.getEnabled() ? scalars.lookup(copy.getEnabled())
                                        : b.flag(true));
       })
+      .Case([&](BulkCopyOp copy) { convertBulkCopies(copy); })
+      .Case([&](CommitToOp commit) {
+        commitTo(b, signals[commit.getSignals()],
+                 scalars.lookup(commit.getSlot()));
+      })
+      .Case([&](AwaitOp await) {
+        awaitSignal(b, signals[await.getSignals()],
+                    scalars.lookup(await.getSlot()));
+      })
       .Case([&](WaitOp wait) {
         WaitOp::create(b, ValueRange(), wait.getGroups(), wait.getCopies());
       })
@@ -382,10 +449,62 @@ void LaneConverter::convert(Operation *op) {
       });
 }
 
+/// Converts `op`, and the arithmetic that follows it, as if its scales were
+/// small. A branch does it all again if they were not, so that nothing parts
+/// the widening from the dots. Returns the last op converted.
+Operation *LaneConverter::speculate(WidenOp op, Value largeScales) {
+  Operation *last = op;
+  for (Operation *next = op->getNextNode();
+       isa<SharedLoadOp>(next) || (isPure(next) && !next->getNumRegions() &&
+                                   !isa<ViewOp, scf::YieldOp>(next));
+       next = next->getNextNode())
+    if (isa<BlockDotOp>(next))
+      last = next;
+  auto stretch = llvm::make_range(op->getIterator(), ++last->getIterator());
+  SmallVector<Value> results;
+  for (Operation &inner : stretch)
+    for (Value result : inner.getResults())
+      if (llvm::any_of(result.getUsers(), [&](Operation *user) {
+            return user->getBlock() != op->getBlock() ||
+                   last->isBeforeInBlock(user);
+          }))
+        results.push_back(result);
+
+  auto convertAll = [&](bool smallScales) {
+    define(op, widen(b, op, tile(op.getValues()), &tile(op.getScales()),
+                     smallScales));
+    for (Operation &inner : llvm::drop_begin(stretch))
+      convert(&inner);
+    return flatten(results);
+  };
+  SmallVector<Value> guesses = convertAll(true);
+  auto branch = scf::IfOp::create(b, flatTypes(results), largeScales,
+                                  /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, guesses);
+  b.setInsertionPointToStart(branch.thenBlock());
+  // Reading the operands again frees their registers in the meantime.
+  for (Operation *read = op->getPrevNode(); isa_and_present<SharedLoadOp>(read);
+       read = read->getPrevNode())
+    if (read->hasOneUse() && *read->user_begin() == op)
+      convert(read);
+  branch.walk([](LLVM::LoadOp read) { read.setVolatile_(true); });
+  scf::YieldOp::create(b, convertAll(false));
+  unflatten(results, branch.getResults());
+  return last;
+}
+
 void LaneConverter::convertBody(Block &block) {
-  for (Operation &op : block) {
-    b.setLoc(op.getLoc());
-    convert(&op);
+  for (Operation *op = &block.front(); op; op = op->getNextNode()) {
+    b.setLoc(op->getLoc());
+    auto scaled = dyn_cast<WidenOp>(op);
+    if (Value large = scaled && scaled.getScales()
+                          ? hasLargeScales(b, scaled, tile(scaled.getScales()))
+                          : nullptr)
+      op = speculate(scaled, large);
+    else
+      convert(op);
   }
 }
 
@@ -395,9 +514,7 @@ static bool crossesWarps(Operation *op) {
                         layoutOf(convert.getType()))
         .crossesWarps;
   auto reduce = dyn_cast<ReduceOp>(op);
-  Type source = reduce ? reduce.getSource().getType() : Type();
-  return source && (reachOf(layoutOf(source).warps) &
-                    reducedBits(source, reduce.getAxis()));
+  return reduce && crossesWarps(reduce, layoutOf(reduce.getSource().getType()));
 }
 
 static LogicalResult requireExchanges(func::FuncOp kernel) {

@@ -138,9 +138,9 @@ LaneTile loadGlobal(LaneBuilder &b, const GlobalAccess &access,
                     Type resultType) {
   LaneTile result(resultType);
   Addresser addresser(b, access, result.type, result.layout.threads());
-  // The back end splits a load that its chip cannot do unaligned.
   Bases vector = addresser.vectorBits(
-      result.layout, addresser.staysInRow() ? 16 : access.align);
+      result.layout,
+      addresser.staysInRow() && b.target.loadsUnaligned ? 16 : access.align);
   unsigned count = 1u << vector.size();
   // Told that memory never changes, a back end can give an address that all
   // lanes share to its scalar unit, whose cache no fence reaches.

@@ -57,11 +57,17 @@ LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
       rhsOffsets.push_back(int32_t(rhsAt(corner, k)));
     }
     SmallVector<Value> before = valuesOf(acc.gather(corner, inner));
-    auto after =
-        GroupMmaOp::create(b, ValueRange(before).getTypes(), lhsStart, rhsStart,
-                           before, lhsOffsets, rhsOffsets, lhsTile, rhsTile,
-                           op.getTransposed(), /*waits=*/!goesOn);
+    auto after = GroupMmaOp::create(
+        b, ValueRange(before).getTypes(), lhsStart, rhsStart, before,
+        lhsOffsets, rhsOffsets, lhsTile, rhsTile, op.getTransposed(),
+        /*ends=*/!goesOn && i + 1 == 1u << outer.size());
     acc.scatter(corner, inner, elementsOf(after->getResults()));
+  }
+  if (!goesOn && !op.getAsync()) {
+    SmallVector<Value> sums = valuesOf(acc.elements);
+    acc.elements =
+        elementsOf(AwaitGroupsOp::create(b, ValueRange(sums).getTypes(), sums)
+                       .getResults());
   }
   return acc;
 }

@@ -14,8 +14,11 @@ namespace mla {
 /// Float elements of any type, as f32.
 llvm::SmallVector<Element>
 extendToF32(LaneBuilder &b, llvm::ArrayRef<Element> elements, mlir::Type type);
+/// Whether a scale in the warp is too large to take the shift of a widening
+/// along, which saves a multiplication. Null if that would gain nothing.
+mlir::Value hasLargeScales(LaneBuilder &b, WidenOp op, const LaneTile &scales);
 LaneTile widen(LaneBuilder &b, WidenOp op, const LaneTile &values,
-               const LaneTile *scales);
+               const LaneTile *scales, bool smallScales);
 
 // Dot.cpp
 
@@ -79,6 +82,25 @@ mlir::Value arriveAt(LaneBuilder &b, const GlobalAccess &counter,
                      mlir::Value count);
 void copyToShared(LaneBuilder &b, const GlobalAccess &access, SharedSlot slot,
                   unsigned bytes, mlir::Value enabled);
+
+// BulkCopies.cpp
+
+/// A ring of signals, and a variable with the parity of each one's next phase.
+struct Signals {
+  mlir::Value start, parities;
+};
+
+struct BulkCopy {
+  BulkCopyOp op;
+  llvm::SmallVector<mlir::Value> first;
+  SharedSlot destination;
+};
+
+Signals initSignals(LaneBuilder &b, SharedSlot ring);
+void copyInBulk(LaneBuilder &b, llvm::ArrayRef<BulkCopy> copies,
+                Signals signals, mlir::Value slot);
+void commitTo(LaneBuilder &b, Signals signals, mlir::Value slot);
+void awaitSignal(LaneBuilder &b, Signals signals, mlir::Value slot);
 
 } // namespace mla
 

@@ -27,8 +27,7 @@ static Value align(LaneBuilder &b, const Element &element, unsigned bits,
 }
 
 /// The elements in slot `pair` of each half of `word`, as two bf16 that are too
-/// small by widenShift. A multiplication does the shifts, as it has a unit of
-/// its own.
+/// small by widenShift.
 static Value shiftPair(LaneBuilder &b, Value word, unsigned pair,
                        unsigned bits) {
   if (bits == 8) {
@@ -36,11 +35,12 @@ static Value shiftPair(LaneBuilder &b, Value word, unsigned pair,
     Value bytes = PermuteOp::create(b, word, word, pair ? 0xb391 : 0xa280);
     return b.mask(b.shiftLeft(bytes, 4), 0x87f087f0);
   }
-  // One copy of the nibble gives the magnitude, and another the sign.
-  unsigned place = 4 * (pair % 2);
-  Value nibbles =
-      b.mask(b.shiftLeft(word, pair < 2 ? 0 : -8), 0x000f000f << place);
-  return b.mask(b.with<arith::MulIOp>(nibbles, 0x1040 >> place), 0x81c081c0);
+  // The signs of a byte come from one copy of it, and the magnitudes from
+  // another.
+  Value signs = b.shiftLeft(word, pair < 2 ? 8 : 0),
+        magnitudes = b.shiftLeft(word, pair < 2 ? 2 : -6);
+  Value both = SelectBitsOp::create(b, signs, magnitudes, 0x88008800);
+  return b.mask(b.shiftLeft(both, pair % 2 ? 0 : 4), 0x81c081c0);
 }
 
 /// With its bits in an f32's fields, an fp8 is only too small by the difference
@@ -134,18 +134,6 @@ SmallVector<Element> extendToF32(LaneBuilder &b, ArrayRef<Element> elements,
   return results;
 }
 
-/// Two e8m0 scales as a pair of bf16. NaN becomes infinity, which is as fatal.
-static Value scalePair(LaneBuilder &b, const Element &low,
-                       const Element &high) {
-  Value bytes = PermuteOp::create(b, low.value, high.value,
-                                  low.slot | (4 + high.slot) << 8);
-  auto halves = VectorType::get(2, b.getI16Type());
-  Value powers =
-      b.reinterpret(b.shiftLeft(b.mask(bytes, 0x00ff00ff), 7), halves);
-  return arith::MaxUIOp::create(b, powers,
-                                b.reinterpret(b.word(0x00400040), halves));
-}
-
 namespace {
 class Widener {
 public:
@@ -154,7 +142,7 @@ public:
       : b(b), op(op), values(values), scales(scales), result(op.getType()) {}
 
   LaneTile byInstruction(const Conversion &conversion);
-  LaneTile byShifting();
+  LaneTile byShifting(bool smallScales);
   LaneTile throughF32();
 
 private:
@@ -162,7 +150,8 @@ private:
     return values.layout.indexOf(reg) /
            (values.type.getDimSize(1) / scales->type.getDimSize(1));
   }
-  Value shifted(unsigned low, unsigned high);
+  Value shifted(unsigned reg);
+  Value exponents(unsigned reg);
 
   LaneBuilder &b;
   WidenOp op;
@@ -191,37 +180,58 @@ LaneTile Widener::byInstruction(const Conversion &conversion) {
   return result;
 }
 
-/// The word that holds register `low` in its low half or `high` in its high
-/// half.
-Value Widener::shifted(unsigned low, unsigned high) {
-  unsigned bits = storageBits(values.type);
-  Value word = shiftPair(b, values.elements[low].value,
-                         values.elements[low].slot % (16 / bits), bits);
-  auto multiplyBy = [&](Value factors) {
-    auto pair = VectorType::get(2, b.getBF16Type());
-    word = b.reinterpret(arith::MulFOp::create(b, b.reinterpret(word, pair),
-                                               b.reinterpret(factors, pair)),
-                         b.getI32Type());
-  };
-  if (unsigned missing = widenShift(formatOf(values.type)) - op.getShift())
-    multiplyBy(b.word((127 + missing) * 0x00800080));
-  if (scales)
-    multiplyBy(scalePair(b, scales->at(scaleIndex(low)),
-                         scales->at(scaleIndex(high))));
-  return word;
+/// Registers `reg` and the next, as a pair that is too small by widenShift.
+Value Widener::shifted(unsigned reg) {
+  unsigned bits = storageBits(values.type), half = 16 / bits, inByte = 8 / bits;
+  Element low = values.elements[reg], high = values.elements[reg + 1];
+  if (low.value == high.value && low.slot + half == high.slot)
+    return shiftPair(b, low.value, low.slot, bits);
+  // The bytes go to the top of each half, where they need the fewest shifts.
+  Value word = PermuteOp::create(b, low.value, high.value,
+                                 low.slot / inByte * 0x11 |
+                                     (4 + high.slot / inByte) * 0x1100);
+  Value first = shiftPair(b, word, inByte + low.slot % inByte, bits);
+  if (low.slot % inByte == high.slot % inByte)
+    return first;
+  return PermuteOp::create(
+      b, first, shiftPair(b, word, inByte + high.slot % inByte, bits), 0x7610);
 }
 
-LaneTile Widener::byShifting() {
-  unsigned half = 16 / storageBits(values.type);
+/// The exponent fields of the scales of register `reg` and the next, each in
+/// the low bits of a half.
+Value Widener::exponents(unsigned reg) {
+  Element low = scales->at(scaleIndex(reg)),
+          high = scales->at(scaleIndex(reg + 1));
+  if (scaleIndex(reg) == scaleIndex(reg + 1))
+    return b.with<arith::MulIOp>(b.mask(align(b, low, 8, 0), 0xff), 0x10001);
+  return b.mask(PermuteOp::create(b, low.value, high.value,
+                                  low.slot | (4 + high.slot) << 8),
+                0x00ff00ff);
+}
+
+LaneTile Widener::byShifting(bool smallScales) {
+  unsigned missing = widenShift(formatOf(values.type)) - op.getShift();
+  auto pair = VectorType::get(2, b.getBF16Type()),
+       halves = VectorType::get(2, b.getI16Type());
   for (unsigned reg = 0; reg < values.elements.size(); reg += 2) {
-    const Element &first = values.elements[reg],
-                  &second = values.elements[reg + 1];
-    bool paired =
-        first.value == second.value && first.slot + half == second.slot;
-    result.elements[reg] = {shifted(reg, reg + paired), first.slot / half};
-    result.elements[reg + 1] = {paired ? result.elements[reg].value
-                                       : shifted(reg + 1, reg + 1),
-                                second.slot / half};
+    Value word = shifted(reg);
+    auto multiplyBy = [&](Value factors) {
+      word = b.reinterpret(arith::MulFOp::create(b, b.reinterpret(word, pair),
+                                                 b.reinterpret(factors, pair)),
+                           b.getI32Type());
+    };
+    Value powers = scales ? b.shiftLeft(exponents(reg), 7) : nullptr;
+    if (smallScales)
+      multiplyBy(b.with<arith::AddIOp>(powers, missing * 0x00800080));
+    else if (missing)
+      multiplyBy(b.word((127 + missing) * 0x00800080));
+    // Byte 0 is a subnormal. NaN becomes infinity, which is as fatal.
+    if (scales && !smallScales)
+      multiplyBy(
+          arith::MaxUIOp::create(b, b.reinterpret(powers, halves),
+                                 b.reinterpret(b.word(0x00400040), halves)));
+    result.elements[reg] = {word, 0};
+    result.elements[reg + 1] = {word, 1};
   }
   return result;
 }
@@ -243,11 +253,26 @@ LaneTile Widener::throughF32() {
   return result;
 }
 
+Value hasLargeScales(LaneBuilder &b, WidenOp op, const LaneTile &scales) {
+  // A branch pays once it saves several multiplications for each scale.
+  if (!widensByShifting(op, b.target) ||
+      layoutOf(op.getType()).numRegisters() < 16 * scales.elements.size())
+    return nullptr;
+  Value largest = b.word(0);
+  for (const Element &scale : scales.elements)
+    largest = b.createOrFold<arith::MaxUIOp>(
+        b.mask(align(b, scale, 8, 0), 0xff), largest);
+  unsigned limit =
+      254 - widenShift(formatOf(op.getValues().getType())) + op.getShift();
+  return VoteOp::create(b, arith::CmpIOp::create(b, arith::CmpIPredicate::ugt,
+                                                 largest, b.word(limit)));
+}
+
 LaneTile widen(LaneBuilder &b, WidenOp op, const LaneTile &values,
-               const LaneTile *scales) {
+               const LaneTile *scales, bool smallScales) {
   Widener widener(b, op, values, scales);
   if (widensByShifting(op, b.target))
-    return widener.byShifting();
+    return widener.byShifting(smallScales);
   const Conversion *conversion =
       b.target.findConversion(formatOf(values.type), formatOf(op.getType()));
   if (conversion && storageBits(op.getType()) == 16 &&

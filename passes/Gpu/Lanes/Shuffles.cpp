@@ -78,10 +78,26 @@ SmallVector<Element> reduceInWarp(LaneBuilder &b, ReduceKind kind,
   return results;
 }
 
+static LaneTile transposeInWarp(LaneBuilder &b, const LaneTile &source,
+                                LaneTile result) {
+  for (unsigned reg = 0; reg < result.elements.size(); reg += 2) {
+    Value word = b.pack(source.gather(result.layout.indexOf(reg),
+                                      source.layout.registers.front()),
+                        source.elementType())
+                     .front();
+    word = TransposeOp::create(b, word);
+    result.elements[reg] = {word, 0};
+    result.elements[reg + 1] = {word, 1};
+  }
+  return result;
+}
+
 LaneTile convertInWarp(LaneBuilder &b, const LaneTile &source,
                        Type resultType) {
   LaneTile result(resultType);
   LayoutChange change(source.layout, result.layout);
+  if (transposesInRegisters(change, resultType, b.target))
+    return transposeInWarp(b, source, result);
   Type type = source.elementType();
   auto laneOf = [&](uint32_t index) {
     return Layout{source.layout.lanes, {}, {}}.registerOf(index);

@@ -1,0 +1,175 @@
+// Has a loop check whether the rows that it copies are consecutive.
+//
+// A tile within one page is a run, and so is a tile of a contiguous cache. One
+// that passes the end of its sequence is not. The kernel does not say which is
+// which, so this follows the arithmetic behind the indices:
+//
+//     range(at)              starts at `at`, in steps of 1
+//     range(at) / 64         is at / 64 throughout, if at % 64 + rows <= 64
+//     range(at) < end        is true throughout, if at + rows <= end
+
+#include "Support.h"
+
+using namespace mlir;
+
+namespace mla {
+#define GEN_PASS_DEF_FINDRUNSPASS
+#include "mla/Passes/GpuPasses.h.inc"
+} // namespace mla
+
+using namespace mla;
+using arith::CmpIPredicate;
+
+namespace {
+/// Entry i of a tile is `first + i` if it counts, and otherwise `first`.
+struct Series {
+  Value first;
+  bool counts = false;
+};
+
+class RunFinder {
+public:
+  RunFinder(CopyOp first)
+      : b(first.getLoc(), first),
+        rows(first.getBuffer().getType().getTile().getDimSize(0)),
+        holds(arith::ConstantIntOp::create(b, 1, 1)) {}
+
+  /// Sets the copies' runs if all of them have one.
+  void run(ArrayRef<CopyOp> copies);
+
+private:
+  std::optional<Series> find(Value index);
+  std::optional<Series> derive(Operation *op, ArrayRef<Series> operands);
+  Value number(int64_t value) {
+    return arith::ConstantIntOp::create(b, value, 32);
+  }
+  void require(CmpIPredicate predicate, Value lhs, Value rhs);
+  void requireNoWrap(Value first) {
+    require(CmpIPredicate::ule, first, number(INT32_MAX - rows));
+  }
+
+  ImplicitLocOpBuilder b;
+  int64_t rows;
+  /// The condition under which all the series found so far are true.
+  Value holds;
+  DenseMap<Value, std::optional<Series>> found;
+};
+} // namespace
+
+void RunFinder::require(CmpIPredicate predicate, Value lhs, Value rhs) {
+  holds = b.createOrFold<arith::AndIOp>(
+      b.createOrFold<arith::CmpIOp>(predicate, lhs, rhs), holds);
+}
+
+std::optional<Series> RunFinder::derive(Operation *op,
+                                        ArrayRef<Series> operands) {
+  auto onFirsts = [&](bool counts) {
+    Operation *scalar = b.cloneWithoutRegions(*op);
+    scalar->setOperands(llvm::map_to_vector(
+        operands, [](Series series) { return series.first; }));
+    scalar->getResult(0).setType(getElementTypeOrSelf(op->getResult(0)));
+    return Series{scalar->getResult(0), counts};
+  };
+  if (isa<SplatOp, RangeOp>(op))
+    return Series{operands[0].first, isa<RangeOp>(op)};
+  if (auto select = dyn_cast<arith::SelectOp>(op);
+      select && matchPattern(operands[0].first, m_One()))
+    return operands[1];
+  size_t counting =
+      llvm::count_if(operands, [](Series series) { return series.counts; });
+  if (counting == 0 && !operands.empty() && !op->getNumRegions() &&
+      (isa<LoadOp>(op) ? llvm::any_of(op->getOperands(), isTile)
+                       : op->hasTrait<OpTrait::Elementwise>()))
+    return onFirsts(false);
+  if (counting == 1 && isa<arith::AddIOp>(op))
+    return onFirsts(true);
+  if (counting != 1 || operands.size() != 2 || !operands[0].counts)
+    return std::nullopt;
+
+  Value first = operands[0].first, other = operands[1].first;
+  if (auto compare = dyn_cast<arith::CmpIOp>(op);
+      compare && compare.getPredicate() == CmpIPredicate::slt) {
+    requireNoWrap(first);
+    require(CmpIPredicate::sle, arith::AddIOp::create(b, first, number(rows)),
+            other);
+    return Series{arith::ConstantIntOp::create(b, 1, 1)};
+  }
+  std::optional<int64_t> divisor = getConstantIntValue(other);
+  if (!isa<arith::DivUIOp, arith::RemUIOp>(op) || divisor < rows)
+    return std::nullopt;
+  requireNoWrap(first);
+  require(CmpIPredicate::ule, arith::RemUIOp::create(b, first, other),
+          number(divisor.value_or(0) - rows));
+  return onFirsts(isa<arith::RemUIOp>(op));
+}
+
+std::optional<Series> RunFinder::find(Value index) {
+  if (!isTile(index))
+    return Series{index};
+  if (auto known = found.find(index); known != found.end())
+    return known->second;
+  Operation *op = index.getDefiningOp();
+  if (!op || op->getNumResults() != 1 ||
+      tileType(index).getShape() != ArrayRef(rows))
+    return std::nullopt;
+  SmallVector<Series> operands;
+  for (Value operand : op->getOperands()) {
+    std::optional<Series> series = find(operand);
+    if (!series)
+      return found[index] = std::nullopt;
+    operands.push_back(*series);
+  }
+  std::optional<Series> series = derive(op, operands);
+  return found[index] = series;
+}
+
+void RunFinder::run(ArrayRef<CopyOp> copies) {
+  SmallVector<std::pair<SmallVector<Value>, unsigned>> runs;
+  SmallVector<Value> conditions;
+  for (CopyOp copy : copies) {
+    if (!suitsBulkCopies(copy.getView(), copy.getIndices(),
+                         copy.getBuffer().getType().getTile()))
+      return;
+    b.setInsertionPoint(copy);
+    SmallVector<Value> first;
+    SmallVector<unsigned> counting;
+    for (Value index : copy.getIndices()) {
+      std::optional<Series> series = find(index);
+      if (!series)
+        return;
+      if (series->counts)
+        counting.push_back(first.size());
+      first.push_back(series->first);
+    }
+    if (counting.size() != 1)
+      return;
+    auto view = copy.getView().getDefiningOp<ViewOp>();
+    for (auto [size, stride, index] :
+         llvm::zip(view.getSizes(), view.getStrides(), first))
+      if (!isSingular(size, index))
+        for (Value extent : {size, stride})
+          require(CmpIPredicate::sgt, extent, number(0));
+    runs.emplace_back(first, counting.front());
+    conditions.push_back(holds);
+  }
+  for (auto [copy, run, condition] :
+       llvm::zip(llvm::to_vector(copies), runs, conditions)) {
+    copy.getIsRunMutable().assign(condition);
+    copy.getFirstMutable().assign(run.first);
+    copy.setAlong(run.second);
+  }
+}
+
+namespace {
+struct FindRuns : KernelPass<mla::impl::FindRunsPassBase<FindRuns>> {
+  LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    for (scf::ForOp loop : collect<scf::ForOp>(kernel)) {
+      SmallVector<CopyOp> copies(loop.getOps<CopyOp>());
+      if (config.bulk && isInnermostLoop(loop) && !copies.empty())
+        RunFinder(copies.front()).run(copies);
+    }
+    eraseDeadOps(kernel);
+    return success();
+  }
+};
+} // namespace

@@ -1,0 +1,116 @@
+// A lane's part in bulk copies.
+//
+// A signal is raised once in each of its phases, and a lane that waits for it
+// names the phase by its parity.
+
+#include "Lanes.h"
+
+using namespace mlir;
+
+namespace mla {
+
+static Value signalAt(LaneBuilder &b, Signals signals, Value slot) {
+  return b.offsetBy(signals.start, b.with<arith::MulIOp>(slot, signalBytes));
+}
+
+static void inOneThread(LaneBuilder &b, function_ref<void()> body) {
+  Value warp = b.ofWarp(splitBits(b.config.warps() - 1));
+  b.when(
+      b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, warp, b.word(0)),
+      [&] { b.when(ElectOp::create(b), body); });
+}
+
+Signals initSignals(LaneBuilder &b, SharedSlot ring) {
+  InitSignalsOp::create(b, ring.start, ring.type.getSlots());
+  Value parities = LLVM::AllocaOp::create(
+      b, LLVM::LLVMPointerType::get(b.getContext()), b.getI32Type(), b.word(1));
+  LLVM::StoreOp::create(b, b.word(0), parities);
+  return {ring.start, parities};
+}
+
+/// A size or a stride, as the host will find it.
+static Attribute describe(Builder &b, Value number) {
+  if (auto argument = dyn_cast<BlockArgument>(number))
+    return b.getDictionaryAttr(
+        {{"argument", b.getI32IntegerAttr(int32_t(argument.getArgNumber()))}});
+  return b.getI32IntegerAttr(int32_t(getConstantIntValue(number).value_or(0)));
+}
+
+static void issue(LaneBuilder &b, const BulkCopy &copy, Value signal) {
+  BulkCopyOp op = copy.op;
+  auto view = op.getView().getDefiningOp<ViewOp>();
+  RankedTensorType tile = copy.destination.type.getTile();
+  TileShape shape = shapeOf(tile);
+  uint32_t stripColumns =
+      std::min(b.config.stripColumns(tile), shape.columns());
+  auto stripBytes = int32_t(stripColumns * storageBits(tile) / 8),
+       strips = int32_t(shape.columns() / stripColumns);
+
+  // The box is a strip's bytes by rows by strips, which is the buffer's order.
+  SmallVector<Attribute> sizes{b.getI32IntegerAttr(stripBytes)}, strides;
+  SmallVector<int32_t> box{stripBytes};
+  SmallVector<Value> coordinates{b.word(0)};
+  auto addDimension = [&](Attribute size, Attribute stride, int32_t extent,
+                          Value coordinate) {
+    sizes.push_back(size);
+    strides.push_back(stride);
+    box.push_back(extent);
+    coordinates.push_back(coordinate);
+  };
+  auto addFromView = [&](unsigned dimension, int32_t extent) {
+    addDimension(describe(b, view.getSizes()[dimension]),
+                 describe(b, view.getStrides()[dimension]), extent,
+                 copy.first[dimension]);
+  };
+  addFromView(op.getAlong(), int32_t(shape.size(0)));
+  if (strips > 1)
+    addDimension(b.getI32IntegerAttr(strips), b.getI32IntegerAttr(stripBytes),
+                 strips, b.word(0));
+  for (unsigned dimension : llvm::seq(view.getStrides().size()))
+    if (dimension != op.getAlong() &&
+        !isSingular(view.getSizes()[dimension], op.getFirst()[dimension]))
+      addFromView(dimension, 1);
+  DictionaryAttr map = b.getDictionaryAttr(
+      {{"base", b.getI32IntegerAttr(int32_t(
+                    cast<BlockArgument>(view.getBase()).getArgNumber()))},
+       {"element_bytes", b.getI32IntegerAttr(1)},
+       {"sizes", b.getArrayAttr(sizes)},
+       {"strides", b.getArrayAttr(strides)},
+       {"box", b.getDenseI32ArrayAttr(box)},
+       {"swizzle_bytes", b.getI32IntegerAttr(stripBytes)}});
+
+  LaneBulkCopyOp::create(b, copy.destination.start, signal, coordinates, map);
+}
+
+void copyInBulk(LaneBuilder &b, ArrayRef<BulkCopy> copies, Signals signals,
+                Value slot) {
+  unsigned bytes = 0;
+  for (const BulkCopy &copy : copies)
+    bytes += slotBytes(copy.destination.type);
+  inOneThread(b, [&] {
+    Value signal = signalAt(b, signals, slot);
+    RaiseSignalOp::create(b, signal, bytes);
+    for (const BulkCopy &copy : copies)
+      issue(b, copy, signal);
+  });
+}
+
+void commitTo(LaneBuilder &b, Signals signals, Value slot) {
+  Value signal = signalAt(b, signals, slot);
+  HoldSignalOp::create(b, signal);
+  BarrierOp::create(b);
+  inOneThread(b, [&] { RaiseSignalOp::create(b, signal, 0); });
+}
+
+void awaitSignal(LaneBuilder &b, Signals signals, Value slot) {
+  Value parities = LLVM::LoadOp::create(b, b.getI32Type(), signals.parities);
+  AwaitSignalOp::create(b, signalAt(b, signals, slot),
+                        b.mask(arith::ShRUIOp::create(b, parities, slot), 1));
+  LLVM::StoreOp::create(
+      b,
+      arith::XOrIOp::create(b, parities,
+                            arith::ShLIOp::create(b, b.word(1), slot)),
+      signals.parities);
+}
+
+} // namespace mla

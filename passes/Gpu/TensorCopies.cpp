@@ -1,0 +1,110 @@
+// Lowers bulk copies to Hopper's tensor copies and mbarriers.
+
+#include "TensorCopies.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+
+namespace mla {
+
+static constexpr unsigned mapBytes = 128, mapAlignment = 64;
+
+static Value addMapArgument(LaneBuilder &b, func::FuncOp kernel) {
+  unsigned position = kernel.getNumArguments();
+  DictionaryAttr attributes = b.getDictionaryAttr(
+      {{LLVM::LLVMDialect::getByValAttrName(),
+        TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), mapBytes))},
+       {LLVM::LLVMDialect::getAlignAttrName(),
+        b.getI64IntegerAttr(mapAlignment)},
+       {NVVM::NVVMDialect::getGridConstantAttrName(), b.getUnitAttr()}});
+  (void)kernel.insertArgument(position,
+                              LLVM::LLVMPointerType::get(b.getContext()),
+                              attributes, kernel.getLoc());
+  return kernel.getArgument(position);
+}
+
+static void lowerInit(LaneBuilder &b, InitSignalsOp op, ValueRange maps) {
+  Bases everyThread(llvm::Log2_32(b.config.block.threads()), 0);
+  b.when(b.isFirstReplica(everyThread), [&] {
+    for (Value map : maps)
+      callIntrinsic(b, "llvm.nvvm.prefetch.tensormap", {}, map);
+    for (unsigned slot = 0; slot < op.getSlots(); ++slot)
+      callIntrinsic(
+          b, "llvm.nvvm.mbarrier.init.shared", {},
+          {b.offsetBy(op.getSignals(), slot * signalBytes), b.word(1)});
+  });
+  BarrierOp::create(b).setForGroups(true);
+}
+
+static void lowerCopy(LaneBuilder &b, LaneBulkCopyOp op, Value map) {
+  SmallVector<Value> operands{op.getDestination(), op.getSignal(), map};
+  llvm::append_range(operands, op.getCoordinates());
+  // There is no cache hint.
+  operands.append({b.constant(b.getI64IntegerAttr(0)), b.flag(false)});
+  callIntrinsic(b,
+                "llvm.nvvm.cp.async.bulk.tensor.g2s.cta.tile." +
+                    std::to_string(op.getCoordinates().size()) + "d",
+                {}, operands);
+}
+
+static void lowerAwait(LaneBuilder &b, AwaitSignalOp op) {
+  auto spin = scf::WhileOp::create(b, TypeRange(), ValueRange());
+  b.createBlock(&spin.getBefore());
+  Value over =
+      callIntrinsic(b, "llvm.nvvm.mbarrier.try.wait.parity.scope.cta.space.cta",
+                    b.getI1Type(), op.getOperands())
+          .front();
+  scf::ConditionOp::create(b, arith::XOrIOp::create(b, over, b.flag(true)),
+                           ValueRange());
+  b.createBlock(&spin.getAfter());
+  scf::YieldOp::create(b);
+}
+
+ArrayAttr lowerTensorCopies(func::FuncOp kernel, const GpuConfig &config) {
+  SmallVector<InitSignalsOp> inits = collect<InitSignalsOp>(kernel);
+  if (inits.empty())
+    return nullptr;
+  // Setting up overlaps the previous kernel.
+  for (AwaitPreviousOp await :
+       llvm::make_early_inc_range(kernel.getOps<AwaitPreviousOp>()))
+    for (InitSignalsOp init : inits)
+      hoistAbove(init, await);
+
+  // LLVM keeps a variable in a register only if it comes ahead of every branch.
+  for (LLVM::AllocaOp variable : collect<LLVM::AllocaOp>(kernel))
+    hoistAbove(variable, inits.front());
+
+  LaneBuilder b(kernel, config);
+  auto lowerEach = [&](auto ops, auto lower) {
+    for (auto op : ops) {
+      b.setInsertionPoint(op);
+      b.setLoc(op.getLoc());
+      lower(op);
+      op.erase();
+    }
+  };
+  llvm::MapVector<Attribute, Value> maps;
+  lowerEach(collect<LaneBulkCopyOp>(kernel), [&](LaneBulkCopyOp op) {
+    Value &map = maps[op.getMap()];
+    if (!map)
+      map = addMapArgument(b, kernel);
+    lowerCopy(b, op, map);
+  });
+  lowerEach(collect<HoldSignalOp>(kernel), [&](HoldSignalOp op) {
+    callIntrinsic(b, "llvm.nvvm.cp.async.mbarrier.arrive.shared", {},
+                  op.getSignal());
+  });
+  lowerEach(collect<RaiseSignalOp>(kernel), [&](RaiseSignalOp op) {
+    callIntrinsic(b, "llvm.nvvm.mbarrier.arrive.expect.tx.scope.cta.space.cta",
+                  b.getI64Type(), {op.getSignal(), b.word(op.getBytes())});
+  });
+  lowerEach(collect<AwaitSignalOp>(kernel),
+            [&](AwaitSignalOp op) { lowerAwait(b, op); });
+  lowerEach(inits, [&](InitSignalsOp op) {
+    lowerInit(b, op, kernel.getArguments().take_back(maps.size()));
+  });
+  return b.getArrayAttr(llvm::to_vector(maps.keys()));
+}
+
+} // namespace mla
