@@ -48,29 +48,20 @@ def Mla_GroupDotOp : Mla_BlockOp<"group_dot", [MemoryEffects<[MemRead]>,
     AllTypesMatch<["acc", "result"]>]> {
   let summary = "A dot that groups of warps take straight from shared memory";
   let description = [{
-    `groups` says how many groups share out M and N. With `async`, the dot only
-    starts, and its result may go nowhere but to `mla.block.await_groups`.
+    `groups` says how many groups share out M and N.
+    `held` is `lhs` once more, in registers, and its first `held_columns` are
+    taken from there.
   }];
   let arguments = (ins Mla_SharedType:$lhs, I32:$lhs_slot, Mla_SharedType:$rhs,
-                       I32:$rhs_slot, Mla_FloatTile:$acc,
+                       I32:$rhs_slot, Mla_FloatTile:$acc, Optional<2DTensorOf<[BF16, F16]>>:$held,
+                       DefaultValuedAttr<I32Attr, "0">:$held_columns,
                        ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<2>]>:$groups,
-                       UnitAttr:$transposed, UnitAttr:$async);
+                       UnitAttr:$transposed);
   let results = (outs Mla_FloatTile:$result);
   let assemblyFormat = [{
-    $lhs `[` $lhs_slot `]` `,` $rhs `[` $rhs_slot `]` `,` $acc attr-dict `:`
-    qualified(type($lhs)) `,` qualified(type($rhs)) `->` type($result)
+    $lhs `[` $lhs_slot `]` `,` $rhs `[` $rhs_slot `]` `,` $acc (`holding` `(` $held^ `:` type($held) `)`)?
+    attr-dict `:` qualified(type($lhs)) `,` qualified(type($rhs)) `->` type($result)
   }];
-  let hasVerifier = 1;
-}
-
-def Mla_AwaitGroupsOp : Mla_BlockOp<"await_groups"> {
-  let summary = "Waits for a warp's group dots";
-  let description = [{
-    Gives back `sums`, which those dots were making.
-  }];
-  let arguments = (ins Variadic<AnyTypeOf<[F32, Mla_FloatTile]>>:$sums);
-  let results = (outs Variadic<AnyTypeOf<[F32, Mla_FloatTile]>>:$results);
-  let assemblyFormat = "$sums attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }
 

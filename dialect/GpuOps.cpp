@@ -255,6 +255,11 @@ LogicalResult GroupDotOp::verify() {
   if (!isa<BFloat16Type, Float16Type>(lhs.getElementType()))
     return emitOpError("operands must hold bf16 or f16, but hold ")
            << lhs.getElementType();
+  if (getHeld() ? getHeld().getType().dropEncoding() != lhs.dropEncoding() ||
+                      getHeldColumns() > lhs.getDimSize(1)
+                : getHeldColumns())
+    return emitOpError("cannot take ") << getHeldColumns() << " columns of "
+                                       << lhs << " from what it holds";
   const GpuTarget *target = targetOf(*this);
   if (!target)
     return success();
@@ -270,12 +275,6 @@ LogicalResult GroupDotOp::verify() {
          << instruction.k << " or more, but shares " << getType()
          << " with K = " << lhs.getDimSize(1) << " among " << getGroups()[0]
          << " x " << getGroups()[1];
-}
-
-LogicalResult AwaitGroupsOp::verify() {
-  if (llvm::equal(getSums().getTypes(), getResultTypes()))
-    return success();
-  return emitOpError("must give back the types that it takes");
 }
 
 LogicalResult ConvertLayoutOp::verify() {
@@ -503,6 +502,9 @@ LogicalResult MmaOp::verify() {
 }
 
 LogicalResult GroupMmaOp::verify() {
+  if (getA().size() % 4 || getA().size() / 4 > getLhsOffsets().size())
+    return emitOpError("needs four words of a for each of up to ")
+           << getLhsOffsets().size() << " steps, but has " << getA().size();
   return success(
       succeeded(
           verifyCount(*this, "results", getNumResults(), getC().size())) &&

@@ -92,17 +92,18 @@ def Mla_MmaOp : Mla_LaneOp<"mma", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
-def Mla_GroupMmaOp : Mla_LaneOp<"group_mma"> {
+def Mla_GroupMmaOp : Mla_LaneOp<"group_mma", [AttrSizedOperandSegments]> {
   let summary = "A run of the target's group instruction, on one set of sums";
   let description = [{
     Step i reads its operands at `lhs + lhs_offsets[i]` and `rhs + rhs_offsets[i]`.
-    The tile types say how they are laid out. The results may only go to
-    another such op, or, if this one `ends` a chain, to `mla.block.await_groups`.
+    The tile types say how they are laid out. The first steps take their `lhs`
+    from `a` instead, four words each. Without `waits`, the results may only go
+    to another such op.
   }];
   let arguments = (ins LLVM_PointerInAddressSpace<3>:$lhs, LLVM_PointerInAddressSpace<3>:$rhs,
-                       Variadic<F32>:$c, DenseI32ArrayAttr:$lhs_offsets,
+                       Variadic<F32>:$c, Variadic<I32>:$a, DenseI32ArrayAttr:$lhs_offsets,
                        DenseI32ArrayAttr:$rhs_offsets, TypeAttrOf<Mla_Tile>:$lhs_tile,
-                       TypeAttrOf<Mla_Tile>:$rhs_tile, UnitAttr:$transposed, UnitAttr:$ends);
+                       TypeAttrOf<Mla_Tile>:$rhs_tile, UnitAttr:$transposed, UnitAttr:$waits);
   let results = (outs Variadic<F32>:$results);
   let hasVerifier = 1;
 }

@@ -97,6 +97,31 @@ static Layout resultLayout(GroupDotOp dot, const GpuConfig &config) {
       config.block);
 }
 
+/// Groups that share out N hold the same rows of `lhs`.
+static Layout heldLayout(GroupDotOp dot, const GpuConfig &config) {
+  TileShape result = shapeOf(dot.getType()),
+            lhs = shapeOf(dot.getHeld().getType());
+  Layout layout = groupResultLayout(
+      config.target->groupInstruction.value_or(GroupInstruction()), lhs,
+      dot.getGroups()[0], 1, config.block);
+  layout.warps = resultLayout(dot, config)
+                     .project([&](uint32_t index) {
+                       return index / result.columns() * lhs.columns();
+                     })
+                     .warps;
+  return layout;
+}
+
+/// Gives each row an equal share of neighbouring threads, and an element to
+/// each.
+static Layout rowsOverThreads(unsigned rows, unsigned columns,
+                              BlockShape block) {
+  Bases order = splitBits(columns - 1);
+  order.resize(llvm::Log2_32(std::max(columns, block.threads() / rows)), 0);
+  order.append(splitBits((rows - 1) * columns));
+  return dealBits(order, 0, block);
+}
+
 /// Gives the warps that would repeat data a share of the registers instead.
 static Layout spreadOverWarps(Layout layout) {
   for (uint32_t &warp : layout.warps)
@@ -204,6 +229,11 @@ Layout LayoutAssigner::defaultLayout(Value tile) const {
     return layout;
   }
   bool staged = llvm::all_of(tile.getUsers(), llvm::IsaPred<SharedStoreOp>);
+  // A few bytes of each row go to the lanes that have the rest of that row, and
+  // so have its address.
+  if (staged && load && storageBits(tile.getType()) >= 8 &&
+      shape.elements() < config.block.threads())
+    return rowsOverThreads(shape.size(0), shape.columns(), config.block);
   return coalescedLayout(shape, storageBits(tile.getType()),
                          staged ? config.stripColumns(tile.getType())
                                 : shape.columns(),
@@ -220,7 +250,11 @@ Layout LayoutAssigner::chosen(Value tile) {
 }
 
 void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
-  kernel.walk([&](GroupDotOp dot) { propose(dot, resultLayout(dot, config)); });
+  kernel.walk([&](GroupDotOp dot) {
+    propose(dot, resultLayout(dot, config));
+    if (dot.getHeld())
+      propose(dot.getHeld(), heldLayout(dot, config));
+  });
   SmallVector<BlockDotOp> dots = collect<BlockDotOp>(kernel);
   auto proposeResult = [&](BlockDotOp dot) {
     const Layout &layout = dotLayouts[dot].result;
@@ -230,10 +264,13 @@ void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
       if (shape.rank() == 3 && isa<ReduceOp>(user))
         propose(user->getResult(0), spreadOverWarps(layout.dropAxis(shape, 0)));
   };
-  for (BlockDotOp dot : dots)
-    if (!config.replicate ||
-        llvm::any_of(dot->getUsers(), llvm::IsaPred<scf::YieldOp>))
-      proposeResult(dot);
+  // Sums that warps share come back in any layout, so they give way to others.
+  for (int64_t rank : {2, 3})
+    for (BlockDotOp dot : dots)
+      if (dot.getType().getRank() == rank &&
+          (!config.replicate ||
+           llvm::any_of(dot->getUsers(), llvm::IsaPred<scf::YieldOp>)))
+        proposeResult(dot);
   for (BlockDotOp dot : dots) {
     const DotLayouts &layouts = dotLayouts[dot];
     propose(dot.getRhs(), layouts.rhs);
@@ -261,7 +298,8 @@ void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
   });
 }
 
-/// A large tile is rearranged if that lets each lane store 16 bytes at a time.
+/// A large tile is rearranged unless its lanes already store 16 bytes each,
+/// side by side.
 Layout LayoutAssigner::storeLayout(StoreOp store) {
   Value value = store.getValue();
   TileShape shape = shapeOf(value.getType());
@@ -271,10 +309,16 @@ Layout LayoutAssigner::storeLayout(StoreOp store) {
   Layout wide =
       coalescedLayout(shape, storageBits(value.getType()),
                       config.stripColumns(value.getType()), config.block);
-  return own.numRegisters() > 4 && contiguousElements(own, shape) <
-                                       contiguousElements(wide, shape)
-             ? wide
-             : own;
+  // The L2 cache is slow to take part of a 32-byte sector.
+  unsigned bits = storageBits(value.getType());
+  uint32_t together =
+      (std::min(contiguousElements(own, shape), 128 / bits) - 1) |
+      reachOf(own.lanes);
+  bool fillsSectors =
+      !(~together & (std::min(256 / bits, shape.columns()) - 1));
+  bool isWide =
+      contiguousElements(own, shape) >= contiguousElements(wide, shape);
+  return own.numRegisters() <= 4 || (isWide && fillsSectors) ? own : wide;
 }
 
 Value LayoutAssigner::inLayout(Value tile, const Layout &layout, OpBuilder &b) {
@@ -347,6 +391,8 @@ void LayoutAssigner::rewrite(Operation *op) {
   } else if (auto dot = dyn_cast<GroupDotOp>(op)) {
     Layout layout = resultLayout(dot, config);
     require(dot.getAccMutable(), layout);
+    for (OpOperand &held : dot.getHeldMutable())
+      require(held, heldLayout(dot, config));
     produce(dot, layout);
   } else if (auto widen = dyn_cast<WidenOp>(op)) {
     Layout layout = chosen(widen);

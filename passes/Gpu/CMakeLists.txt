@@ -21,7 +21,6 @@ mla_add_library(MlaGpuPasses
   Lanes/SharedMemory.cpp
   Lanes/Shuffles.cpp
   LastLowering.cpp
-  OverlapGroupDots.cpp
   PipelineLoops.cpp
   SelectInstructions.cpp
   SpeculateStores.cpp

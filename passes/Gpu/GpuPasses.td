@@ -36,6 +36,8 @@ def StageOperandsPass : GpuPass<"mla-stage-operands"> {
     Needs `mla.block.dot`. A loaded `rhs` is put in shared memory once, by an
     asynchronous copy where the chip has one, and each user reads it for itself.
     So is `lhs`, unless it is loop-invariant and small enough for registers.
+    Groups of warps that would each read all of a loop-invariant `lhs` hold part
+    of it in registers.
   }];
 }
 
@@ -93,14 +95,6 @@ def UseBulkCopiesPass : GpuPass<"mla-use-bulk-copies"> {
     Needs runs, pipelined loops and expanded exchanges. A loop's copies become a
     branch between `mla.block.bulk_copy` and the lanes' own copies, which remain
     for tiles that are cut short or scattered.
-  }];
-}
-
-def OverlapGroupDotsPass : GpuPass<"mla-overlap-group-dots"> {
-  let summary = "Keeps the matrix unit busy from one iteration into the next";
-  let description = [{
-    Needs bulk copies. A loop's last group dot is left running while the next
-    iteration starts its first, and the copies start while that one runs.
   }];
 }
 

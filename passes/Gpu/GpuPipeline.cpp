@@ -31,7 +31,6 @@ void buildGpuPipeline(OpPassManager &passes, const GpuTarget &target) {
   passes.addPass(createExpandExchangesPass());
   passes.addPass(createSpeculateStoresPass());
   passes.addPass(createUseBulkCopiesPass());
-  passes.addPass(createOverlapGroupDotsPass());
   passes.addPass(createChooseSwizzlesPass());
   passes.addPass(createAllocateSharedPass());
   passes.addPass(createInsertBarriersPass());

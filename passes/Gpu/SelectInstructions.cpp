@@ -85,6 +85,7 @@ private:
   std::optional<std::array<unsigned, 3>> pickGroups();
   LogicalResult pickInstructions();
   std::array<unsigned, 3> pickWarps();
+  bool isTooShort(DotPlan &plan, std::array<unsigned, 3> warps) const;
   Value findRowExponents();
   Value powerOfTwo(Value exponents, RankedTensorType like);
   Value splat(TypedAttr value, Type like);
@@ -220,11 +221,30 @@ std::array<unsigned, 3> ChainRewriter::pickWarps() {
                  true};
   for (DotPlan &plan : plans) {
     chain.k += plan.k() * (plan.needsTwoTerms() && !plan.isFp8() ? 2 : 1);
-    chain.mostKWarps =
-        std::min(chain.mostKWarps, plan.k() / plan.instruction->k);
+    // A later dot that is short can share out N instead.
+    if (&plan == &plans.front() || !config.kWarps)
+      chain.mostKWarps =
+          std::min(chain.mostKWarps, plan.k() / plan.instruction->k);
     chain.invariantLhs &= isLoopInvariant(plan.dot.getLhs(), plan.dot);
   }
   return shareDot(chain, config);
+}
+
+/// Whether the warps should share out a dot's N in place of its K: a share of
+/// that is less than an instruction takes, or than a word for each lane.
+bool ChainRewriter::isTooShort(DotPlan &plan,
+                               std::array<unsigned, 3> warps) const {
+  if (warps[2] == 1)
+    return false;
+  OrientedInstruction instruction(*plan.instruction, swapped);
+  unsigned lanesInRow =
+      1u << llvm::count_if(instruction.rhs.lanes, [](MatrixBit bit) {
+        return bit.axis == MatrixBit::K;
+      });
+  unsigned share = plan.k() / warps[2];
+  return share < plan.instruction->k ||
+         (share / lanesInRow * storageBits(plan.rhs.values.getType()) < 32 &&
+          n / warps[1] / warps[2] >= instruction.sizes[1]);
 }
 
 Value ChainRewriter::splat(TypedAttr value, Type like) {
@@ -355,16 +375,29 @@ LogicalResult ChainRewriter::rewrite() {
   if (rowExponents || warps[2] > 1)
     acc = splat(b.getF32FloatAttr(0),
                 warps[2] > 1 ? type.clone({warps[2], m, n}) : type);
+  SmallVector<Value> sideSums;
   for (DotPlan &plan : plans) {
     if (plan.dot != last)
       plan.dot->moveBefore(last);
     b.setLoc(plan.dot.getLoc());
+    Value zeros = splat(b.getF32FloatAttr(0), type);
     b.setInsertionPoint(hoist ? lhsPoint : plan.dot.getOperation());
-    acc = rewriteDot(plan, acc, rowExponents, warps);
+    if (plan.dot != first && isTooShort(plan, warps))
+      sideSums.push_back(rewriteDot(
+          plan, zeros, rowExponents,
+          {warps[0],
+           std::min(
+               warps[1] * warps[2],
+               n / OrientedInstruction(*plan.instruction, swapped).sizes[1]),
+           1}));
+    else
+      acc = rewriteDot(plan, acc, rowExponents, warps);
   }
   if (warps[2] > 1)
     acc =
         ReduceOp::create(b, type, ReduceKind::Add, acc, b.getI32IntegerAttr(0));
+  for (Value sums : sideSums)
+    acc = arith::AddFOp::create(b, acc, sums);
   if (rowExponents) {
     Value inverse = arith::SubIOp::create(
         b, splat(b.getI32IntegerAttr(2 * 127), rowExponents.getType()),

@@ -91,13 +91,36 @@ static bool isGroupDot(BlockDotOp dot) {
   return dot.getInstruction() == groupInstructionName;
 }
 
-static void readInPlace(BlockDotOp dot) {
+/// Groups that share out N each read all of `lhs`, and shared memory cannot
+/// keep up with that. So the first dot of a chain holds part of it in
+/// registers.
+static unsigned columnsToHold(BlockDotOp dot, Value buffer,
+                              const GpuConfig &config) {
+  GroupInstruction instruction =
+      config.target->groupInstruction.value_or(GroupInstruction());
+  auto loop = dot->getParentOfType<scf::ForOp>();
+  if (!loop || !loop.isDefinedOutsideOfLoop(buffer) ||
+      dot.getAcc().getDefiningOp<GroupDotOp>() ||
+      dot.getType().getDimSize(1) / dot.getWarps()[1] >= instruction.m)
+    return 0;
+  TileShape lhs = shapeOf(dot.getLhs().getType());
+  unsigned elements = 2 * instruction.residentRegisters * instruction.warps()
+                      << config.target->laneBits;
+  return std::min(lhs.columns(), elements / (lhs.size(0) / dot.getWarps()[0]) /
+                                     instruction.k * instruction.k);
+}
+
+static void readInPlace(BlockDotOp dot, const GpuConfig &config) {
   auto lhs = dot.getLhs().getDefiningOp<SharedLoadOp>(),
        rhs = dot.getRhs().getDefiningOp<SharedLoadOp>();
+  unsigned held = columnsToHold(dot, lhs.getBuffer(), config);
+  if (held)
+    lhs->moveBefore(dot->getParentOfType<scf::ForOp>());
   IRRewriter rewriter(dot);
   rewriter.replaceOpWithNewOp<GroupDotOp>(
       dot, lhs.getBuffer(), lhs.getSlot(), rhs.getBuffer(), rhs.getSlot(),
-      dot.getAcc(), dot.getWarps().take_front(2), dot.getTransposed());
+      dot.getAcc(), held ? lhs.getResult() : nullptr, held,
+      dot.getWarps().take_front(2), dot.getTransposed());
 }
 
 namespace {
@@ -128,7 +151,7 @@ struct StageOperands
       stage(load, usesInOrder(load), config);
     for (BlockDotOp dot : collect<BlockDotOp>(kernel))
       if (isGroupDot(dot))
-        readInPlace(dot);
+        readInPlace(dot, config);
     eraseDeadOps(kernel);
     return success();
   }

@@ -5,6 +5,7 @@
 #include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -50,6 +51,46 @@ static Value afterWait(LaneBuilder &b, Value sum) {
       .getRes();
 }
 
+/// NVVM's op takes A from shared memory only.
+static Value multiplyFromRegisters(LaneBuilder &b, GroupMmaOp op, Value sums,
+                                   ValueRange a, Value descriptor) {
+  size_t count = op.getC().size();
+  SmallVector<Value> operands;
+  for (int64_t i : llvm::seq<int64_t>(count))
+    operands.push_back(b.createOrFold<LLVM::ExtractValueOp>(sums, i));
+  llvm::append_range(operands, a);
+  operands.push_back(descriptor);
+  auto numbered = [](StringRef prefix, size_t first, size_t end) {
+    return llvm::join(
+        llvm::map_range(llvm::seq(first, end),
+                        [&](size_t i) { return (prefix + Twine(i)).str(); }),
+        ",");
+  };
+  std::string text = llvm::formatv(
+      "{{ .reg .pred p; setp.ne.b32 p, 1, 0; "
+      "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} "
+      "{{{2}}, {{{3}}, ${4}, p, 1, 1, {5}; }",
+      2 * count,
+      formatOf(op.getLhsTile()) == NumberFormat::F16 ? "f16" : "bf16",
+      numbered("$", 0, count), numbered("$", 2 * count, 2 * count + a.size()),
+      2 * count + a.size(), int(!op.getTransposed()));
+  std::string constraints =
+      llvm::join(SmallVector<StringRef>(count, "=f"), ",") + "," +
+      numbered("", 0, count) + ",r,r,r,r,l";
+  return LLVM::InlineAsmOp::create(b, sums.getType(), operands, text,
+                                   constraints, /*has_side_effects=*/true,
+                                   /*is_align_stack=*/false,
+                                   LLVM::TailCallKind::None,
+                                   LLVM::AsmDialectAttr(), ArrayAttr())
+      .getRes();
+}
+
+static bool isStep(Operation *op) {
+  auto assembly = dyn_cast<LLVM::InlineAsmOp>(op);
+  return assembly ? assembly.getAsmString().contains("wgmma")
+                  : isa<NVVM::WgmmaMmaAsyncOp>(op);
+}
+
 Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
   MLIRContext *context = b.getContext();
   Descriptor lhs(b, op.getLhs(), op.getLhsTile()),
@@ -69,28 +110,31 @@ Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
   // A run that goes on from another has no need of a fence: it has the same
   // shape.
   auto earlier = op.getC().front().getDefiningOp<LLVM::ExtractValueOp>();
-  if (!earlier ||
-      !earlier.getContainer().getDefiningOp<NVVM::WgmmaMmaAsyncOp>())
+  if (!earlier || !isStep(earlier.getContainer().getDefiningOp()))
     NVVM::WgmmaFenceAlignedOp::create(b);
-  for (auto [left, right] : llvm::zip(op.getLhsOffsets(), op.getRhsOffsets()))
-    sums = NVVM::WgmmaMmaAsyncOp::create(
-        b, type, sums, lhs.at(left), rhs.at(right), shape, operands, operands,
-        NVVM::WGMMATypes::f32, NVVM::WGMMAScaleOut::one,
-        NVVM::WGMMAScaleIn::one, NVVM::WGMMAScaleIn::one, NVVM::MMALayout::row,
-        op.getTransposed() ? NVVM::MMALayout::col : NVVM::MMALayout::row,
-        nullptr);
-  if (op.getEnds())
+  size_t heldSteps = op.getA().size() / 4;
+  for (auto [step, left, right] :
+       llvm::enumerate(op.getLhsOffsets(), op.getRhsOffsets()))
+    sums = step < heldSteps
+               ? multiplyFromRegisters(
+                     b, op, sums, op.getA().slice(4 * step, 4), rhs.at(right))
+               : NVVM::WgmmaMmaAsyncOp::create(
+                     b, type, sums, lhs.at(left), rhs.at(right), shape,
+                     operands, operands, NVVM::WGMMATypes::f32,
+                     NVVM::WGMMAScaleOut::one, NVVM::WGMMAScaleIn::one,
+                     NVVM::WGMMAScaleIn::one, NVVM::MMALayout::row,
+                     op.getTransposed() ? NVVM::MMALayout::col
+                                        : NVVM::MMALayout::row,
+                     nullptr);
+  if (op.getWaits()) {
     NVVM::WgmmaGroupSyncAlignedOp::create(b);
-  return llvm::map_to_vector(llvm::seq<int64_t>(op.getNumResults()),
-                             [&](int64_t i) -> Value {
-                               return LLVM::ExtractValueOp::create(b, sums, i);
-                             });
-}
-
-Lowered lowerWgmmaWait(LaneBuilder &b, AwaitGroupsOp op) {
-  NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
-  return llvm::map_to_vector(op.getSums(),
-                             [&](Value sum) { return afterWait(b, sum); });
+    NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
+  }
+  return llvm::map_to_vector(
+      llvm::seq<int64_t>(op.getNumResults()), [&](int64_t i) {
+        Value sum = LLVM::ExtractValueOp::create(b, sums, i);
+        return op.getWaits() ? afterWait(b, sum) : sum;
+      });
 }
 
 /// Warps spend most of a run of wgmmas waiting to issue the next one. Copies
@@ -104,7 +148,7 @@ static void issueCopiesDuring(NVVM::WgmmaFenceAlignedOp fence) {
       break;
   for (Operation *op = fence->getNextNode();
        op && !isa<NVVM::WgmmaGroupSyncAlignedOp>(op); op = op->getNextNode())
-    if (isa<NVVM::WgmmaMmaAsyncOp>(op))
+    if (isStep(op))
       steps.push_back(op);
   // The list is in reverse, and so is the effect of moving each to just after a
   // step.

@@ -8,7 +8,6 @@
 namespace mla {
 
 Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op);
-Lowered lowerWgmmaWait(LaneBuilder &b, AwaitGroupsOp op);
 
 /// Schedules copies among the wgmmas, and expands these. LLVM has no intrinsic
 /// for wgmma, so upstream turns its op into a line of PTX.

@@ -47,13 +47,12 @@ def _for_hopper(problem: Problem, rows: int, tokens: int, crowded: bool) -> Tili
         return Tiling(64, tile=64, warps=8, stages=2)
     if rows > 16:
         return Tiling(32, tile=64 if narrow else 32, warps=8, stages=3, k_warps=4)
-    # Repeating the softmax in each warp saves two barriers, which counts for most where a block is
-    # alone. Widening needs a second block to fill the gaps, once there are tiles enough for two.
-    alone = Tiling(16, tile=32, warps=4, stages=3, k_warps=4, replicate=True)
+    # The copy engine is slower to start than the lanes' own copies, and then saves instructions.
+    in_runs = not problem.indexed or problem.entry_tokens >= 32
+    alone = Tiling(16, tile=32, warps=4, stages=3, k_warps=4, bulk=in_runs and tokens >= 384)
     if narrow and tokens >= 128:
-        # Block scales are loaded a tile ahead, which two stages would not leave time for.
-        stages = 2 if tokens < 4096 and problem.kv_format.token_bytes == WIDTH else 3
-        return replace(alone, stages=stages, k_warps=0, replicate=False, per_unit=2)
+        # Widening needs a second block to fill the gaps, once there are tiles enough for two.
+        return replace(alone, per_unit=2)
     # With many sequences, one block's start and end are hidden behind the other's loop.
     return replace(alone, stages=2, per_unit=2) if crowded and not narrow else alone
 

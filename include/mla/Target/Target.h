@@ -50,6 +50,9 @@ struct GroupInstruction {
   unsigned leastN, mostN;
   /// For the least n. Further bits of n are further registers.
   Fragment c;
+  /// The registers that may hold part of a loop-invariant A, which is laid out
+  /// like a result.
+  unsigned residentRegisters;
 
   unsigned warps() const { return 1u << c.warps.size(); }
 };

@@ -389,16 +389,10 @@ void LaneConverter::convert(Operation *op) {
                         tile(dot.getAcc()), optionalTile(dot.getScales())));
       })
       .Case([&](GroupDotOp dot) {
-        define(result,
-               multiplyInGroups(b, dot, slotOf(dot.getLhs(), dot.getLhsSlot()),
-                                slotOf(dot.getRhs(), dot.getRhsSlot()),
-                                tile(dot.getAcc())));
-      })
-      .Case([&](AwaitGroupsOp await) {
-        unflatten(await.getResults(),
-                  AwaitGroupsOp::create(b, flatTypes(await.getSums()),
-                                        flatten(await.getSums()))
-                      .getResults());
+        define(result, multiplyInGroups(
+                           b, dot, slotOf(dot.getLhs(), dot.getLhsSlot()),
+                           slotOf(dot.getRhs(), dot.getRhsSlot()),
+                           tile(dot.getAcc()), optionalTile(dot.getHeld())));
       })
       .Case<ReduceOp, ReduceInWarpOp>([&](auto reduce) {
         convertReduce(op, reduce.getKind(), reduce.getSource(),

@@ -17,7 +17,7 @@ static uint32_t startOf(const GpuConfig &config, RankedTensorType tile,
 }
 
 LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
-                          SharedSlot rhs, LaneTile acc) {
+                          SharedSlot rhs, LaneTile acc, const LaneTile *held) {
   GroupInstruction instruction =
       b.target.groupInstruction.value_or(GroupInstruction());
   RankedTensorType lhsTile = lhs.type.getTile().dropEncoding(),
@@ -56,18 +56,18 @@ LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
       lhsOffsets.push_back(int32_t(lhsAt(corner, k)));
       rhsOffsets.push_back(int32_t(rhsAt(corner, k)));
     }
+    SmallVector<Value> words;
+    for (uint32_t k = 0; k < op.getHeldColumns(); k += instruction.k)
+      words.append(
+          b.pack(held->gather(corner / columns * lhsTile.getDimSize(1) + k,
+                              ArrayRef(held->layout.registers).take_front(3)),
+                 held->elementType()));
     SmallVector<Value> before = valuesOf(acc.gather(corner, inner));
     auto after = GroupMmaOp::create(
-        b, ValueRange(before).getTypes(), lhsStart, rhsStart, before,
+        b, ValueRange(before).getTypes(), lhsStart, rhsStart, before, words,
         lhsOffsets, rhsOffsets, lhsTile, rhsTile, op.getTransposed(),
-        /*ends=*/!goesOn && i + 1 == 1u << outer.size());
+        /*waits=*/!goesOn);
     acc.scatter(corner, inner, elementsOf(after->getResults()));
-  }
-  if (!goesOn && !op.getAsync()) {
-    SmallVector<Value> sums = valuesOf(acc.elements);
-    acc.elements =
-        elementsOf(AwaitGroupsOp::create(b, ValueRange(sums).getTypes(), sums)
-                       .getResults());
   }
   return acc;
 }

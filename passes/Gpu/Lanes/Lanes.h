@@ -54,7 +54,7 @@ void storeShared(LaneBuilder &b, SharedSlot slot, const LaneTile &value);
 // GroupDot.cpp
 
 LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
-                          SharedSlot rhs, LaneTile acc);
+                          SharedSlot rhs, LaneTile acc, const LaneTile *held);
 
 // GlobalMemory.cpp
 
