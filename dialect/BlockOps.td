@@ -221,7 +221,7 @@ def Mla_BarrierOp : Mla_BlockOp<"barrier"> {
                        UnitAttr:$for_groups, UnitAttr:$for_global);
   let results = (outs Optional<I1>:$any);
   let builders = [OpBuilder<(ins), [{}]>];
-  let assemblyFormat = "($flags^ `:` type($flags) `->` type($any))? attr-dict";
+  let assemblyFormat = "(`on` $flags^ `:` type($flags) `->` type($any))? attr-dict";
   let hasVerifier = 1;
 }
 

@@ -105,6 +105,9 @@ def Mla_GroupMmaOp : Mla_LaneOp<"group_mma", [AttrSizedOperandSegments]> {
                        DenseI32ArrayAttr:$rhs_offsets, TypeAttrOf<Mla_Tile>:$lhs_tile,
                        TypeAttrOf<Mla_Tile>:$rhs_tile, UnitAttr:$transposed, UnitAttr:$waits);
   let results = (outs Variadic<F32>:$results);
+  let assemblyFormat = [{
+    $lhs `,` $rhs `[` $a `]` `[` $c `]` attr-dict `:` type($results)
+  }];
   let hasVerifier = 1;
 }
 

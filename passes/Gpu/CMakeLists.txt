@@ -14,6 +14,7 @@ mla_add_library(MlaGpuPasses
   Lanes/BulkCopies.cpp
   Lanes/ConvertToLanes.cpp
   Lanes/Dot.cpp
+  Lanes/Flatten.cpp
   Lanes/GlobalMemory.cpp
   Lanes/GroupDot.cpp
   Lanes/LaneBuilder.cpp
@@ -25,6 +26,7 @@ mla_add_library(MlaGpuPasses
   SelectInstructions.cpp
   SpeculateStores.cpp
   StageOperands.cpp
+  SteerPtxas.cpp
   Support.cpp
   TensorCopies.cpp
   UseBulkCopies.cpp

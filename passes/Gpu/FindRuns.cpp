@@ -29,10 +29,9 @@ struct Series {
 
 class RunFinder {
 public:
-  RunFinder(CopyOp first)
-      : b(first.getLoc(), first),
-        rows(first.getBuffer().getType().getTile().getDimSize(0)),
-        holds(arith::ConstantIntOp::create(b, 1, 1)) {}
+  explicit RunFinder(CopyOp first)
+      : b(first.getLoc(), first), holds(arith::ConstantIntOp::create(b, 1, 1)) {
+  }
 
   /// Sets the copies' runs if all of them have one.
   void run(ArrayRef<CopyOp> copies);
@@ -44,12 +43,8 @@ private:
     return arith::ConstantIntOp::create(b, value, 32);
   }
   void require(CmpIPredicate predicate, Value lhs, Value rhs);
-  void requireNoWrap(Value first) {
-    require(CmpIPredicate::ule, first, number(INT32_MAX - rows));
-  }
 
   ImplicitLocOpBuilder b;
-  int64_t rows;
   /// The condition under which all the series found so far are true.
   Value holds;
   DenseMap<Value, std::optional<Series>> found;
@@ -87,9 +82,11 @@ std::optional<Series> RunFinder::derive(Operation *op,
     return std::nullopt;
 
   Value first = operands[0].first, other = operands[1].first;
+  int64_t rows = tileType(op->getResult(0)).getNumElements();
+  // The series must not wrap round.
+  require(CmpIPredicate::ule, first, number(INT32_MAX - rows));
   if (auto compare = dyn_cast<arith::CmpIOp>(op);
       compare && compare.getPredicate() == CmpIPredicate::slt) {
-    requireNoWrap(first);
     require(CmpIPredicate::sle, arith::AddIOp::create(b, first, number(rows)),
             other);
     return Series{arith::ConstantIntOp::create(b, 1, 1)};
@@ -97,7 +94,6 @@ std::optional<Series> RunFinder::derive(Operation *op,
   std::optional<int64_t> divisor = getConstantIntValue(other);
   if (!isa<arith::DivUIOp, arith::RemUIOp>(op) || divisor < rows)
     return std::nullopt;
-  requireNoWrap(first);
   require(CmpIPredicate::ule, arith::RemUIOp::create(b, first, other),
           number(divisor.value_or(0) - rows));
   return onFirsts(isa<arith::RemUIOp>(op));
@@ -109,8 +105,7 @@ std::optional<Series> RunFinder::find(Value index) {
   if (auto known = found.find(index); known != found.end())
     return known->second;
   Operation *op = index.getDefiningOp();
-  if (!op || op->getNumResults() != 1 ||
-      tileType(index).getShape() != ArrayRef(rows))
+  if (!op || op->getNumResults() != 1 || tileType(index).getRank() != 1)
     return std::nullopt;
   SmallVector<Series> operands;
   for (Value operand : op->getOperands()) {

@@ -90,7 +90,10 @@ static void protect(Operation *op, Hazards &hazards) {
   } else if (auto copy = dyn_cast<CopyOp>(op)) {
     access(copy.getBuffer(), true);
   } else if (auto copy = dyn_cast<BulkCopyOp>(op)) {
-    access(copy.getBuffer(), true);
+    // Bulk copies that follow one another share a signal, and nothing may part
+    // them.
+    for (; copy; copy = dyn_cast<BulkCopyOp>(copy->getNextNode()))
+      access(copy.getBuffer(), true);
   } else if (auto wait = dyn_cast<WaitOp>(op)) {
     hazards.writes.insert_range(wait.getBuffers());
   } else if (auto loop = dyn_cast<scf::ForOp>(op)) {

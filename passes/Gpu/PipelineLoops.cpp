@@ -43,6 +43,7 @@ private:
   Operation *exchangeAfterReads();
   void detach(Operation *op, Ops &stage, IRMapping &clones);
   void addSlotCounter(Ops &stage);
+  void postponeWaits();
   WaitOp buildRings(Ops &copyOps);
   LogicalResult expand(ArrayRef<std::pair<Ops, unsigned>> groups);
 
@@ -56,6 +57,8 @@ private:
   Ops indexOps;
   IRMapping indexClones;
   SmallVector<Value> awaited;
+  /// What goes between the first copies and the loop.
+  Ops postponed;
 };
 } // namespace
 
@@ -159,6 +162,32 @@ void LoopPipeliner::addSlotCounter(Ops &stage) {
       *loop.replaceWithAdditionalYields(rewriter, zero, false, advance));
 }
 
+/// Keeps the wait for a tile that only the loop needs from delaying its copies.
+void LoopPipeliner::postponeWaits() {
+  auto isInLoop = [&](Operation *op) { return loop->isAncestor(op); };
+  for (WaitOp wait : llvm::to_vector(loop->getBlock()->getOps<WaitOp>())) {
+    if (wait.getBuffers().size() != 1 || loop->isBeforeInBlock(wait))
+      continue;
+    Value buffer = wait.getBuffers().front();
+    Ops reads = llvm::filter_to_vector(buffer.getUsers(), [&](Operation *user) {
+      return !isa<CopyOp, WaitOp>(user) && !isInLoop(user);
+    });
+    if (reads.empty()) {
+      // Earlier copies land first, so the loop's own wait serves.
+      awaited.push_back(buffer);
+      wait.erase();
+    } else if (llvm::all_of(reads, [&](Operation *read) {
+                 return isa<SharedLoadOp>(read) &&
+                        llvm::all_of(read->getUsers(),
+                                     llvm::IsaPred<GroupDotOp>) &&
+                        llvm::all_of(read->getUsers(), isInLoop);
+               })) {
+      postponed.push_back(wait);
+      postponed.append(reads);
+    }
+  }
+}
+
 /// Turns the copies' buffers into rings, with one commit and one wait for all.
 WaitOp LoopPipeliner::buildRings(Ops &copyOps) {
   Ops lastStage;
@@ -189,18 +218,7 @@ WaitOp LoopPipeliner::buildRings(Ops &copyOps) {
         user->erase();
       }
   }
-  // Earlier copies land first, so the loop's wait also serves those that only
-  // the loop reads.
-  for (WaitOp wait : llvm::to_vector(loop->getBlock()->getOps<WaitOp>())) {
-    auto isLoopOnly = [&](Operation *user) {
-      return isa<CopyOp, WaitOp>(user) || loop->isAncestor(user);
-    };
-    if (wait.getBuffers().size() == 1 &&
-        llvm::all_of(wait.getBuffers().front().getUsers(), isLoopOnly)) {
-      awaited.push_back(wait.getBuffers().front());
-      wait.erase();
-    }
-  }
+  postponeWaits();
   rewriter.setInsertionPoint(loop.getBody()->getTerminator());
   copyOps.push_back(CommitOp::create(rewriter, loop.getLoc()));
   unsigned groups = waitsFirst() ? config.stages - 2 : 1;
@@ -290,6 +308,8 @@ LogicalResult LoopPipeliner::expand(ArrayRef<std::pair<Ops, unsigned>> groups) {
                              tileType(op->getResult(0)).getRank() == 2))
       hoistAbove(op, *firstCopy);
   overlapPrologue(*expanded, prologue);
+  for (Operation *op : postponed)
+    op->moveBefore(*expanded);
   return success();
 }
 
@@ -339,15 +359,17 @@ LogicalResult LoopPipeliner::run() {
   // Bulk copies leave no barrier at the top for the stores to share.
   if (Operation *exchange = exchangeAfterReads()) {
     auto *split = std::next(llvm::find(computeOps, exchange));
-    auto *lastDot = computeOps.end() - 1;
+    // The loads' addresses are worked out beside the last dot, not in the
+    // exchange.
+    auto *lastOp = std::max(split, std::prev(computeOps.end()));
     return expand({{waitOps, last},
                    {copyOps, copyStage},
                    {Ops(computeOps.begin(), split), last},
                    {storeOps, last - 1},
-                   {Ops(split, lastDot), last},
+                   {Ops(split, lastOp), last},
                    {loadOps, last - 2},
                    {indexOps, 0},
-                   {Ops(lastDot, computeOps.end()), last}});
+                   {Ops(lastOp, computeOps.end()), last}});
   }
   return expand({{storeOps, last},
                  {waitFirst ? waitOps : Ops(), last},

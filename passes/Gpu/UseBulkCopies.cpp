@@ -46,7 +46,9 @@ static scf::IfOp expandGroup(CommitOp commit, ArrayRef<Value> rings,
   Value isRun = copies.front().getIsRun();
   for (CopyOp copy : llvm::drop_begin(copies))
     isRun = b.createOrFold<arith::AndIOp>(isRun, copy.getIsRun());
-  auto wanted = scf::IfOp::create(b, copies.front().getEnabled());
+  Value enabled = copies.front().getEnabled();
+  auto wanted = scf::IfOp::create(
+      b, enabled ? enabled : arith::ConstantIntOp::create(b, 1, 1));
   b.setInsertionPointToStart(wanted.thenBlock());
   auto branch = scf::IfOp::create(b, isRun, /*withElseRegion=*/true);
   b.setInsertionPointToStart(branch.thenBlock());

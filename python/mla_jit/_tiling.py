@@ -48,13 +48,14 @@ def _for_hopper(problem: Problem, rows: int, tokens: int, crowded: bool) -> Tili
     if rows > 16:
         return Tiling(32, tile=64 if narrow else 32, warps=8, stages=3, k_warps=4)
     # The copy engine is slower to start than the lanes' own copies, and then saves instructions.
-    in_runs = not problem.indexed or problem.entry_tokens >= 32
-    alone = Tiling(16, tile=32, warps=4, stages=3, k_warps=4, bulk=in_runs and tokens >= 384)
-    if narrow and tokens >= 128:
+    bulk = tokens >= 384 and (not problem.indexed or problem.entry_tokens >= 32)
+    alone = Tiling(16, tile=32, warps=4, stages=3, k_warps=4, bulk=bulk)
+    if narrow:
         # Widening needs a second block to fill the gaps, once there are tiles enough for two.
-        return replace(alone, per_unit=2)
+        stages = 3 if bulk or tokens >= 4096 else 2
+        return replace(alone, stages=stages, per_unit=2 if tokens >= 128 else 1)
     # With many sequences, one block's start and end are hidden behind the other's loop.
-    return replace(alone, stages=2, per_unit=2) if crowded and not narrow else alone
+    return replace(alone, stages=2, per_unit=2) if crowded else alone
 
 
 def _for_gfx950(problem: Problem, rows: int, tokens: int, two_terms: bool) -> Tiling:

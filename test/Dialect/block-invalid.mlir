@@ -342,3 +342,76 @@ func.func @f(%v: !mla.view<2, bf16>, %rows: tensor<16xi32>, %at: i32) {
   return
 }
 }
+
+// -----
+
+module attributes {mla.target = "gfx950"} {
+func.func @f(%base: !mla.ptr, %at: i32) {
+  %c0 = arith.constant 0 : i32
+  %c64 = arith.constant 64 : i32
+  %v = mla.view %base[%at, %c64] strides [%at] : !mla.view<2, bf16>
+  %b = mla.block.alloc : !mla.shared<1, tensor<16x64xbf16>>
+  %s = mla.block.alloc : !mla.shared<1, tensor<1xi64>>
+  // expected-error @+1 {{needs a copy engine, which gfx950 does not have}}
+  mla.block.bulk_copy %v[%at, %c0] along 0 into %b[%c0], %s : !mla.view<2, bf16> -> !mla.shared<1, tensor<16x64xbf16>>, !mla.shared<1, tensor<1xi64>>
+  return
+}
+}
+
+// -----
+
+func.func @f(%base: !mla.ptr, %at: i32) {
+  %c0 = arith.constant 0 : i32
+  %c64 = arith.constant 64 : i32
+  %v = mla.view %base[%at, %c64] strides [%at] : !mla.view<2, bf16>
+  %b = mla.block.alloc : !mla.shared<1, tensor<16x64xbf16>>
+  %s = mla.block.alloc : !mla.shared<1, tensor<1xi64>>
+  // expected-error @+1 {{along dimension 1 of this view}}
+  mla.block.bulk_copy %v[%at, %c0] along 1 into %b[%c0], %s : !mla.view<2, bf16> -> !mla.shared<1, tensor<16x64xbf16>>, !mla.shared<1, tensor<1xi64>>
+  return
+}
+
+// -----
+
+func.func @f(%base: !mla.ptr, %at: i32) {
+  %c0 = arith.constant 0 : i32
+  %c64 = arith.constant 64 : i32
+  %v = mla.view %base[%at, %c64] strides [%at] : !mla.view<2, bf16>
+  %b = mla.block.alloc : !mla.shared<1, tensor<16x64xbf16>>
+  %s = mla.block.alloc : !mla.shared<1, tensor<1xi64>>
+  // expected-error @+1 {{cannot have the copy engine fetch}}
+  mla.block.bulk_copy %v[%at, %at] along 0 into %b[%c0], %s : !mla.view<2, bf16> -> !mla.shared<1, tensor<16x64xbf16>>, !mla.shared<1, tensor<1xi64>>
+  return
+}
+
+// -----
+
+func.func @f(%base: !mla.ptr, %at: i32) {
+  %c0 = arith.constant 0 : i32
+  %c64 = arith.constant 64 : i32
+  %v = mla.view %base[%at, %c64] strides [%at] : !mla.view<2, bf16>
+  %b = mla.block.alloc : !mla.shared<1, tensor<16x64xbf16>>
+  %s = mla.block.alloc : !mla.shared<1, tensor<1xi32>>
+  // expected-error @+1 {{needs signals of one i64 each}}
+  mla.block.bulk_copy %v[%at, %c0] along 0 into %b[%c0], %s : !mla.view<2, bf16> -> !mla.shared<1, tensor<16x64xbf16>>, !mla.shared<1, tensor<1xi32>>
+  return
+}
+
+// -----
+
+module attributes {mla.target = "gfx942"} {
+func.func @f(%flag: i1) {
+  // expected-error @+1 {{needs a barrier that votes, which gfx942 does not have}}
+  %any = mla.block.barrier on %flag : i1 -> i1
+  return
+}
+}
+
+// -----
+
+func.func @f(%at: i32, %acc: tensor<64x64xf32>) {
+  %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
+  // expected-error @+1 {{cannot take 16 columns of 'tensor<64x32xbf16>' from what it holds}}
+  %sum = mla.block.group_dot %b[%at], %b[%at], %acc {groups = array<i32: 1, 1>, held_columns = 16 : i32, transposed} : !mla.shared<1, tensor<64x32xbf16>>, !mla.shared<1, tensor<64x32xbf16>> -> tensor<64x64xf32>
+  return
+}

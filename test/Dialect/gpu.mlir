@@ -49,6 +49,29 @@ func.func @copies(%view: !mla.view<2, bf16>, %rows: tensor<64xi32>, %at: i32, %m
   return
 }
 
+!signals = !mla.shared<2, tensor<1xi64>>
+
+// CHECK-LABEL: @bulk
+func.func @bulk(%base: !mla.ptr, %at: i32, %rows: tensor<64xi32>, %is_run: i1, %flags: tensor<64xi1>) {
+  %c0 = arith.constant 0 : i32
+  %c32 = arith.constant 32 : i32
+  %view = mla.view %base[%at, %c32] strides [%at] : !mla.view<2, bf16>
+  %tile = mla.block.alloc : !tile
+  %signals = mla.block.alloc : !signals
+  // CHECK: mla.block.copy {{.*}} run[%arg1, %{{.*}}] if %arg3 {along = 0 : i32, bytes = 16 : i32}
+  mla.block.copy %view[%rows, %c0] into %tile[%at] run [%at, %c0] if %is_run {along = 0 : i32, bytes = 16 : i32}
+      : !mla.view<2, bf16>[tensor<64xi32>, i32] -> !tile
+  // CHECK: mla.block.commit_to %[[SIGNALS:.*]][%arg1]
+  mla.block.commit_to %signals[%at] : !signals
+  // CHECK: mla.block.bulk_copy {{.*}} along 0 into {{.*}}, %[[SIGNALS]]
+  mla.block.bulk_copy %view[%at, %c0] along 0 into %tile[%at], %signals : !mla.view<2, bf16> -> !tile, !signals
+  // CHECK: mla.block.await %[[SIGNALS]][%arg1]
+  mla.block.await %signals[%at] : !signals
+  // CHECK: mla.block.barrier on %arg4 : tensor<64xi1> -> i1
+  %any = mla.block.barrier on %flags : tensor<64xi1> -> i1
+  return
+}
+
 // CHECK-LABEL: @arrival
 func.func @arrival(%counters: !mla.view<1, i32>, %at: i32, %count: i32) {
   // CHECK: mla.block.barrier {for_global}
@@ -93,11 +116,14 @@ func.func @lane(%w: i32, %f: f32, %flag: i1, %shared: !llvm.ptr<3>, %global: !ll
   %word = mla.lane.round_pair %f, %f, %w {pair = 1 : i32} : (f32, f32, i32) -> i32
   // CHECK: mla.lane.mma "mma"[%arg0, %arg0] [%arg0] [%arg1, %arg1] {shift = 4 : i32} : f32, f32
   %sums:2 = mla.lane.mma "mma" [%w, %w] [%w] [%f, %f] {shift = 4 : i32} : f32, f32
-  // CHECK: mla.lane.group_mma %arg3, %arg3, %arg1 {lhs_offsets = array<i32: 0, 32>, {{.*}}, waits}
-  %sum = mla.lane.group_mma %shared, %shared, %f {
+  // CHECK: mla.lane.group_mma %arg3, %arg3[] [%arg1] {lhs_offsets = array<i32: 0, 32>, {{.*}}, waits}
+  %sum = mla.lane.group_mma %shared, %shared [] [%f] {
       lhs_offsets = array<i32: 0, 32>, lhs_tile = tensor<64x32xbf16>,
-      rhs_offsets = array<i32: 0, 32>, rhs_tile = tensor<8x32xbf16>, transposed, waits}
-      : (!llvm.ptr<3>, !llvm.ptr<3>, f32) -> f32
+      rhs_offsets = array<i32: 0, 32>, rhs_tile = tensor<8x32xbf16>, transposed, waits} : f32
+  // CHECK: mla.lane.transpose %arg0 : (i32) -> i32
+  %turned = mla.lane.transpose %w : (i32) -> i32
+  // CHECK: mla.lane.select_bits %arg0, %arg0 {mask = 255 : i32}
+  %mixed = mla.lane.select_bits %w, %w {mask = 255 : i32} : (i32, i32) -> i32
   // CHECK: mla.lane.matrix_load %arg3 {instruction = "read"} : (!llvm.ptr<3>) -> (i32, i32)
   %words:2 = mla.lane.matrix_load %shared {instruction = "read"} : (!llvm.ptr<3>) -> (i32, i32)
   // CHECK: mla.lane.await_reads

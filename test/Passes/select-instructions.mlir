@@ -53,3 +53,16 @@ module attributes {mla.target = "sm_90"} {
     return
   }
 }
+
+// mxfp4 is widened once for both dots where the warps can transpose it, and the
+// short rope dot is shared out along N.
+// DEFINE: %{mxfp4} = params=k_warps=4,latent_type=f4E2M1FN,rope_type=f4E2M1FN,latent_scaled=1,rope_scaled=1
+// DEFINE: %{decode} = mla-opt %S/../../python/mla_jit/kernels/decode.mlir --mla-link-imports --mla-specialize
+// RUN: %{decode}='target=sm_90 %{mxfp4}' %{select} | FileCheck %s --check-prefix=ONCE --implicit-check-not=mla.block.widen
+// ONCE: %[[LATENT:.*]] = mla.block.widen
+// ONCE: mla.block.dot {{.*}}, %[[LATENT]], {{.*}}warps = array<i32: 1, 1, 4>
+// ONCE: mla.block.widen
+// ONCE: mla.block.dot {{.*}} warps = array<i32: 1, 4, 1>
+// ONCE: mla.block.dot {{.*}}, %[[LATENT]], {{.*}}warps = array<i32: 1, 4, 1>
+// RUN: %{decode}='target=gfx950 %{mxfp4}' %{select} | FileCheck %s --check-prefix=TWICE
+// TWICE-COUNT-3: mla.block.widen

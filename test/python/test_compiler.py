@@ -75,9 +75,9 @@ def test_the_tools_give_the_binary_that_the_jit_loads(target):
 
 
 def with_ir(kernel, ir):
-    """The kernel with other LLVM IR for the simulator, which is its sixth stored field."""
+    """The kernel with other LLVM IR for the simulator, which is its seventh stored field."""
     data, start = kernel.to_bytes(), 0
-    for _ in range(5):
+    for _ in range(6):
         start += 8 + struct.unpack_from("<Q", data, start)[0]
     end = start + 8 + struct.unpack_from("<Q", data, start)[0]
     body = data[:start] + struct.pack("<Q", len(ir)) + ir + data[end:-8]
@@ -96,14 +96,16 @@ def waited_counters(line):
 
 
 SYNCHRONISATION = {
-    "barrier": lambda line: is_call(line, r"(amdgcn\.s|nvvm)\.barrier"),
+    "barrier": lambda line: is_call(line, r"(amdgcn\.s\.barrier|nvvm\.barrier\.cta\.sync)"),
     "copy wait": lambda line: is_call(line, r"nvvm\.cp\.async\.wait"),
+    "signal": lambda line: is_call(line, r"nvvm\.mbarrier\.arrive\.expect"),
     "vmcnt": lambda line: "vmcnt" in waited_counters(line),
     "lgkmcnt": lambda line: "lgkmcnt" in waited_counters(line),
 }
 DELETIONS = [
     *((target, "barrier") for target in GPU_TARGETS),
     ("sm_90", "copy wait"),
+    ("sm_90", "signal"),
     ("gfx950", "vmcnt"),
     ("gfx950", "lgkmcnt"),
     ("gfx942", "lgkmcnt"),
@@ -112,7 +114,7 @@ DELETIONS = [
 
 @pytest.mark.parametrize(("target", "kind"), DELETIONS)
 def test_the_simulator_reports_deleted_synchronisation(target, kind, monkeypatch):
-    call = random_call([400, 100], target=target, splits=1)
+    call = random_call([400, 100], target=target, splits=1, schedule={"bulk": kind == "signal"})
     variant = mla_jit.plan(**call)._call.variants["decode"]
     kernel = _cache.kernel(variant)
     lines = kernel.llvm_ir().splitlines()

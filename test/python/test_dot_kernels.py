@@ -190,6 +190,19 @@ def test_random_types_and_schedule(path, name, target, seed):
     )
 
 
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_kernel_with_bulk_copies(path, name):
+    rng = random.Random(name)
+    dots = Dots(32, 32, 64, *rng.choices(STORED, k=2), turn=rng.random() < 0.5)
+    check(path, getattr(dots, name), target="sm_90", stages=rng.randint(2, 4), bulk=True)
+
+
+@pytest.mark.parametrize("dots", [Dots(), Dots(64, turn=False), Dots(rhs_type="f4E2M1FN")])
+def test_a_gemm_takes_both_operands_in_bulk(path, dots):
+    kernel = check(path, dots.gemm, target="sm_90", stages=3, bulk=True)
+    assert "cp.async.bulk.tensor" in kernel.llvm_ir()
+
+
 @pytest.mark.parametrize("target", GPUS)
 @pytest.mark.parametrize("stored", STORED)
 def test_each_type_on_each_side(path, stored, target):

@@ -50,8 +50,6 @@ private:
   }
   void define(Value value, function_ref<Element(uint32_t)> elementAt);
   Type singleton(Type scalar) const;
-  unsigned carriedTogether(Type tile) const;
-  unsigned flatCount(Value value) const;
   SmallVector<Value> flatten(ValueRange values);
   SmallVector<Type> flatTypes(ValueRange values);
   void unflatten(ValueRange values, ValueRange flat);
@@ -80,62 +78,34 @@ Type LaneConverter::singleton(Type scalar) const {
                     dealBits({}, 0, b.config.block));
 }
 
-/// The elements of a tile that share a word on their way through a region.
-unsigned LaneConverter::carriedTogether(Type tile) const {
-  // Scales are loaded byte by byte, and packing them would wait for the loads.
-  bool loose = formatOf(tile) == NumberFormat::E8M0 && !b.target.loadsUnaligned;
-  return loose ? 1 : std::max(1u, 32 / storageBits(tile));
-}
-
-static bool isPacked(Type type) { return storageBits(type) < 32; }
-
 /// The scalars that carry `values` into and out of regions.
 SmallVector<Value> LaneConverter::flatten(ValueRange values) {
   SmallVector<Value> flat;
   for (Value value : values)
-    if (!isTile(value))
-      flat.push_back(scalars.lookup(value));
-    else if (isPacked(value.getType()))
-      for (ArrayRef<Element> rest = tile(value).elements; !rest.empty();) {
-        ArrayRef<Element> word =
-            rest.take_front(carriedTogether(value.getType()));
-        flat.append(b.pack(word, tile(value).elementType()));
-        rest = rest.drop_front(word.size());
-      }
+    if (isTile(value))
+      flat.append(flattenTile(b, tile(value)));
     else
-      flat.append(valuesOf(tile(value).elements));
+      flat.push_back(scalars.lookup(value));
   return flat;
-}
-
-unsigned LaneConverter::flatCount(Value value) const {
-  return isTile(value)
-             ? llvm::divideCeil(layoutOf(value.getType()).numRegisters(),
-                                carriedTogether(value.getType()))
-             : 1;
 }
 
 SmallVector<Type> LaneConverter::flatTypes(ValueRange values) {
   SmallVector<Type> types;
   for (Value value : values)
-    types.append(flatCount(value), isTile(value) && isPacked(value.getType())
-                                       ? b.getI32Type()
-                                       : getElementTypeOrSelf(value));
+    if (isTile(value))
+      types.append(flatTypesOf(b, value.getType()));
+    else
+      types.push_back(value.getType());
   return types;
 }
 
 void LaneConverter::unflatten(ValueRange values, ValueRange flat) {
   for (Value value : values) {
-    ValueRange own = flat.take_front(flatCount(value));
-    flat = flat.drop_front(own.size());
-    if (!isTile(value)) {
-      scalars.map(value, own.front());
-      continue;
-    }
-    LaneTile made(value.getType());
-    unsigned together = carriedTogether(made.type);
-    for (auto [reg, element] : llvm::enumerate(made.elements))
-      element = {own[reg / together], unsigned(reg % together)};
-    define(value, std::move(made));
+    if (isTile(value))
+      define(value, unflattenTile(b, value.getType(), flat));
+    else
+      scalars.map(value, flat.front());
+    flat = flat.drop_front(flatTypes(value).size());
   }
 }
 
@@ -313,7 +283,7 @@ void LaneConverter::convertLoad(LoadOp load) {
   // A narrow scalar is extended at once, and is only held for that.
   LaneTile value = loadGlobal(b, access, singleton(load.getType()));
   scalars.map(load.getResult(),
-              (isPacked(value.type)
+              (storageBits(value.type) < 32
                    ? extendToF32(b, value.elements, load.getType())
                    : value.elements)
                   .front()
@@ -449,8 +419,9 @@ void LaneConverter::convert(Operation *op) {
 Operation *LaneConverter::speculate(WidenOp op, Value largeScales) {
   Operation *last = op;
   for (Operation *next = op->getNextNode();
-       isa<SharedLoadOp>(next) || (isPure(next) && !next->getNumRegions() &&
-                                   !isa<ViewOp, scf::YieldOp>(next));
+       isa<SharedLoadOp>(next) ||
+       (isPure(next) && !next->getNumRegions() &&
+        !isa<ViewOp, scf::YieldOp, func::ReturnOp>(next));
        next = next->getNextNode())
     if (isa<BlockDotOp>(next))
       last = next;

@@ -20,6 +20,14 @@ mlir::Value hasLargeScales(LaneBuilder &b, WidenOp op, const LaneTile &scales);
 LaneTile widen(LaneBuilder &b, WidenOp op, const LaneTile &values,
                const LaneTile *scales, bool smallScales);
 
+// Flatten.cpp
+
+llvm::SmallVector<mlir::Type> flatTypesOf(LaneBuilder &b, mlir::Type tile);
+llvm::SmallVector<mlir::Value> flattenTile(LaneBuilder &b,
+                                           const LaneTile &tile);
+/// Takes as many of `flat` as the tile needs, from the front.
+LaneTile unflattenTile(LaneBuilder &b, mlir::Type tile, mlir::ValueRange flat);
+
 // Dot.cpp
 
 LaneTile multiply(LaneBuilder &b, BlockDotOp op, const LaneTile &lhs,

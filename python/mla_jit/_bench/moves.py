@@ -19,10 +19,11 @@ _MATRIX_SIDE = 16
 
 def moves_from(schedule: Schedule, problem: Problem, chip: Chip) -> list[Move]:
     """Some of them may leave a field's range, or not fit the chip."""
+    idle = (() if chip.is_gpu else _GPU_ONLY) + (() if chip.name == "sm_90" else ("bulk",))
     moves = [
         {field.name: value}
         for field in fields(Schedule)
-        if field.name not in _NOT_STEPPED and (chip.is_gpu or field.name not in _GPU_ONLY)
+        if field.name not in _NOT_STEPPED + idle
         for value in _steps(field.name, getattr(schedule, field.name))
     ]
     if chip.is_gpu:

@@ -1,0 +1,91 @@
+// Orders a lane's program so that ptxas schedules it well.
+//
+// ptxas orders instructions for throughput, and a short kernel's time is mostly
+// latency. Nothing here changes what a kernel computes.
+
+#include "SteerPtxas.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
+
+using namespace mlir;
+
+namespace mla {
+
+/// Makes the i32 among `values` be computed here. They feed a sleep of at most
+/// a nanosecond, since ptxas drops or delays what nothing needs.
+static void demand(ImplicitLocOpBuilder &b, ValueRange values) {
+  Value one = arith::ConstantIntOp::create(b, 1, 32), bit = one;
+  for (Value value : values)
+    if (value.getType().isInteger(32))
+      bit = arith::AndIOp::create(b, bit, value);
+  if (bit != one)
+    NVVM::NanosleepOp::create(b, bit);
+}
+
+/// Arguments are read through a cache that is cold at each launch. This takes
+/// its misses early, together, and while the previous kernel runs.
+static void touchArguments(func::FuncOp kernel) {
+  auto b = ImplicitLocOpBuilder::atBlockBegin(kernel.getLoc(), &kernel.front());
+  demand(b, kernel.getArguments());
+}
+
+/// Arithmetic that needs nothing from memory can overlap the previous kernel.
+static void hoistArithmeticAbove(AwaitPreviousOp await) {
+  Block *block = await->getBlock();
+  SetVector<Operation *> later;
+  for (Operation &op : llvm::make_early_inc_range(llvm::make_range(
+           std::next(await->getIterator()), std::prev(block->end())))) {
+    bool isPure = !op.getNumRegions() && isMemoryEffectFree(&op);
+    if (!isPure && !isa<LLVM::LoadOp>(op))
+      break;
+    if (isPure && llvm::none_of(op.getOperands(), [&](Value operand) {
+          return later.contains(operand.getDefiningOp());
+        }))
+      op.moveBefore(await);
+    else
+      later.insert(&op);
+  }
+  // ptxas would start the wait first, unless something ahead of it needs the
+  // addresses.
+  ImplicitLocOpBuilder b(await.getLoc(), await);
+  SetVector<Value> words;
+  for (Operation *op : later)
+    if (Operation *source =
+            isa<LLVM::LoadOp>(op) ? op->getOperand(0).getDefiningOp() : nullptr;
+        source && !later.contains(source)) {
+      Value address =
+          LLVM::PtrToIntOp::create(b, b.getI64Type(), op->getOperand(0));
+      words.insert(arith::TruncIOp::create(
+          b, b.getI32Type(),
+          arith::ShRUIOp::create(b, address,
+                                 arith::ConstantIntOp::create(b, 4, 64))));
+    }
+  demand(b, words.getArrayRef());
+}
+
+/// ptxas hoists little, and LLVM so much that registers run out. This takes
+/// just what every iteration of an innermost loop would compute.
+static void hoistInvariants(scf::ForOp loop) {
+  if (isInnermostLoop(loop))
+    moveLoopInvariantCode(loop);
+}
+
+/// Without a barrier, ptxas moves the loads that a loop needs behind its first
+/// copies, where they wait for all of those.
+static void keepLoadsFirst(scf::ForOp loop) {
+  auto copies = loop->getBlock()->getOps<LaneCopyOp>();
+  if (copies.empty() || !(*copies.begin())->isBeforeInBlock(loop))
+    return;
+  OpBuilder b(*copies.begin());
+  BarrierOp::create(b, loop.getLoc());
+}
+
+void steerPtxas(func::FuncOp kernel) {
+  llvm::for_each(collect<AwaitPreviousOp>(kernel), hoistArithmeticAbove);
+  touchArguments(kernel);
+  kernel.walk(hoistInvariants);
+  kernel.walk(keepLoadsFirst);
+}
+
+} // namespace mla
