@@ -60,6 +60,12 @@ def Mla_PermuteOp : Mla_LaneOp<"permute", [Pure]> {
   let results = (outs I32:$result);
 }
 
+def Mla_LookUpOp : Mla_LaneOp<"look_up", [Pure]> {
+  let summary = "Replaces each byte of `indices`, from 0 to 7, by that byte of `table`";
+  let arguments = (ins I32:$indices, I64Attr:$table);
+  let results = (outs I32:$result);
+}
+
 def Mla_SelectBitsOp : Mla_LaneOp<"select_bits", [Pure]> {
   let summary = "The bits of `first` where `mask` is set, and elsewhere those of `second`";
   let arguments = (ins I32:$first, I32:$second, I32Attr:$mask);

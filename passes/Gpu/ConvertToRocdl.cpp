@@ -176,6 +176,11 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
         return call("llvm.amdgcn.perm",
                     {permute.getHigh(), permute.getLow(), b.word(selector)});
       })
+      .Case([&](LookUpOp lookUp) {
+        return call("llvm.amdgcn.perm",
+                    {b.word(lookUp.getTable() >> 32), b.word(lookUp.getTable()),
+                     lookUp.getIndices()});
+      })
       .Case([&](SelectBitsOp select) {
         return SmallVector<Value>{arith::OrIOp::create(
             b, b.mask(select.getFirst(), select.getMask()),

@@ -45,8 +45,6 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
     refuse() << blocks << " blocks of " << warps
              << " warps do not fit on one compute unit, which holds "
              << 2 * maxWarps;
-  else if (param("bulk", 0) && !target->hasCopyEngine)
-    refuse() << "bulk is set, but " << target->name << " has no copy engine";
   else
     return GpuConfig{target,
                      {target->laneBits, llvm::Log2_64(warps)},
@@ -55,7 +53,7 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
                      unsigned(blocks),
                      param("replicate", 0) != 0,
                      param("fp8_products", 0) != 0,
-                     param("bulk", 0) != 0};
+                     param("bulk", 0) != 0 && target->hasCopyEngine};
   return std::nullopt;
 }
 

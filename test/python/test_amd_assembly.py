@@ -53,6 +53,12 @@ def test_every_unit_fits_in_the_time_that_memory_allows(kv_format, page_size):
     assert {unit: each for unit, each in cycles.items() if each > cycles["memory"]} == {}
 
 
+@pytest.mark.parametrize("kv_format", ["fp8", "fp8_fnuz"])
+def test_gfx942_widens_either_fp8_in_the_time_that_memory_allows(kv_format):
+    cycles = report_on("gfx942", kv_format, 1)["model"]["cycles_per_token"]
+    assert cycles["vector"] < cycles["memory"]
+
+
 @each_addressing
 @each_gfx950_format
 def test_each_cu_keeps_32_kib_in_flight(kv_format, page_size):

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 import pytest
-from attention import blank_results, bounds, ints, random_call
+from attention import blank_results, bounds, ints, random_call, values_of
 from places import Place
 
 import mla_jit
@@ -133,6 +133,30 @@ def one_leading_token(lead):
 def test_small_weights_are_not_flushed_to_zero(place, splits, lead):
     out, _ = place.check(**one_leading_token(lead), splits=splits)
     assert out.astype(float).any()
+
+
+def one_token_each(kv, kv_scale):
+    """Each sequence has one token, so its output is that token's row."""
+    q = np.zeros((len(kv), 16, 576), "bfloat16")
+    return {"q": q, "kv": kv, "kv_scale": kv_scale, "kv_indptr": bounds([1] * len(kv))}
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e4m3fnuz"])
+def test_every_fp8_code_reaches_the_output_exactly(place, dtype):
+    codes = np.arange(256, dtype=np.uint8).view(dtype)
+    is_nan = np.isnan(codes.astype(float))
+    kv = np.tile(np.resize(codes[~is_nan], 576), (1 + is_nan.sum(), 1))
+    kv[1:, 77] = codes[is_nan]
+    out, _ = place.decode(**one_token_each(kv, 1.0))
+    np.testing.assert_array_equal(out[0, 3].astype(float), kv[0, :512].astype(float))
+    assert np.isnan(out[1:].astype(float)).all()
+
+
+def test_every_mxfp4_code_reaches_the_output_exactly(place):
+    kv = np.tile(np.resize(np.arange(256, dtype=np.uint8), 288), (3, 1))
+    scales = np.array([range(111, 129), range(120, 138), range(20, 218, 11)], np.uint8)
+    out, _ = place.decode(**one_token_each(kv, scales))
+    np.testing.assert_array_equal(out[:, 3].astype(float), values_of(kv, scales)[:, :512])
 
 
 def test_fp8_products_suit_ordinary_scores_only():

@@ -1,7 +1,8 @@
 // Widens stored floats in a lane's registers.
 //
-// Three routes, best first: an instruction from the target's table, moving the
-// bits of two elements into a pair of bf16, and going through f32 one by one.
+// Four routes, best first: an instruction from the target's table, moving the
+// bits of two elements into a pair of bf16, recoding a word as the fp8 that the
+// chip does convert, and going through f32 one by one.
 
 #include "Lanes.h"
 
@@ -59,6 +60,34 @@ static Value decodeFp8(LaneBuilder &b, const Element &element,
                     : arith::CmpIOp::create(b, arith::CmpIPredicate::eq, small,
                                             b.word(1u << 31));
   return arith::SelectOp::create(b, isNan, b.real(NAN), value);
+}
+
+/// An fp4 or an e4m3fn, among its word's others, as e4m3fnuz: the same value
+/// for the first, and half of it for the second. That format has its NaN where
+/// these have -0.
+static Element recodeAsFnuz(LaneBuilder &b, const Element &element,
+                            NumberFormat format) {
+  constexpr uint32_t ones = 0x01010101, signs = ones << 7, magnitudes = ~signs;
+  Value word = element.value;
+  if (format == NumberFormat::E2M1) {
+    // Every entry but 0 has its sign bit set, for the element's own to clear.
+    int place = 4 * int(element.slot % 2);
+    Value codes = LookUpOp::create(
+        b, b.mask(b.shiftLeft(word, -place), 7 * ones), 0xd4d0ccc8c4c0b800);
+    return {b.both(codes, b.with<arith::OrIOp>(b.shiftLeft(word, 4 - place),
+                                               magnitudes)),
+            element.slot / 2};
+  }
+  // Adding to a magnitude carries into the sign's place, and no further.
+  Value sizes = b.mask(word, magnitudes);
+  Value isNonZero = b.with<arith::AddIOp>(sizes, magnitudes),
+        next = b.with<arith::AddIOp>(sizes, ones);
+  Value isNan = b.mask(next, signs);
+  // One more makes a NaN's magnitude wrap round to exactly the sign bit.
+  Value wrapped = arith::AddIOp::create(b, sizes, b.shiftLeft(isNan, -7));
+  return {
+      arith::OrIOp::create(b, b.mask(b.both(word, isNonZero), signs), wrapped),
+      element.slot};
 }
 
 static Value extend(LaneBuilder &b, Element element, Type type) {
@@ -143,6 +172,7 @@ public:
 
   LaneTile byInstruction(const Conversion &conversion);
   LaneTile byShifting(bool smallScales);
+  LaneTile throughFnuz(const Conversion &conversion);
   LaneTile throughF32();
 
 private:
@@ -150,6 +180,7 @@ private:
     return values.layout.indexOf(reg) /
            (values.type.getDimSize(1) / scales->type.getDimSize(1));
   }
+  LaneTile narrowed();
   Value shifted(unsigned reg);
   Value exponents(unsigned reg);
 
@@ -236,6 +267,27 @@ LaneTile Widener::byShifting(bool smallScales) {
   return result;
 }
 
+LaneTile Widener::throughFnuz(const Conversion &conversion) {
+  NumberFormat format = formatOf(values.type);
+  std::optional<LaneTile> factors;
+  if (scales)
+    factors.emplace(*scales).elements =
+        extendToF32(b, scales->elements, scales->elementType());
+  for (auto [reg, element] : llvm::enumerate(values.elements)) {
+    Element code = recodeAsFnuz(b, element, format);
+    Value pair = convertPair(b, conversion, code);
+    if (format == NumberFormat::E4M3)
+      pair = arith::AddFOp::create(b, pair, pair);
+    if (factors) {
+      Value factor = factors->at(scaleIndex(reg)).value;
+      pair = arith::MulFOp::create(b, pair, b.vectorOf({factor, factor}));
+    }
+    result.elements[reg] = {
+        LLVM::ExtractElementOp::create(b, pair, b.word(code.slot % 2))};
+  }
+  return narrowed();
+}
+
 LaneTile Widener::throughF32() {
   result.elements = extendToF32(b, values.elements, values.elementType());
   if (scales) {
@@ -244,6 +296,11 @@ LaneTile Widener::throughF32() {
     multiplyEach(b, result.elements,
                  [&](size_t reg) { return factors.at(scaleIndex(reg)).value; });
   }
+  return narrowed();
+}
+
+/// The result, whose elements are still f32.
+LaneTile Widener::narrowed() {
   // Where nothing needs rounding, a bf16 is the high half of the f32.
   bool exact = storageBits(values.type) <= 8 &&
                (!scales || formatOf(scales->type) == NumberFormat::E8M0);
@@ -279,6 +336,11 @@ LaneTile widen(LaneBuilder &b, WidenOp op, const LaneTile &values,
       (!scales ||
        (conversion->scales && formatOf(scales->type) == NumberFormat::E8M0)))
     return widener.byInstruction(*conversion);
+  NumberFormat from = formatOf(values.type);
+  const Conversion *fnuz =
+      b.target.findConversion(NumberFormat::E4M3Fnuz, NumberFormat::F32);
+  if (fnuz && (from == NumberFormat::E2M1 || from == NumberFormat::E4M3))
+    return widener.throughFnuz(*fnuz);
   return widener.throughF32();
 }
 
