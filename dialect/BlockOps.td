@@ -144,6 +144,15 @@ def Mla_CopyOp : Mla_BlockOp<"copy", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Mla_AnyElementOp : Mla_BlockOp<"any_element", [Pure,
+    TypesMatchWith<"result is an element of source", "source", "result",
+                   "::mlir::getElementTypeOrSelf($_self)">]> {
+  let summary = "One of a tile's elements; threads agree on it only if all are equal";
+  let arguments = (ins 1DTensorOf<[I32, I64]>:$source);
+  let results = (outs AnyTypeOf<[I32, I64]>:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source)";
+}
+
 def Mla_BulkCopyOp : Mla_BlockOp<"bulk_copy"> {
   let summary = "Has the copy engine fetch consecutive rows of a view";
   let description = [{

@@ -72,10 +72,13 @@ std::optional<Series> RunFinder::derive(Operation *op,
     return operands[1];
   size_t counting =
       llvm::count_if(operands, [](Series series) { return series.counts; });
-  if (counting == 0 && !operands.empty() && !op->getNumRegions() &&
-      (isa<LoadOp>(op) ? llvm::any_of(op->getOperands(), isTile)
-                       : op->hasTrait<OpTrait::Elementwise>()))
+  if (counting == 0 && op->hasTrait<OpTrait::Elementwise>())
     return onFirsts(false);
+  // With a scalar load of its own, ptxas would wait for it an iteration early.
+  if (auto load = dyn_cast<LoadOp>(op);
+      load && counting == 0 && llvm::any_of(load.getIndices(), isTile) &&
+      getElementTypeOrSelf(load).isInteger())
+    return Series{AnyElementOp::create(b, load)};
   if (counting == 1 && isa<arith::AddIOp>(op))
     return onFirsts(true);
   if (counting != 1 || operands.size() != 2 || !operands[0].counts)

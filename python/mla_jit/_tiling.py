@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ._chips import Chip
-from ._formats import BF16, FP16, WIDTH
+from ._formats import BF16, FP16, MXFP4, WIDTH
 from ._problem import Problem
 
 
@@ -52,8 +52,11 @@ def _for_hopper(problem: Problem, rows: int, tokens: int, crowded: bool) -> Tili
     alone = Tiling(16, tile=32, warps=4, stages=3, k_warps=4, bulk=bulk)
     if narrow:
         # Widening needs a second block to fill the gaps, once there are tiles enough for two.
-        stages = 3 if bulk or tokens >= 4096 else 2
-        return replace(alone, stages=stages, per_unit=2 if tokens >= 128 else 1)
+        if tokens < 128:
+            return replace(alone, stages=2)
+        # mxfp4 is widened once only if all warps share the sum. fp8 gains from exchanging less.
+        k_warps = 4 if bulk or problem.kv_format is MXFP4 else 0
+        return replace(alone, stages=3 if bulk else 2, k_warps=k_warps, per_unit=2)
     # With many sequences, one block's start and end are hidden behind the other's loop.
     return replace(alone, stages=2, per_unit=2) if crowded else alone
 

@@ -93,14 +93,15 @@ def test_amd_files_through_hip(tmp_path):
 @pytest.mark.parametrize("place", HOSTS[:1] + GPUS, ids=str)
 @pytest.mark.parametrize("name", FORMATS)
 def test_the_sm_90_file(tmp_path, monkeypatch, place, name):
-    options = "--target", "sm_90", "--format", name, "--shapes", "4x1k", "32x1k", "3x40x16x2"
+    options = "--target", "sm_90", "--format", name, "--shapes", "4x1k", "64x1k", "3x40x16x2"
     kernel = runpy.run_path(str(export(tmp_path, *options)))["custom_kernel"]
     if place.device == "cpu":
         monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
         with pytest.raises(ValueError, match=r"on cpu; expected .* on the current GPU"):
             kernel(leaderboard_data(place, name, 3, 40, 2)[1])
         return
-    for shape in [(4, 1024), (32, 1024), (3, 40, 2), (4, 1024)]:
+    # The second is large enough for bulk copies.
+    for shape in [(4, 1024), (64, 1024), (3, 40, 2), (4, 1024)]:
         call, data = leaderboard_data(place, name, *shape)
         assert_close(place.get(kernel(data)), None, call)
 

@@ -319,6 +319,9 @@ void LaneConverter::convert(Operation *op) {
           return Element{scalars.lookup(splat.getValue())};
         });
       })
+      .Case([&](AnyElementOp any) {
+        scalars.map(result, tile(any.getSource()).elements.front().value);
+      })
       .Case([&](RangeOp range) {
         Value own = b.createOrFold<arith::AddIOp>(
             b.ofThread(layoutOf(range.getType()).threads()),
