@@ -514,15 +514,27 @@ LogicalResult GroupMmaOp::verify() {
       succeeded(verifyTile(*this, cast<RankedTensorType>(getRhsTile()))));
 }
 
-LogicalResult MatrixLoadOp::verify() {
-  const GpuTarget *target = targetOf(*this);
+static LogicalResult
+verifyMatrixAccess(Operation *op, StringRef name,
+                   std::vector<SharedAccess> GpuTarget::*table, StringRef what,
+                   size_t words) {
+  const GpuTarget *target = targetOf(op);
   if (!target)
     return success();
-  for (const SharedAccess &read : target->sharedReads)
-    if (read.name == getInstruction() && !read.name.empty())
-      return verifyCount(*this, "results", getNumResults(),
-                         read.bitsPerLane() / 32);
-  return refuseInstruction(*this, getInstruction(), *target);
+  for (const SharedAccess &access : target->*table)
+    if (access.name == name && !name.empty())
+      return verifyCount(op, what, words, access.bitsPerLane() / 32);
+  return refuseInstruction(op, name, *target);
+}
+
+LogicalResult MatrixLoadOp::verify() {
+  return verifyMatrixAccess(*this, getInstruction(), &GpuTarget::sharedReads,
+                            "results", getNumResults());
+}
+
+LogicalResult MatrixStoreOp::verify() {
+  return verifyMatrixAccess(*this, getInstruction(), &GpuTarget::sharedWrites,
+                            "words", getWords().size());
 }
 
 LogicalResult LaneCopyOp::verify() {

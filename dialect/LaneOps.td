@@ -124,6 +124,13 @@ def Mla_MatrixLoadOp : Mla_LaneOp<"matrix_load"> {
   let hasVerifier = 1;
 }
 
+def Mla_MatrixStoreOp : Mla_LaneOp<"matrix_store"> {
+  let summary = "A write of shared memory that gathers its bytes from across lanes";
+  let arguments = (ins LLVM_PointerInAddressSpace<3>:$address, Variadic<I32>:$words,
+                       StrAttr:$instruction);
+  let hasVerifier = 1;
+}
+
 def Mla_AwaitReadsOp : Mla_LaneOp<"await_reads"> {
   let summary = "Waits for all earlier reads of shared memory at once";
   let assemblyFormat = "attr-dict";

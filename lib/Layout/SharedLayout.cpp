@@ -151,6 +151,8 @@ SharedLayout chooseSwizzle(ArrayRef<uint32_t> order, unsigned elementBits,
     for (unsigned second : drop_begin(movers, i + 1))
       improve(first, second);
   best.conflicts = best.cycles > ideal;
+  for (const AccessPlan &plan : plans)
+    best.instructions += 1u << plan.outer.size();
   return best;
 }
 

@@ -65,17 +65,19 @@ static Bases layOut(AllocOp alloc, const GpuConfig &config) {
   // Wide accesses leave the swizzle few bits to move, so narrower ones may win.
   unsigned bankBytes = 4 * target.sharedReads.front().banks;
   std::optional<SharedLayout> best;
-  for (unsigned widest : {16, 8, 4})
+  for (unsigned widest : {16, 8, 4}) {
     for (const Bases &order : {sharedRegistersFirst(shape, bits, uses),
                                splitBits(shape.elements() - 1), strips}) {
-      if (best && !best->conflicts)
-        break;
       SharedLayout layout = chooseSwizzle(
           order, bits, uses,
           {4, std::max(widest, bits / 8), bankBytes, shape.elements() - 1});
-      if (!best || layout.cycles < best->cycles)
+      if (!best || std::tie(layout.cycles, layout.instructions) <
+                       std::tie(best->cycles, best->instructions))
         best = layout;
     }
+    if (!best->conflicts)
+      break;
+  }
   return best->offsets;
 }
 

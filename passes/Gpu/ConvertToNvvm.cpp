@@ -141,6 +141,9 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
       .Case([&](MatrixLoadOp load) {
         return call(load.getInstruction(), load.getAddress());
       })
+      .Case([&](MatrixStoreOp store) {
+        return call(store.getInstruction(), store.getOperands());
+      })
       .Case([&](LaneArriveOp arrive) { return lowerArrival(b, arrive); })
       .Case([&](LaneCopyOp copy) { return lowerCopy(b, copy); })
       .Case([&](CommitOp) {

@@ -6,6 +6,10 @@ from ._chips import Chip
 from ._formats import BF16, FP16, MXFP4, WIDTH
 from ._problem import Problem
 
+# The copy engine is slower to start than the lanes' own copies, and then saves instructions. That
+# pays from this many tokens on a compute unit.
+_BULK_TOKENS = 384
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -32,7 +36,7 @@ def choose_tiling(problem: Problem, chip: Chip) -> Tiling:
     rows = 16 if two_terms else max(rows, 16)
     if chip.name == "sm_90":
         crowded = not problem.deterministic and problem.batch > chip.units
-        return _for_hopper(problem, rows, tokens, crowded)
+        return _for_hopper(problem, query_rows, rows, tokens, crowded)
     if chip.name == "gfx950":
         return _for_gfx950(problem, rows, tokens, two_terms)
     # 64 KiB hold one tile, and the next waits in registers.
@@ -40,25 +44,27 @@ def choose_tiling(problem: Problem, chip: Chip) -> Tiling:
     return Tiling(min(rows, 32), 64 if is_fp8 and tokens >= 128 else 32, warps=4, stages=2)
 
 
-def _for_hopper(problem: Problem, rows: int, tokens: int, crowded: bool) -> Tiling:
+def _for_hopper(problem: Problem, query_rows: int, rows: int, tokens: int, crowded: bool) -> Tiling:
     narrow = problem.kv_format.token_bytes < 2 * WIDTH
+    run = problem.entry_tokens if problem.indexed else tokens
     if rows > 16 and problem.kv_format is BF16:
         # wgmma takes 64 rows, and even half used it beats reading each tile into registers.
-        return Tiling(64, tile=64, warps=8, stages=2)
+        # Up to 64 rows it waits for memory, and has instructions to spare.
+        bulk = query_rows > 64 and tokens >= _BULK_TOKENS and run >= 64
+        return Tiling(64, tile=64, warps=8, stages=2, bulk=bulk)
     if rows > 16:
         return Tiling(32, tile=64 if narrow else 32, warps=8, stages=3, k_warps=4)
-    # The copy engine is slower to start than the lanes' own copies, and then saves instructions.
-    bulk = tokens >= 384 and (not problem.indexed or problem.entry_tokens >= 32)
+    bulk = tokens >= _BULK_TOKENS and run >= 32
     alone = Tiling(16, tile=32, warps=4, stages=3, k_warps=4, bulk=bulk)
-    if narrow:
-        # Widening needs a second block to fill the gaps, once there are tiles enough for two.
-        if tokens < 128:
-            return replace(alone, stages=2)
-        # mxfp4 is widened once only if all warps share the sum. fp8 gains from exchanging less.
-        k_warps = 4 if bulk or problem.kv_format is MXFP4 else 0
-        return replace(alone, stages=3 if bulk else 2, k_warps=k_warps, per_unit=2)
-    # With many sequences, one block's start and end are hidden behind the other's loop.
-    return replace(alone, stages=2, per_unit=2) if crowded else alone
+    if not narrow:
+        # With many sequences, one block's start and end are hidden behind the other's loop.
+        return replace(alone, stages=2, per_unit=2) if crowded else alone
+    if tokens < 128:
+        return replace(alone, stages=2)
+    # Widening needs a second block to fill the gaps. mxfp4 is widened just once if all warps share
+    # the sum; other formats gain more from exchanging less, unless the engine copies for them.
+    k_warps = 4 if bulk or problem.kv_format is MXFP4 else 0
+    return replace(alone, stages=3 if bulk else 2, k_warps=k_warps, per_unit=2)
 
 
 def _for_gfx950(problem: Problem, rows: int, tokens: int, two_terms: bool) -> Tiling:

@@ -42,6 +42,7 @@ struct SharedLayout {
   /// The cycles that all uses take together, conflicts included.
   unsigned cycles;
   bool conflicts;
+  unsigned instructions = 0;
 };
 
 struct SwizzleLimits {

@@ -69,12 +69,15 @@ void storeShared(LaneBuilder &b, SharedSlot slot, const LaneTile &value) {
   Bases writers(b.target.laneBits, 1);
   writers.append(value.layout.warps);
   b.when(b.isFirstReplica(writers), [&] {
-    forEachPiece(b, slot, value.layout, plan,
-                 [&](uint32_t index, Value pointer) {
-                   b.storeWords(b.pack(value.gather(index, plan.inner),
-                                       value.elementType()),
-                                pointer, plan.instruction->pieceBytes);
-                 });
+    forEachPiece(
+        b, slot, value.layout, plan, [&](uint32_t index, Value pointer) {
+          SmallVector<Value> words =
+              b.pack(value.gather(index, plan.inner), value.elementType());
+          if (plan.instruction->name.empty())
+            b.storeWords(words, pointer, plan.instruction->pieceBytes);
+          else
+            MatrixStoreOp::create(b, pointer, words, plan.instruction->name);
+        });
   });
 }
 
