@@ -138,6 +138,12 @@ static std::optional<Placement> place(const OrientedInstruction &instruction,
 DotLayouts deriveDotLayouts(const GpuTarget &target,
                             const OrientedInstruction &instruction,
                             const DotProblem &problem, BlockShape block) {
+  if (problem.held &&
+      !(target.transposesPairs && place(instruction, problem, nullptr))) {
+    DotProblem afresh = problem;
+    afresh.held.reset();
+    return deriveDotLayouts(target, instruction, afresh, block);
+  }
   std::optional<Placement> best;
   for (const SharedAccess &read : target.sharedReads)
     if (auto placement = place(instruction, problem, &read))

@@ -12,6 +12,7 @@ mla_add_library(MlaGpuPasses
   GpuPipeline.cpp
   InsertBarriers.cpp
   Lanes/BulkCopies.cpp
+  Lanes/ControlFlow.cpp
   Lanes/ConvertToLanes.cpp
   Lanes/Dot.cpp
   Lanes/Flatten.cpp

@@ -76,7 +76,7 @@ ArrayAttr lowerTensorCopies(func::FuncOp kernel, const GpuConfig &config) {
     hoistAbove(variable, inits.front());
 
   LaneBuilder b(kernel, config);
-  auto lowerEach = [&](auto ops, auto lower) {
+  auto lowerEach = [&](const auto &ops, auto lower) {
     for (auto op : ops) {
       b.setInsertionPoint(op);
       b.setLoc(op.getLoc());

@@ -3,9 +3,8 @@
 // The kernel is rebuilt op by op. Scalars carry over as they are, and a tile
 // becomes the list of elements that a lane holds.
 
-#include "Lanes.h"
+#include "LaneConverter.h"
 
-#include <deque>
 #include <map>
 
 using namespace mlir;
@@ -16,53 +15,6 @@ namespace mla {
 } // namespace mla
 
 using namespace mla;
-
-namespace {
-class LaneConverter {
-public:
-  LaneConverter(func::FuncOp result, const GpuConfig &config)
-      : b(result, config) {}
-
-  void convertBody(Block &block);
-
-  IRMapping scalars;
-
-private:
-  void convert(Operation *op);
-  void convertInPairs(Operation *op);
-  void convertElementwise(Operation *op);
-  void convertReduce(Operation *op, ReduceKind kind, Value source,
-                     std::optional<uint32_t> axis);
-  void convertBarrier(BarrierOp barrier);
-  void convertLoop(scf::ForOp loop);
-  void convertBranch(scf::IfOp branch);
-  void convertBulkCopies(BulkCopyOp first);
-  Operation *speculate(WidenOp op, Value largeScales);
-  void convertLoad(LoadOp load);
-  void convertStore(StoreOp store);
-
-  const LaneTile &tile(Value value) const { return *tiles.at(value); }
-  const LaneTile *optionalTile(Value value) const {
-    return value ? &tile(value) : nullptr;
-  }
-  void define(Value value, LaneTile made) {
-    tiles[value] = &storage.emplace_back(std::move(made));
-  }
-  void define(Value value, function_ref<Element(uint32_t)> elementAt);
-  Type singleton(Type scalar) const;
-  SmallVector<Value> flatten(ValueRange values);
-  SmallVector<Type> flatTypes(ValueRange values);
-  void unflatten(ValueRange values, ValueRange flat);
-  GlobalAccess accessTo(Value view, ValueRange indices);
-  SharedSlot slotOf(Value buffer, Value slot);
-  LaneTile toReduce(Value source, bool whole);
-
-  LaneBuilder b;
-  std::deque<LaneTile> storage;
-  DenseMap<Value, const LaneTile *> tiles;
-  DenseMap<Value, Signals> signals;
-};
-} // namespace
 
 void LaneConverter::define(Value value,
                            function_ref<Element(uint32_t)> elementAt) {
@@ -76,37 +28,6 @@ void LaneConverter::define(Value value,
 Type LaneConverter::singleton(Type scalar) const {
   return withLayout(RankedTensorType::get({1}, scalar),
                     dealBits({}, 0, b.config.block));
-}
-
-/// The scalars that carry `values` into and out of regions.
-SmallVector<Value> LaneConverter::flatten(ValueRange values) {
-  SmallVector<Value> flat;
-  for (Value value : values)
-    if (isTile(value))
-      flat.append(flattenTile(b, tile(value)));
-    else
-      flat.push_back(scalars.lookup(value));
-  return flat;
-}
-
-SmallVector<Type> LaneConverter::flatTypes(ValueRange values) {
-  SmallVector<Type> types;
-  for (Value value : values)
-    if (isTile(value))
-      types.append(flatTypesOf(b, value.getType()));
-    else
-      types.push_back(value.getType());
-  return types;
-}
-
-void LaneConverter::unflatten(ValueRange values, ValueRange flat) {
-  for (Value value : values) {
-    if (isTile(value))
-      define(value, unflattenTile(b, value.getType(), flat));
-    else
-      scalars.map(value, flat.front());
-    flat = flat.drop_front(flatTypes(value).size());
-  }
 }
 
 GlobalAccess LaneConverter::accessTo(Value viewValue, ValueRange indices) {
@@ -232,36 +153,6 @@ void LaneConverter::convertReduce(Operation *op, ReduceKind kind, Value source,
     results = b.unpack(words, result.getType(), 1);
   }
   scalars.map(result, results.front().value);
-}
-
-void LaneConverter::convertLoop(scf::ForOp loop) {
-  auto body = [&](OpBuilder &inner, Location, Value counter,
-                  ValueRange carried) {
-    OpBuilder::InsertionGuard guard(b);
-    b.restoreInsertionPoint(inner.saveInsertionPoint());
-    scalars.map(loop.getInductionVar(), counter);
-    unflatten(loop.getRegionIterArgs(), carried);
-    convertBody(*loop.getBody());
-  };
-  SmallVector<Value> inits = flatten(loop.getInits());
-  auto made = scf::ForOp::create(b, scalars.lookup(loop.getLowerBound()),
-                                 scalars.lookup(loop.getUpperBound()),
-                                 scalars.lookup(loop.getStep()), inits, body,
-                                 loop.getUnsignedCmp());
-  unflatten(loop.getResults(), made.getResults());
-}
-
-void LaneConverter::convertBranch(scf::IfOp branch) {
-  auto made =
-      scf::IfOp::create(b, flatTypes(branch.getResults()),
-                        scalars.lookup(branch.getCondition()), false, false);
-  for (auto [from, to] : llvm::zip(branch->getRegions(), made->getRegions()))
-    if (!from.empty()) {
-      OpBuilder::InsertionGuard guard(b);
-      b.createBlock(&to);
-      convertBody(from.front());
-    }
-  unflatten(branch.getResults(), made.getResults());
 }
 
 void LaneConverter::convertBulkCopies(BulkCopyOp first) {
@@ -414,66 +305,6 @@ void LaneConverter::convert(Operation *op) {
         else
           b.clone(*op, scalars);
       });
-}
-
-/// Converts `op`, and the arithmetic that follows it, as if its scales were
-/// small. A branch does it all again if they were not, so that nothing parts
-/// the widening from the dots. Returns the last op converted.
-Operation *LaneConverter::speculate(WidenOp op, Value largeScales) {
-  Operation *last = op;
-  for (Operation *next = op->getNextNode();
-       isa<SharedLoadOp>(next) ||
-       (isPure(next) && !next->getNumRegions() &&
-        !isa<ViewOp, scf::YieldOp, func::ReturnOp>(next));
-       next = next->getNextNode())
-    if (isa<BlockDotOp>(next))
-      last = next;
-  auto stretch = llvm::make_range(op->getIterator(), ++last->getIterator());
-  SmallVector<Value> results;
-  for (Operation &inner : stretch)
-    for (Value result : inner.getResults())
-      if (llvm::any_of(result.getUsers(), [&](Operation *user) {
-            return user->getBlock() != op->getBlock() ||
-                   last->isBeforeInBlock(user);
-          }))
-        results.push_back(result);
-
-  auto convertAll = [&](bool smallScales) {
-    define(op, widen(b, op, tile(op.getValues()), &tile(op.getScales()),
-                     smallScales));
-    for (Operation &inner : llvm::drop_begin(stretch))
-      convert(&inner);
-    return flatten(results);
-  };
-  SmallVector<Value> guesses = convertAll(true);
-  auto branch = scf::IfOp::create(b, flatTypes(results), largeScales,
-                                  /*withElseRegion=*/true);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(branch.elseBlock());
-  scf::YieldOp::create(b, guesses);
-  b.setInsertionPointToStart(branch.thenBlock());
-  // Reading the operands again frees their registers in the meantime.
-  for (Operation *read = op->getPrevNode(); isa_and_present<SharedLoadOp>(read);
-       read = read->getPrevNode())
-    if (read->hasOneUse() && *read->user_begin() == op)
-      convert(read);
-  branch.walk([](LLVM::LoadOp read) { read.setVolatile_(true); });
-  scf::YieldOp::create(b, convertAll(false));
-  unflatten(results, branch.getResults());
-  return last;
-}
-
-void LaneConverter::convertBody(Block &block) {
-  for (Operation *op = &block.front(); op; op = op->getNextNode()) {
-    b.setLoc(op->getLoc());
-    auto scaled = dyn_cast<WidenOp>(op);
-    if (Value large = scaled && scaled.getScales()
-                          ? hasLargeScales(b, scaled, tile(scaled.getScales()))
-                          : nullptr)
-      op = speculate(scaled, large);
-    else
-      convert(op);
-  }
 }
 
 static bool crossesWarps(Operation *op) {

@@ -1,0 +1,127 @@
+// The loops and branches of one lane's program.
+
+#include "LaneConverter.h"
+
+using namespace mlir;
+using namespace mla;
+
+/// The scalars that carry `values` into and out of regions.
+SmallVector<Value> LaneConverter::flatten(ValueRange values) {
+  SmallVector<Value> flat;
+  for (Value value : values)
+    if (isTile(value))
+      flat.append(flattenTile(b, tile(value)));
+    else
+      flat.push_back(scalars.lookup(value));
+  return flat;
+}
+
+SmallVector<Type> LaneConverter::flatTypes(ValueRange values) {
+  SmallVector<Type> types;
+  for (Value value : values)
+    if (isTile(value))
+      types.append(flatTypesOf(b, value.getType()));
+    else
+      types.push_back(value.getType());
+  return types;
+}
+
+void LaneConverter::unflatten(ValueRange values, ValueRange flat) {
+  for (Value value : values) {
+    if (isTile(value))
+      define(value, unflattenTile(b, value.getType(), flat));
+    else
+      scalars.map(value, flat.front());
+    flat = flat.drop_front(flatTypes(value).size());
+  }
+}
+
+void LaneConverter::convertLoop(scf::ForOp loop) {
+  auto body = [&](OpBuilder &inner, Location, Value counter,
+                  ValueRange carried) {
+    OpBuilder::InsertionGuard guard(b);
+    b.restoreInsertionPoint(inner.saveInsertionPoint());
+    scalars.map(loop.getInductionVar(), counter);
+    unflatten(loop.getRegionIterArgs(), carried);
+    convertBody(*loop.getBody());
+  };
+  SmallVector<Value> inits = flatten(loop.getInits());
+  auto made = scf::ForOp::create(b, scalars.lookup(loop.getLowerBound()),
+                                 scalars.lookup(loop.getUpperBound()),
+                                 scalars.lookup(loop.getStep()), inits, body,
+                                 loop.getUnsignedCmp());
+  unflatten(loop.getResults(), made.getResults());
+}
+
+void LaneConverter::convertBranch(scf::IfOp branch) {
+  auto made =
+      scf::IfOp::create(b, flatTypes(branch.getResults()),
+                        scalars.lookup(branch.getCondition()), false, false);
+  for (auto [from, to] : llvm::zip(branch->getRegions(), made->getRegions()))
+    if (!from.empty()) {
+      OpBuilder::InsertionGuard guard(b);
+      b.createBlock(&to);
+      convertBody(from.front());
+    }
+  unflatten(branch.getResults(), made.getResults());
+}
+
+/// Converts `op`, and the arithmetic that follows it, as if its scales were
+/// small. A branch does it all again if they were not, so that nothing parts
+/// the widening from the dots. Returns the last op converted.
+Operation *LaneConverter::speculate(WidenOp op, Value largeScales) {
+  Operation *last = op;
+  for (Operation *next = op->getNextNode();
+       isa<SharedLoadOp>(next) ||
+       (isPure(next) && !next->getNumRegions() &&
+        !isa<ViewOp, scf::YieldOp, func::ReturnOp>(next));
+       next = next->getNextNode())
+    if (isa<BlockDotOp>(next))
+      last = next;
+  auto stretch = llvm::make_range(op->getIterator(), ++last->getIterator());
+  SmallVector<Value> results;
+  for (Operation &inner : stretch)
+    for (Value result : inner.getResults())
+      if (llvm::any_of(result.getUsers(), [&](Operation *user) {
+            return user->getBlock() != op->getBlock() ||
+                   last->isBeforeInBlock(user);
+          }))
+        results.push_back(result);
+
+  auto convertAll = [&](bool smallScales) {
+    define(op, widen(b, op, tile(op.getValues()), &tile(op.getScales()),
+                     smallScales));
+    for (Operation &inner : llvm::drop_begin(stretch))
+      convert(&inner);
+    return flatten(results);
+  };
+  SmallVector<Value> guesses = convertAll(true);
+  auto branch = scf::IfOp::create(b, flatTypes(results), largeScales,
+                                  /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, guesses);
+  b.setInsertionPointToStart(branch.thenBlock());
+  // Reading the operands again frees their registers in the meantime.
+  for (Operation *read = op->getPrevNode(); isa_and_present<SharedLoadOp>(read);
+       read = read->getPrevNode())
+    if (read->hasOneUse() && *read->user_begin() == op)
+      convert(read);
+  branch.walk([](LLVM::LoadOp read) { read.setVolatile_(true); });
+  scf::YieldOp::create(b, convertAll(false));
+  unflatten(results, branch.getResults());
+  return last;
+}
+
+void LaneConverter::convertBody(Block &block) {
+  for (Operation *op = &block.front(); op; op = op->getNextNode()) {
+    b.setLoc(op->getLoc());
+    auto scaled = dyn_cast<WidenOp>(op);
+    if (Value large = scaled && scaled.getScales()
+                          ? hasLargeScales(b, scaled, tile(scaled.getScales()))
+                          : nullptr)
+      op = speculate(scaled, large);
+    else
+      convert(op);
+  }
+}
