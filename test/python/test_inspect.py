@@ -85,6 +85,13 @@ def test_each_stage_puts_another_tile_in_flight(report, target):
     assert least(4) - least(3) == 32 * 1152
 
 
+def test_the_sm_90_path_copies_in_bulk_and_widens_once(report):
+    found = report("--target", "sm_90", "--shape", "256x8k", "--format", "mxfp4")
+    opcodes = found["loop"]["opcodes_per_token"]
+    assert found["loop"]["classes_per_token"]["matrix"] == 16 * (576 + 512) / (16 * 8 * 16)
+    assert [name[:13] for name in opcodes if name.startswith("cp.")] == ["cp.async.bulk"] * 2
+
+
 def test_the_replay_of_vmcnt_agrees_with_the_simulator():
     case = Case("gfx950", LEADERBOARD[-1])
     kernel = _cache.kernel(case.variant("decode"))

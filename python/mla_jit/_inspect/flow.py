@@ -40,6 +40,9 @@ class Block:
     def count(self, *kinds: str) -> int:
         return sum(instruction.kind in kinds for instruction in self.instructions)
 
+    def work(self) -> int:
+        return self.count(*_WORK)
+
 
 # The registers whose truth is known on a path.
 Facts = frozenset[tuple[str, bool]]
@@ -56,7 +59,9 @@ class Loop:
 
 
 def main_loop(
-    listing: Iterable[Instruction | str], rule: BranchRule = lambda _, facts: (None, facts)
+    listing: Iterable[Instruction | str],
+    rule: BranchRule = lambda _, facts: (None, facts),
+    work: Callable[[Block], int] = Block.work,
 ) -> Loop | None:
     """`listing` is a kernel's instructions and labels. None if no loop has matrix instructions."""
     blocks = _blocks(listing)
@@ -65,7 +70,7 @@ def main_loop(
     if not loops:
         return None
     body = max(loops, key=lambda loop: sum(block.count("matrix") for block in loop))
-    path = _steady_path(body, rule)
+    path = _steady_path(body, rule, work)
     rest = [block for block in body if block not in path]
     return Loop(_joined(path), [_joined(piece) for piece in _pieces(rest)])
 
@@ -139,11 +144,13 @@ def _innermost_matrix_loops(blocks: Sequence[Block]) -> Iterator[list[Block]]:
             yield from list(_innermost_matrix_loops(loop[1:])) or [loop]
 
 
-def _steady_path(body: Sequence[Block], rule: BranchRule) -> tuple[Block, ...]:
+def _steady_path(
+    body: Sequence[Block], rule: BranchRule, work: Callable[[Block], int]
+) -> tuple[Block, ...]:
     place = {block: number for number, block in enumerate(body)}
 
     def merit(path: tuple[Block, ...]) -> tuple[int, int]:
-        return sum(b.count(*_WORK) for b in path), -sum(len(b.instructions) for b in path)
+        return sum(map(work, path)), -sum(len(b.instructions) for b in path)
 
     @functools.cache
     def best_from(block: Block, facts: Facts) -> tuple[Block, ...] | None:

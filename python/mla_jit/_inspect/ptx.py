@@ -27,7 +27,17 @@ _ITEM = re.compile(r"([$\w]+):(?!:)|(@!?%?\w+\s+)?([.a-z][\w.:]*)\s*([^;]*);")
 
 
 def main_loop(assembly: str) -> flow.Loop | None:
-    return flow.main_loop(listing(assembly))
+    return flow.main_loop(listing(assembly), work=_work)
+
+
+def _work(block: flow.Block) -> int:
+    opcodes = [instruction.opcode for instruction in block.instructions]
+    # Only a widening that is done again, for large scales, makes such reads.
+    if any(opcode.startswith("ld.volatile.shared") for opcode in opcodes):
+        return 0
+    # A bulk copy outweighs all the lanes' copies that would stand in for it.
+    is_bulk = any(opcode.startswith("cp.async.bulk.tensor") for opcode in opcodes)
+    return block.work() + (1 << 16) * is_bulk
 
 
 def listing(assembly: str) -> Iterator[Instruction | str]:
