@@ -40,8 +40,8 @@ def choose_tiling(problem: Problem, chip: Chip) -> Tiling:
     if chip.name == "gfx950":
         return _for_gfx950(problem, rows, tokens, two_terms)
     # 64 KiB hold one tile, and the next waits in registers.
-    is_fp8 = problem.kv_format.token_bytes == WIDTH
-    return Tiling(min(rows, 32), 64 if is_fp8 and tokens >= 128 else 32, warps=4, stages=2)
+    fits_64 = problem.kv_format.token_bytes <= WIDTH
+    return Tiling(min(rows, 32), 64 if fits_64 and tokens >= 128 else 32, warps=4, stages=2)
 
 
 def _for_hopper(problem: Problem, query_rows: int, rows: int, tokens: int, crowded: bool) -> Tiling:

@@ -79,6 +79,11 @@ def test_loads_are_in_flight_during_every_mfma(target, kv_format, page_size):
     assert report_on(target, kv_format, page_size)["model"]["bytes_in_flight_under_matrix"] > 0
 
 
+def test_gfx942_scales_wait_for_no_load():
+    shape = next(shape for shape in SERVING if shape.heads == 32)
+    assert report_on("gfx942", "mxfp4", 1, shape)["model"]["bytes_in_flight_under_matrix"] > 0
+
+
 @each_addressing
 @each_kernel
 def test_no_scratch(target, kv_format, page_size):

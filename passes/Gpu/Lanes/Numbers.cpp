@@ -267,21 +267,33 @@ LaneTile Widener::byShifting(bool smallScales) {
   return result;
 }
 
+/// Left to itself, the back end names whatever register comes next as the
+/// unused half of a pair, and then waits for any load into that one.
+static Value inTwoRegisters(LaneBuilder &b, Value factor) {
+  Value pair = b.vectorOf({factor, factor});
+  return LLVM::InlineAsmOp::create(
+             b, pair.getType(), pair, "", "=v,0", /*has_side_effects=*/false,
+             /*is_align_stack=*/false, LLVM::TailCallKind::None,
+             LLVM::AsmDialectAttr(), ArrayAttr())
+      .getRes();
+}
+
 LaneTile Widener::throughFnuz(const Conversion &conversion) {
   NumberFormat format = formatOf(values.type);
   std::optional<LaneTile> factors;
-  if (scales)
+  if (scales) {
     factors.emplace(*scales).elements =
         extendToF32(b, scales->elements, scales->elementType());
+    for (Element &factor : factors->elements)
+      factor.value = inTwoRegisters(b, factor.value);
+  }
   for (auto [reg, element] : llvm::enumerate(values.elements)) {
     Element code = recodeAsFnuz(b, element, format);
     Value pair = convertPair(b, conversion, code);
     if (format == NumberFormat::E4M3)
       pair = arith::AddFOp::create(b, pair, pair);
-    if (factors) {
-      Value factor = factors->at(scaleIndex(reg)).value;
-      pair = arith::MulFOp::create(b, pair, b.vectorOf({factor, factor}));
-    }
+    if (factors)
+      pair = arith::MulFOp::create(b, pair, factors->at(scaleIndex(reg)).value);
     result.elements[reg] = {
         LLVM::ExtractElementOp::create(b, pair, b.word(code.slot % 2))};
   }
