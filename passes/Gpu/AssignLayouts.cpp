@@ -113,11 +113,11 @@ static Layout heldLayout(GroupDotOp dot, const GpuConfig &config) {
 }
 
 /// Gives each row an equal share of neighbouring threads, and an element to
-/// each.
+/// each. The tile must have fewer elements than the block has threads.
 static Layout rowsOverThreads(unsigned rows, unsigned columns,
                               BlockShape block) {
   Bases order = splitBits(columns - 1);
-  order.resize(llvm::Log2_32(std::max(columns, block.threads() / rows)), 0);
+  order.resize(llvm::Log2_32(block.threads() / rows), 0);
   order.append(splitBits((rows - 1) * columns));
   return dealBits(order, 0, block);
 }

@@ -25,16 +25,6 @@ static Value shuffle(LaneBuilder &b, Value value, Value lane,
                               b.word(31), kind, UnitAttr());
 }
 
-/// For a single instruction that LLVM 22 has no intrinsic for.
-static Value assembly(LaneBuilder &b, StringRef text, StringRef constraints,
-                      ValueRange operands) {
-  return LLVM::InlineAsmOp::create(
-             b, b.getI32Type(), operands, text, constraints,
-             /*has_side_effects=*/true, /*is_align_stack=*/false,
-             LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr())
-      .getRes();
-}
-
 static Lowered lowerMma(LaneBuilder &b, MmaOp op) {
   const MatrixInstruction &instruction =
       *b.target.findMatrixInstruction(op.getInstruction());
@@ -66,8 +56,9 @@ static Lowered lowerCopy(LaneBuilder &b, LaneCopyOp op) {
 static Lowered lowerArrival(LaneBuilder &b, LaneArriveOp op) {
   // LLVM 22 drops an atomic's ordering, and a fence after it would cost another
   // trip to the cache.
-  Value earlier = assembly(b, "atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;",
-                           "=r,l,r,~{memory}", op.getOperands());
+  Value earlier = b.assembly(b.getI32Type(),
+                             "atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;",
+                             "=r,l,r,~{memory}", op.getOperands());
   return SmallVector<Value>{arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
                                                   earlier, op.getOthers())};
 }
@@ -112,9 +103,9 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
                                           NVVM::ShflKind::bfly)};
       })
       .Case([&](TransposeOp transpose) {
-        return SmallVector{
-            assembly(b, "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", "=r,r",
-                     transpose.getValue())};
+        return SmallVector{b.assembly(
+            b.getI32Type(), "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;",
+            "=r,r", transpose.getValue())};
       })
       .Case([&](VoteOp vote) {
         return call("llvm.nvvm.vote.any.sync",
@@ -127,8 +118,8 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
       .Case([&](SelectBitsOp select) {
         // LLVM would narrow the two masks until no one instruction could apply
         // them.
-        return SmallVector{assembly(
-            b, "lop3.b32 $0, $1, $2, $3, 0xe4;", "=r,r,r,r",
+        return SmallVector{b.assembly(
+            b.getI32Type(), "lop3.b32 $0, $1, $2, $3, 0xe4;", "=r,r,r,r",
             {select.getFirst(), select.getSecond(), b.word(select.getMask())})};
       })
       .Case([&](ConvertPairOp convert) {

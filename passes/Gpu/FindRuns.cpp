@@ -122,8 +122,13 @@ std::optional<Series> RunFinder::find(Value index) {
 }
 
 void RunFinder::run(ArrayRef<CopyOp> copies) {
-  SmallVector<std::pair<SmallVector<Value>, unsigned>> runs;
-  SmallVector<Value> conditions;
+  struct Run {
+    CopyOp copy;
+    SmallVector<Value> first;
+    unsigned along;
+    Value condition;
+  };
+  SmallVector<Run> runs;
   for (CopyOp copy : copies) {
     if (!suitsBulkCopies(copy.getView(), copy.getIndices(),
                          copy.getBuffer().getType().getTile()))
@@ -147,14 +152,12 @@ void RunFinder::run(ArrayRef<CopyOp> copies) {
       if (!isSingular(size, index))
         for (Value extent : {size, stride})
           require(CmpIPredicate::sgt, extent, number(0));
-    runs.emplace_back(first, counting.front());
-    conditions.push_back(holds);
+    runs.push_back({copy, first, counting.front(), holds});
   }
-  for (auto [copy, run, condition] :
-       llvm::zip(llvm::to_vector(copies), runs, conditions)) {
+  for (auto &[copy, first, along, condition] : runs) {
     copy.getIsRunMutable().assign(condition);
-    copy.getFirstMutable().assign(run.first);
-    copy.setAlong(run.second);
+    copy.getFirstMutable().assign(first);
+    copy.setAlong(along);
   }
 }
 

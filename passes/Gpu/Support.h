@@ -104,7 +104,7 @@ inline bool holdsSignals(mlir::Value buffer) {
 /// Whether a view's dimension has only the index 0, so that its stride may be
 /// anything.
 inline bool isSingular(mlir::Value size, mlir::Value index) {
-  return index && mlir::isOneInteger(size) && mlir::isZeroInteger(index);
+  return mlir::isOneInteger(size) && mlir::isZeroInteger(index);
 }
 
 bool isInnermostLoop(mlir::scf::ForOp loop);

@@ -2,21 +2,22 @@
 
 #include "TensorCopies.h"
 
+#include "mla/Compiler/TensorMap.h"
+
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 using namespace mlir;
 
 namespace mla {
 
-static constexpr unsigned mapBytes = 128, mapAlignment = 64;
-
 static Value addMapArgument(LaneBuilder &b, func::FuncOp kernel) {
   unsigned position = kernel.getNumArguments();
   DictionaryAttr attributes = b.getDictionaryAttr(
       {{LLVM::LLVMDialect::getByValAttrName(),
-        TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), mapBytes))},
+        TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(),
+                                               TensorMap::parameterBytes))},
        {LLVM::LLVMDialect::getAlignAttrName(),
-        b.getI64IntegerAttr(mapAlignment)},
+        b.getI64IntegerAttr(TensorMap::parameterAlignment)},
        {NVVM::NVVMDialect::getGridConstantAttrName(), b.getUnitAttr()}});
   (void)kernel.insertArgument(position,
                               LLVM::LLVMPointerType::get(b.getContext()),
@@ -25,8 +26,7 @@ static Value addMapArgument(LaneBuilder &b, func::FuncOp kernel) {
 }
 
 static void lowerInit(LaneBuilder &b, InitSignalsOp op, ValueRange maps) {
-  Bases everyThread(llvm::Log2_32(b.config.block.threads()), 0);
-  b.when(b.isFirstReplica(everyThread), [&] {
+  b.when(b.isFirstThread(), [&] {
     for (Value map : maps)
       callIntrinsic(b, "llvm.nvvm.prefetch.tensormap", {}, map);
     for (unsigned slot = 0; slot < op.getSlots(); ++slot)

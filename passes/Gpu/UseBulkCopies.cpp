@@ -102,7 +102,7 @@ static void placeCopies(scf::IfOp copies, scf::ForOp loop,
     copies->moveAfter(exchange);
   else
     BarrierOp::create(b, copies.getLoc());
-  // New indices are loaded once the old are dead, as they were before.
+  // New indices are loaded once the copies are done with the old.
   for (LoadOp load : llvm::to_vector(loop.getOps<LoadOp>()))
     if (load->isBeforeInBlock(copies) &&
         llvm::all_of(load->getUsers(), llvm::IsaPred<scf::YieldOp>))

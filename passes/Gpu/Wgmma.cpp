@@ -44,11 +44,7 @@ private:
 
 /// Gives `sum` anew, so that no use of it can move above the wait.
 static Value afterWait(LaneBuilder &b, Value sum) {
-  return LLVM::InlineAsmOp::create(
-             b, sum.getType(), sum, "", "=f,0", /*has_side_effects=*/true,
-             /*is_align_stack=*/false, LLVM::TailCallKind::None,
-             LLVM::AsmDialectAttr(), ArrayAttr())
-      .getRes();
+  return b.assembly(sum.getType(), "", "=f,0", sum);
 }
 
 /// NVVM's op takes A from shared memory only.
@@ -77,12 +73,7 @@ static Value multiplyFromRegisters(LaneBuilder &b, GroupMmaOp op, Value sums,
   std::string constraints =
       llvm::join(SmallVector<StringRef>(count, "=f"), ",") + "," +
       numbered("", 0, count) + ",r,r,r,r,l";
-  return LLVM::InlineAsmOp::create(b, sums.getType(), operands, text,
-                                   constraints, /*has_side_effects=*/true,
-                                   /*is_align_stack=*/false,
-                                   LLVM::TailCallKind::None,
-                                   LLVM::AsmDialectAttr(), ArrayAttr())
-      .getRes();
+  return b.assembly(sums.getType(), text, constraints, operands);
 }
 
 static bool isStep(Operation *op) {

@@ -181,9 +181,9 @@ Value arriveAt(LaneBuilder &b, const GlobalAccess &counter, Value count) {
   Bases everyThread(llvm::Log2_32(b.config.block.threads()), 0);
   auto single = RankedTensorType::get({1}, b.getI32Type());
   Address address = Addresser(b, counter, single, everyThread).at(0);
-  auto branch = scf::IfOp::create(
-      b, b.getI1Type(), b.both(address.valid, b.isFirstReplica(everyThread)),
-      /*withElseRegion=*/true);
+  auto branch = scf::IfOp::create(b, b.getI1Type(),
+                                  b.both(address.valid, b.isFirstThread()),
+                                  /*withElseRegion=*/true);
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(branch.elseBlock());
   scf::YieldOp::create(b, b.flag(false));

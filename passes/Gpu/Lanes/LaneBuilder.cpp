@@ -88,6 +88,10 @@ Value LaneBuilder::isFirstReplica(ArrayRef<uint32_t> map) {
                                      mask(threadId, ignored), word(0));
 }
 
+Value LaneBuilder::isFirstThread() {
+  return isFirstReplica(Bases(llvm::Log2_32(config.block.threads()), 0));
+}
+
 Value LaneBuilder::packBytes(ArrayRef<Element> bytes) {
   SetVector<Value> words;
   uint32_t selector = 0;
@@ -211,6 +215,15 @@ void LaneBuilder::when(Value condition, function_ref<void()> body) {
   InsertionGuard guard(*this);
   setInsertionPointToStart(branch.thenBlock());
   body();
+}
+
+Value LaneBuilder::assembly(Type result, StringRef text, StringRef constraints,
+                            ValueRange operands, bool hasSideEffects) {
+  return LLVM::InlineAsmOp::create(*this, result, operands, text, constraints,
+                                   hasSideEffects, /*is_align_stack=*/false,
+                                   LLVM::TailCallKind::None,
+                                   LLVM::AsmDialectAttr(), ArrayAttr())
+      .getRes();
 }
 
 } // namespace mla

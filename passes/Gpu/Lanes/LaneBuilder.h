@@ -91,6 +91,7 @@ public:
   }
   /// Whether all the bits of the thread's number that `map` ignores are zero.
   mlir::Value isFirstReplica(llvm::ArrayRef<uint32_t> map);
+  mlir::Value isFirstThread();
 
   /// The elements as they lie in memory. The last word may be partly unused.
   llvm::SmallVector<mlir::Value> pack(llvm::ArrayRef<Element> elements,
@@ -108,6 +109,11 @@ public:
                                            bool invariant = false);
   void storeWords(mlir::ValueRange words, mlir::Value pointer, unsigned bytes);
   void when(mlir::Value condition, llvm::function_ref<void()> body);
+  /// One instruction that LLVM 22 has no intrinsic for, or none, to hide a
+  /// value.
+  mlir::Value assembly(mlir::Type result, llvm::StringRef text,
+                       llvm::StringRef constraints, mlir::ValueRange operands,
+                       bool hasSideEffects = true);
 
   const GpuConfig &config;
   const GpuTarget &target;

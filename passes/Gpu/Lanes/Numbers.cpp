@@ -271,11 +271,7 @@ LaneTile Widener::byShifting(bool smallScales) {
 /// unused half of a pair, and then waits for any load into that one.
 static Value inTwoRegisters(LaneBuilder &b, Value factor) {
   Value pair = b.vectorOf({factor, factor});
-  return LLVM::InlineAsmOp::create(
-             b, pair.getType(), pair, "", "=v,0", /*has_side_effects=*/false,
-             /*is_align_stack=*/false, LLVM::TailCallKind::None,
-             LLVM::AsmDialectAttr(), ArrayAttr())
-      .getRes();
+  return b.assembly(pair.getType(), "", "=v,0", pair, /*hasSideEffects=*/false);
 }
 
 LaneTile Widener::throughFnuz(const Conversion &conversion) {
