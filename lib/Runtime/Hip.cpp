@@ -93,6 +93,13 @@ public:
 
 private:
   Error run(const MlaLaunch &launch) const override {
+    // A dispatch counts its threads in 32 bits. The other two axes are within
+    // the limits that all devices share.
+    if (uint64_t(launch.grid[0]) * threads > UINT32_MAX)
+      return createStringError("kernel '%s' got %u programs along x; with %u "
+                               "threads each, HIP's limit is %u",
+                               name.c_str(), launch.grid[0], threads,
+                               UINT32_MAX / threads);
     auto arguments = argumentAddresses(launch);
     int status = api.onDevice(device, [&] {
       return api.moduleLaunchKernel(handle, launch.grid[0], launch.grid[1],

@@ -252,6 +252,8 @@ def test_hip():
         function.launch([4], arguments, stream=0xABCD00)
         np.testing.assert_array_equal(y, 2 * x + 1)
         assert hip.launches.pop() == Launch("axpy", device[1], 0xABCD00, (4, 1, 1), 64)
+        with pytest.raises(RuntimeError, match="64 threads each, HIP's limit is 67108863"):
+            function.launch([1 << 26], arguments)
 
         scratch = _core.allocate(4000, device)
         function.launch([4], [scratch, arguments[1], 2.0, 1000])
