@@ -10,7 +10,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip --disable-pip-version-check
 INSTALL := $(PIP) install --quiet
 CXX_FILES = $(shell find dialect examples include lib passes python test tools \
-                         -name '*.cpp' -o -name '*.h')
+                         -not -path 'test/released/*' \( -name '*.cpp' -o -name '*.h' \))
 
 .PHONY: build system demo test-build test lint format lint-tools docs wheel
 

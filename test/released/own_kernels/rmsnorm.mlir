@@ -1,0 +1,59 @@
+// y = x / sqrt(mean(x^2) + epsilon) * weight, along each row of x (m x n).
+//
+// The grid is ceil(m / rows). A program goes over its rows twice, so they can
+// have any length that is a multiple of 16 bytes.
+
+!row_i32 = tensor<?xi32, ["rows"]>
+!row_f32 = tensor<?xf32, ["rows"]>
+!weights = tensor<?xf32, ["columns"]>
+!tile = tensor<?x?xf32, ["rows", "columns"]>
+!matrix = !mla.view<2, "type">
+!vector = !mla.view<1, "type">
+
+module attributes {mla.params = {
+  type = bf16, rows = 4 : i32, columns = 512 : i32, warps = 4 : i32
+}} {
+
+// x and y have the same stride, in bytes.
+func.func @rmsnorm(%x_base: !mla.ptr, %weight_base: !mla.ptr, %y_base: !mla.ptr,
+                   %stride: i32, %m: i32, %n: i32, %epsilon: f32) {
+  %c0 = arith.constant 0 : i32
+  %zero = arith.constant 0.0 : f32
+  %rows = mla.param "rows" : i32
+  %columns = mla.param "columns" : i32
+  %x_view = mla.view %x_base[%m, %n] strides [%stride] : !matrix
+  %y_view = mla.view %y_base[%m, %n] strides [%stride] : !matrix
+  %weight_view = mla.view %weight_base[%n] : !vector
+
+  %program = mla.program_id 0
+  %first_row = arith.muli %program, %rows : i32
+  %row = mla.range %first_row : !row_i32
+
+  // Columns past the end read as 0, and add nothing.
+  %zeros = mla.splat %zero : !tile
+  %squares = scf.for %at = %c0 to %n step %columns iter_args(%sum = %zeros) -> !tile : i32 {
+    %x = mla.load %x_view[%row, %at] : !matrix[!row_i32, i32] -> !tile
+    %next = math.fma %x, %x, %sum : !tile
+    scf.yield %next : !tile
+  }
+  %total = mla.reduce add %squares along 1 : !tile -> !row_f32
+  %count = arith.sitofp %n : i32 to f32
+  %count_r = mla.splat %count : !row_f32
+  %epsilon_r = mla.splat %epsilon : !row_f32
+  %mean = arith.divf %total, %count_r : !row_f32
+  %padded = arith.addf %mean, %epsilon_r : !row_f32
+  %scale = math.rsqrt %padded : !row_f32
+
+  scf.for %at = %c0 to %n step %columns : i32 {
+    %x = mla.load %x_view[%row, %at] : !matrix[!row_i32, i32] -> !tile
+    %weight = mla.load %weight_view[%at] : !vector[i32] -> !weights
+    %scale_t = mla.broadcast %scale along 1 : !row_f32 to !tile
+    %weight_t = mla.broadcast %weight along 0 : !weights to !tile
+    %normal = arith.mulf %x, %scale_t : !tile
+    %y = arith.mulf %normal, %weight_t : !tile
+    mla.store %y, %y_view[%row, %at] : !tile -> !matrix[!row_i32, i32]
+  }
+  return
+}
+
+}
