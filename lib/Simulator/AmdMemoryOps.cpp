@@ -131,7 +131,11 @@ static Rows copyToLds(Decoder &d, RowRange source, int64_t immediate) {
       wave.readAddresses(transfer, 0, immediate);
       wave.access(Action::Read, transfer);
     }
-    uint32_t base = wave.uniform(ldsInput, "the LDS pointer") + immediate;
+    uint32_t m0 = wave.uniform(ldsInput, "the LDS pointer");
+    // The field is unsigned, and nothing promises that the sum wraps.
+    if (int32_t(m0) < 0)
+      return wave.fail("a copy's LDS pointer, which goes in m0, is negative");
+    uint32_t base = m0 + immediate;
     for (unsigned lane = 0; lane < 64; ++lane)
       transfer.addresses[lane] = base + lane * (bytes > 4 ? 16 : 4);
     transfer.bytes = std::max(transfer.bytes, 4u);

@@ -111,10 +111,14 @@ static Lowered lowerCopy(LaneBuilder &b, LaneCopyOp op) {
   uint32_t lead = op.getDestinationOffset() % zeroPageBytes;
   if (op.getSourceOffset() + lead >= zeroPageBytes)
     lead = 0;
-  uint32_t offset = op.getSourceOffset() + lead;
-  Value source =
-      orZeroPage(b, op.getValid(), b.offsetBy(op.getSource(), b.word(-lead)),
-                 /*uniform=*/false);
+  // m0 is unsigned, so it cannot make up for an offset beyond the
+  // destination's.
+  uint32_t offset =
+      std::min(op.getSourceOffset() + lead, op.getDestinationOffset());
+  Value source = orZeroPage(
+      b, op.getValid(),
+      b.offsetBy(op.getSource(), b.word(op.getSourceOffset() - offset)),
+      /*uniform=*/false);
   Value destination = b.offsetBy(op.getDestination(),
                                  b.word(op.getDestinationOffset() - offset));
   // Earlier loads must stay ahead, or a wait for them would wait for this too.

@@ -127,6 +127,17 @@ TEST(SimulatorRace, AmdCopiesLandInOrder) {
                [](unsigned tid) { return 256 + (tid ^ 64); });
 }
 
+TEST(SimulatorRace, ACopysOffsetCannotMakeUpForANegativeM0) {
+  Harness h("gfx950");
+  const char *body = R"(
+    %m0 = getelementptr i8, ptr addrspace(3) @shared, i32 START
+    call void @llvm.amdgcn.global.load.lds(ptr addrspace(1) %src, ptr addrspace(3) %m0, i32 4, i32 256, i32 0)
+    VMCNT0)";
+  EXPECT_EQ(h.run(expand(with(body, "START", "0"))), "");
+  EXPECT_THAT(h.run(expand(with(body, "START", "-256"))),
+              HasSubstr("m0, is negative"));
+}
+
 TEST(SimulatorRace, ACopyMustNotOvertakeOtherAccesses) {
   Harness h("gfx942", 2);
   const char *body = R"(
