@@ -2,6 +2,9 @@
 
 #include "Backend.h"
 
+#include "AmdCodeGen.h"
+#include "AmdWaitCheck.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
@@ -73,7 +76,8 @@ static ArrayRef<Chip> chips() {
   constexpr StringLiteral amdPasses =
       TIDY_PASSES("loop-rotate,licm") ",amdgpu-attributor";
   // Two LDS accesses merged into one meet other banks than we planned for.
-  constexpr const char *amdFeatures = "-load-store-opt";
+  // LLVM 22 can give v_bitop3 a wrong truth table (llvm-project#198556).
+  constexpr const char *amdFeatures = "-load-store-opt,-bitop3-insts";
   static const Chip table[] = {
       {"gfx950", "amdgcn-amd-amdhsa", "gfx950", amdFeatures, amdPasses},
       {"gfx942", "amdgcn-amd-amdhsa", "gfx942", amdFeatures, amdPasses},
@@ -93,6 +97,7 @@ static void initializeOnce() {
   InitializeAllTargetMCs();
   InitializeAllAsmPrinters();
   InitializeAllAsmParsers();
+  LLVMInitializeAMDGPUDisassembler();
   // Shared addresses then take one register. There is no per-module switch.
   static_cast<cl::opt<bool> *>(cl::getRegisteredOptions()["nvptx-short-ptr"])
       ->setInitialValue(true);
@@ -185,6 +190,8 @@ Error Backend::optimize(Module &module) {
     pipeline.run(module, modules);
     if (triple().isNVPTX())
       for_each(module, extendBesideProducts);
+    if (triple().isAMDGPU())
+      for_each(module, prepareForAmd);
   });
 }
 
@@ -197,16 +204,21 @@ Expected<std::string> Backend::emit(Module &module, Output output) {
   }
   // NVIDIA's driver does the assembling, so there the binary is PTX.
   bool asText = output == Output::Assembly || triple().isNVPTX();
-  legacy::PassManager generator;
-  machine->addPassesToEmitFile(generator, stream, nullptr,
+  auto generator = triple().isAMDGPU()
+                       ? createAmdCodeGenerator(module)
+                       : std::make_unique<legacy::PassManager>();
+  machine->addPassesToEmitFile(*generator, stream, nullptr,
                                asText ? CodeGenFileType::AssemblyFile
                                       : CodeGenFileType::ObjectFile);
   if (Error error =
-          collectErrors(module.getContext(), [&] { generator.run(module); }))
+          collectErrors(module.getContext(), [&] { generator->run(module); }))
     return error;
-  if (!asText && triple().isAMDGPU())
-    return linkCodeObject(bytes);
-  return std::string(bytes);
+  if (!triple().isAMDGPU())
+    return std::string(bytes);
+  if (Error error = asText ? checkAmdWaitsInAssembly(*machine, bytes)
+                           : checkAmdWaits(*machine, bytes))
+    return error;
+  return asText ? std::string(bytes) : linkCodeObject(bytes);
 }
 
 static thread_local FatalErrorTrap *activeTrap = nullptr;

@@ -1,4 +1,6 @@
 mla_add_library(MlaCompiler
+  AmdCodeGen.cpp
+  AmdWaitCheck.cpp
   Backend.cpp
   Compiler.cpp
   Kernel.cpp

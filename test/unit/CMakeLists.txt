@@ -2,6 +2,7 @@ find_package(GTest REQUIRED CONFIG)
 
 add_executable(mla-unit-tests EXCLUDE_FROM_ALL
   ${PROJECT_BINARY_DIR}/Precompiled.cpp
+  AmdWaitCheckTest.cpp
   LayoutTest.cpp
   SimulatorArithmeticTest.cpp
   SimulatorLaneTest.cpp
