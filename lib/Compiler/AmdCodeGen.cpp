@@ -4,9 +4,11 @@
 #include "AmdCodeGen.h"
 
 #include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/CodeGen/MachineFunction.h"
 #include "llvm/CodeGen/MachineFunctionPass.h"
 #include "llvm/CodeGen/TargetInstrInfo.h"
+#include "llvm/CodeGen/TargetSchedule.h"
 #include "llvm/CodeGen/TargetSubtargetInfo.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
@@ -30,6 +32,16 @@ struct CorrectWaitCounts : MachineFunctionPass {
   static inline char id = 0;
   CorrectWaitCounts() : MachineFunctionPass(id) {}
   StringRef getPassName() const override { return "Correct wait counts"; }
+  bool runOnMachineFunction(MachineFunction &function) override;
+};
+
+/// An MFMA's sums are forwarded only to another of the same kind, but LLVM
+/// leaves no wait states before any that adds to them (#218363). This leaves
+/// those of a partial overlap: the first one's passes, and two more.
+struct SeparateMfmaKinds : MachineFunctionPass {
+  static inline char id = 0;
+  SeparateMfmaKinds() : MachineFunctionPass(id) {}
+  StringRef getPassName() const override { return "Separate MFMA kinds"; }
   bool runOnMachineFunction(MachineFunction &function) override;
 };
 
@@ -58,36 +70,45 @@ static unsigned lgkmcntOf(const MachineInstr &instruction) {
   return instruction.getOperand(0).getImm() >> lgkmcntShift & maxLgkmcnt;
 }
 
+/// Walks each path that leads to `start` backwards, with a state of its own,
+/// until `step` returns false. A loop must reach finitely many states.
+template <typename State>
+static void walkBack(const MachineInstr &start, State initial,
+                     function_ref<bool(State &, const MachineInstr &)> step) {
+  struct Path {
+    const MachineBasicBlock *block;
+    MachineBasicBlock::const_reverse_instr_iterator position;
+    State state;
+  };
+  SmallVector<Path> paths{
+      {start.getParent(), std::next(start.getReverseIterator()), initial}};
+  DenseSet<std::pair<const MachineBasicBlock *, State>> seen;
+  while (!paths.empty()) {
+    auto [block, position, state] = paths.pop_back_val();
+    while (position != block->instr_rend() && step(state, *position))
+      ++position;
+    if (position != block->instr_rend())
+      continue;
+    for (const MachineBasicBlock *earlier : block->predecessors())
+      if (seen.insert({earlier, state}).second)
+        paths.push_back({earlier, earlier->instr_rbegin(), state});
+  }
+}
+
 /// The most copies, over all paths to `wait`, among the operations that it is
 /// meant to leave in flight.
 static unsigned copiesLeftBy(const MachineInstr &wait) {
-  using Position = MachineBasicBlock::const_reverse_instr_iterator;
-  struct Path {
-    const MachineBasicBlock *block;
-    Position position;
-    unsigned operations, copies;
-  };
   unsigned count = lgkmcntOf(wait), most = 0;
-  SmallVector<Path> paths{
-      {wait.getParent(), std::next(wait.getReverseIterator()), 0, 0}};
-  DenseSet<std::tuple<const MachineBasicBlock *, unsigned, unsigned>> seen;
-  while (!paths.empty()) {
-    auto [block, position, operations, copies] = paths.pop_back_val();
-    for (; position != block->instr_rend() && operations < count &&
-           lgkmcntOf(*position) != 0;
-         ++position) {
-      StringRef name = nameOf(*position);
-      bool isCopy = name.starts_with("GLOBAL_LOAD_LDS");
-      copies += isCopy;
-      operations += isCopy || name.starts_with("DS_");
-    }
+  using Counts = std::pair<unsigned, unsigned>;
+  walkBack<Counts>(wait, {}, [&](Counts &counts, const MachineInstr &earlier) {
+    auto &[accesses, copies] = counts;
+    if (accesses + copies == count || lgkmcntOf(earlier) == 0)
+      return false;
+    accesses += nameOf(earlier).starts_with("DS_");
+    copies += nameOf(earlier).starts_with("GLOBAL_LOAD_LDS");
     most = std::max(most, copies);
-    if (position == block->instr_rend() && operations < count)
-      for (const MachineBasicBlock *earlier : block->predecessors())
-        if (seen.insert({earlier, operations, copies}).second)
-          paths.push_back(
-              {earlier, earlier->instr_rbegin(), operations, copies});
-  }
+    return true;
+  });
   return most;
 }
 
@@ -99,6 +120,54 @@ bool CorrectWaitCounts::runOnMachineFunction(MachineFunction &function) {
         fields.setImm(fields.getImm() -
                       (copiesLeftBy(instruction) << lgkmcntShift));
       }
+  return true;
+}
+
+/// The name without the suffixes for its registers, or "" if it is no MFMA.
+static StringRef mfmaKindOf(const MachineInstr &instruction) {
+  StringRef name = nameOf(instruction);
+  return name.starts_with("V_MFMA_") ? name.take_until(isLower) : "";
+}
+
+static unsigned waitStatesOf(const MachineInstr &instruction) {
+  if (nameOf(instruction) == "S_NOP")
+    return instruction.getOperand(0).getImm() + 1;
+  return !instruction.isMetaInstruction() && !instruction.isBundle() &&
+         !instruction.isInlineAsm();
+}
+
+static unsigned waitStatesMissing(const MachineInstr &mfma,
+                                  const TargetSchedModel &model) {
+  constexpr unsigned extra = 2, mostPasses = 16;
+  const MachineOperand &sums = mfma.getOperand(3);
+  if (!sums.isReg())
+    return 0;
+  const TargetRegisterInfo *registers =
+      mfma.getMF()->getSubtarget().getRegisterInfo();
+  StringRef kind = mfmaKindOf(mfma);
+  unsigned missing = 0;
+  walkBack<unsigned>(
+      mfma, 0, [&](unsigned &since, const MachineInstr &earlier) {
+        if (StringRef other = mfmaKindOf(earlier);
+            !other.empty() && other != kind &&
+            earlier.modifiesRegister(sums.getReg(), registers)) {
+          unsigned needed = model.computeInstrLatency(&earlier) + extra;
+          missing = std::max(missing, needed - std::min(needed, since));
+        }
+        since += waitStatesOf(earlier);
+        return since < mostPasses + extra;
+      });
+  return missing;
+}
+
+bool SeparateMfmaKinds::runOnMachineFunction(MachineFunction &function) {
+  TargetSchedModel model;
+  model.init(&function.getSubtarget());
+  for (MachineBasicBlock &block : function)
+    for (MachineInstr &instruction : block)
+      if (!mfmaKindOf(instruction).empty())
+        model.getInstrInfo()->insertNoops(
+            block, instruction, waitStatesMissing(instruction, model));
   return true;
 }
 
@@ -149,6 +218,8 @@ void AmdCodeGenerator::add(Pass *pass) {
   PassManager::add(pass);
   if (name == "si-insert-waitcnts")
     PassManager::add(new CorrectWaitCounts);
+  if (name == "post-RA-hazard-rec")
+    PassManager::add(new SeparateMfmaKinds);
 }
 
 std::unique_ptr<legacy::PassManager>

@@ -14,7 +14,7 @@ namespace mla {
 void prepareForAmd(llvm::Function &function);
 
 /// A pass manager for `addPassesToEmitFile`. It leaves out the passes that
-/// could miscompile `module`, and corrects the wait counts.
+/// could miscompile `module`, and corrects the wait counts and wait states.
 std::unique_ptr<llvm::legacy::PassManager>
 createAmdCodeGenerator(const llvm::Module &module);
 

@@ -5,6 +5,7 @@
 // RUN: mla-translate %t/bits.mlir | FileCheck %s --check-prefix=BITS --implicit-check-not=v_bitop3 --implicit-check-not=v_perm --implicit-check-not=_sdwa
 // RUN: mla-translate %t/dpp.mlir | FileCheck %s --check-prefix=DPP
 // RUN: mla-translate %t/mfma.mlir | FileCheck %s --check-prefix=MFMA
+// RUN: mla-translate %t/kinds.mlir | FileCheck %s --check-prefix=KINDS
 // RUN: not mla-translate --emit=asm %t/early.mlir 2>&1 | FileCheck %s --check-prefix=EARLY
 // RUN: not mla-translate --emit=binary %t/early.mlir 2>&1 | FileCheck %s --check-prefix=EARLY
 
@@ -89,6 +90,28 @@ module attributes {mla.target = "gfx950"} {
     llvm.br ^end
   ^end:
     llvm.return
+  }
+}
+
+//--- kinds.mlir
+// Only another kind of MFMA waits for the sums: 4 passes and 2, or 8 and 2.
+// KINDS: v_mfma_f32_16x16x32_f16
+// KINDS-NEXT: v_mfma_f32_16x16x32_f16
+// KINDS-NEXT: s_nop 5
+// KINDS-NEXT: v_mfma_scale_f32_16x16x128_f8f6f4
+// KINDS-NEXT: s_nop 9
+// KINDS-NEXT: v_mfma_f32_16x16x32_f16
+!sums = vector<4xf32>
+!halves = vector<8xf16>
+module attributes {mla.target = "gfx950"} {
+  llvm.func @chain(%c: !sums, %x: !halves, %y: vector<8xi32>, %scale: i32) -> !sums {
+    %z = llvm.mlir.constant(0 : i32) : i32
+    %0 = llvm.call_intrinsic "llvm.amdgcn.mfma.f32.16x16x32.f16"(%x, %x, %c, %z, %z, %z) : (!halves, !halves, !sums, i32, i32, i32) -> !sums
+    %1 = llvm.call_intrinsic "llvm.amdgcn.mfma.f32.16x16x32.f16"(%x, %x, %0, %z, %z, %z) : (!halves, !halves, !sums, i32, i32, i32) -> !sums
+    %2 = llvm.call_intrinsic "llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4"(%y, %y, %1, %z, %z, %z, %scale, %z, %scale)
+        : (vector<8xi32>, vector<8xi32>, !sums, i32, i32, i32, i32, i32, i32) -> !sums
+    %3 = llvm.call_intrinsic "llvm.amdgcn.mfma.f32.16x16x32.f16"(%x, %x, %2, %z, %z, %z) : (!halves, !halves, !sums, i32, i32, i32) -> !sums
+    llvm.return %3 : !sums
   }
 }
 
