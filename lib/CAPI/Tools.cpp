@@ -31,9 +31,9 @@ static int runTool(StringRef inputName, StringRef outputName,
   if (!input)
     return fail(problem);
   StringRef name = input->getBufferIdentifier();
-  llvm::Expected<StringRef> text = mla::prepareText(input->getBuffer());
+  llvm::Expected<StringRef> text = mla::prepareText(input->getBuffer(), name);
   if (!text)
-    return fail(name + ": " + llvm::toString(text.takeError()));
+    return fail(llvm::toString(text.takeError()));
   auto output = openOutputFile(outputName, &problem);
   if (!output)
     return fail(problem);

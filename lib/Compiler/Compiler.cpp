@@ -27,26 +27,6 @@ void mla::registerCompilerDialects(DialectRegistry &registry) {
   registerROCDLDialectTranslation(registry);
 }
 
-llvm::Expected<StringRef> mla::prepareText(StringRef text) {
-  text.consume_front("\xEF\xBB\xBF");
-  // MLIR's parser recurses, and has no limit of its own.
-  constexpr int maxDepth = 256;
-  int depth = 0;
-  for (StringRef line : llvm::split(text, '\n')) {
-    char previous = 0;
-    for (char letter : line.split("//").first) {
-      if (std::exchange(previous, letter) == '-' && letter == '>')
-        continue;
-      if (StringRef("([{<").contains(letter) && ++depth > maxDepth)
-        return llvm::createStringError("brackets are nested more than %d deep",
-                                       maxDepth);
-      if (StringRef(")]}>").contains(letter) && depth > 0)
-        --depth;
-    }
-  }
-  return text;
-}
-
 using Driver = function_ref<LogicalResult(PassManager &, ModuleOp)>;
 
 /// Parses `source`, and gives `drive` the module and the pipeline for it.
@@ -55,9 +35,9 @@ static llvm::Error drivePipeline(const Source &source, Driver drive) {
   config.target = StringRef(config.target).lower();
   if (llvm::Error error = Backend::create(config.target).takeError())
     return error;
-  llvm::Expected<StringRef> text = prepareText(source.text);
+  llvm::Expected<StringRef> text = prepareText(source.text, source.filename);
   if (!text)
-    return llvm::createFileError(source.filename, text.takeError());
+    return text.takeError();
 
   DialectRegistry registry;
   registerCompilerDialects(registry);

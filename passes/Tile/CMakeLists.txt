@@ -4,6 +4,7 @@ mla_add_library(MlaTilePasses
   Decompose.cpp
   Language.cpp
   LinkImports.cpp
+  Nesting.cpp
   Parameters.cpp
   Specialize.cpp
 )

@@ -9,7 +9,10 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/APSInt.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mla;
@@ -103,10 +106,6 @@ static LogicalResult checkLoop(scf::ForOp loop) {
   if (Type type = loop.getStep().getType(); !type.isSignlessInteger(32))
     return emitError(loop.getLoc())
            << "a loop's bounds must be i32, but are " << type;
-  // Folding would quietly delete such a loop.
-  if (int64_t step = getConstantIntValue(loop.getStep()).value_or(1); step < 1)
-    return emitError(loop.getLoc())
-           << "a loop's step must be positive, but is " << step;
   return success();
 }
 
@@ -158,11 +157,69 @@ static LogicalResult checkPieces(Operation *op, Value value, Value viewValue,
     error.attachNote(view.getLoc()) << "a smaller align can be given here";
     return false;
   };
-  return success(
-      check("the view's last size", view.getSizes().back(), elementBits) &&
-      check("the first column", indices.back(), elementBits) &&
-      llvm::all_of(view.getStrides(),
-                   [&](Value stride) { return check("a stride", stride, 8); }));
+  return success(check("the first column", indices.back(), elementBits) &&
+                 llvm::all_of(view.getStrides(), [&](Value stride) {
+                   return check("a stride", stride, 8);
+                 }));
+}
+
+static LogicalResult checkDivision(Operation *op) {
+  APInt dividend, divisor;
+  if (!matchPattern(op->getOperand(1), m_ConstantInt(&divisor)))
+    return success();
+  if (divisor.isZero())
+    return emitError(op->getLoc(), "this divides by zero");
+  if (!isa<arith::DivUIOp, arith::CeilDivUIOp, arith::RemUIOp>(op) &&
+      matchPattern(op->getOperand(0), m_ConstantInt(&dividend)) &&
+      dividend.isMinSignedValue() && divisor.isAllOnes())
+    return emitError(op->getLoc())
+           << "dividing " << dividend.getSExtValue() << " by -1 overflows";
+  return success();
+}
+
+static LogicalResult checkShift(Operation *op) {
+  APInt places;
+  if (!matchPattern(op->getOperand(1), m_ConstantInt(&places)) ||
+      places.ult(places.getBitWidth()))
+    return success();
+  return emitError(op->getLoc())
+         << "a shift must be by 0 to " << places.getBitWidth() - 1
+         << " places, but is by " << places.getSExtValue();
+}
+
+static LogicalResult checkConversion(Operation *op) {
+  APFloat number(0.0F);
+  if (!matchPattern(op->getOperand(0), m_ConstantFloat(&number)))
+    return success();
+  Type type = getElementTypeOrSelf(op->getResult(0));
+  bool isUnsigned = isa<arith::FPToUIOp>(op), isExact = false;
+  llvm::APSInt integer(type.getIntOrFloatBitWidth(), isUnsigned);
+  if (number.convertToInteger(integer, APFloat::rmTowardZero, &isExact) !=
+      APFloat::opInvalidOp)
+    return success();
+  return emitError(op->getLoc())
+         << number.convertToDouble() << " does not fit in "
+         << (isUnsigned ? "an unsigned " : "a signed ") << type;
+}
+
+static LogicalResult checkStep(scf::ForOp loop) {
+  if (int64_t step = getConstantIntValue(loop.getStep()).value_or(1); step < 1)
+    return emitError(loop.getLoc())
+           << "a loop's step must be positive, but is " << step;
+  return success();
+}
+
+/// Reports constant operands that leave `op` without a meaning. Folding leaves
+/// such an op alone, and LLVM would make a trap or poison of it.
+static LogicalResult checkDefined(Operation *op) {
+  return TypeSwitch<Operation *, LogicalResult>(op)
+      .Case<arith::DivSIOp, arith::CeilDivSIOp, arith::FloorDivSIOp,
+            arith::RemSIOp, arith::DivUIOp, arith::CeilDivUIOp, arith::RemUIOp>(
+          checkDivision)
+      .Case<arith::ShLIOp, arith::ShRSIOp, arith::ShRUIOp>(checkShift)
+      .Case<arith::FPToSIOp, arith::FPToUIOp>(checkConversion)
+      .Case<scf::ForOp>(checkStep)
+      .Default(success());
 }
 
 LogicalResult mla::checkFolded(func::FuncOp kernel) {
@@ -183,7 +240,7 @@ LogicalResult mla::checkFolded(func::FuncOp kernel) {
     if (auto store = dyn_cast<StoreOp>(op))
       return checkPieces(op, store.getValue(), store.getView(),
                          store.getIndices());
-    return success();
+    return checkDefined(op);
   });
 }
 

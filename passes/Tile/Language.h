@@ -16,8 +16,8 @@ mlir::LogicalResult checkOps(mlir::func::FuncOp function);
 /// Checks types, constants and loops, once parameters have been substituted.
 mlir::LogicalResult checkTypes(mlir::func::FuncOp kernel);
 
-/// Checks what shows only after folding: where views come from, and their
-/// constant sizes, strides and columns.
+/// Checks what shows only after folding: where views come from, their constant
+/// sizes, strides and columns, and constants that leave an op undefined.
 mlir::LogicalResult checkFolded(mlir::func::FuncOp kernel);
 
 /// Checks that `kernel` is as mla-decompose leaves it, for a pass that may have

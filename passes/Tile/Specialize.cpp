@@ -8,6 +8,8 @@
 #include "mla/Target/Target.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/Matchers.h"
@@ -28,6 +30,7 @@ using namespace mlir;
 using namespace mla;
 
 static constexpr size_t maxCallDepth = 64;
+static constexpr size_t maxRegionDepth = 256;
 static constexpr size_t maxOps = 20000;
 
 static FailureOr<func::FuncOp> findEntry(ModuleOp module, StringRef name) {
@@ -51,6 +54,20 @@ static FailureOr<func::FuncOp> findEntry(ModuleOp module, StringRef name) {
     return emitError(module.getLoc())
            << "name an entry; the module has " << llvm::join(names, ", ");
   return kernels.front();
+}
+
+/// Later passes recurse over regions, and inlining adds up the depths that the
+/// parser let through.
+static LogicalResult checkDepth(Operation *op, size_t depth = 0) {
+  if (depth > maxRegionDepth)
+    return emitError(op->getLoc())
+           << "this is nested more than " << maxRegionDepth
+           << " deep once calls are inlined";
+  for (Region &region : op->getRegions())
+    for (Operation &inner : region.getOps())
+      if (failed(checkDepth(&inner, depth + 1)))
+        return failure();
+  return success();
 }
 
 namespace {
@@ -93,7 +110,7 @@ public:
              << "@" << function.getName() << " has more than " << maxOps
              << " ops once its calls are inlined";
     sizes[function] = size;
-    return success();
+    return checkDepth(function);
   }
 
 private:
@@ -196,6 +213,25 @@ struct FoldUniformArithmetic : OpTraitRewritePattern<OpTrait::Elementwise> {
   }
 };
 
+/// Upstream would quietly delete a loop whose step is not positive. This keeps
+/// one of its patterns off such a loop, which `checkFolded` then reports.
+class IfStepIsValid : public OpRewritePattern<scf::ForOp> {
+public:
+  explicit IfStepIsValid(std::unique_ptr<RewritePattern> pattern)
+      : OpRewritePattern(pattern->getContext(), pattern->getBenefit()),
+        pattern(std::move(pattern)) {}
+
+  LogicalResult matchAndRewrite(scf::ForOp loop,
+                                PatternRewriter &rewriter) const override {
+    if (getConstantIntValue(loop.getStep()).value_or(1) < 1)
+      return failure();
+    return pattern->matchAndRewrite(loop, rewriter);
+  }
+
+private:
+  std::unique_ptr<RewritePattern> pattern;
+};
+
 } // namespace
 
 static void simplify(func::FuncOp kernel) {
@@ -204,6 +240,10 @@ static void simplify(func::FuncOp kernel) {
   for (RegisteredOperationName op : context->getRegisteredOperations())
     if (llvm::is_contained({"arith", "math", "scf"}, op.getDialectNamespace()))
       op.getCanonicalizationPatterns(patterns, context);
+  OperationName loop(scf::ForOp::getOperationName(), context);
+  for (std::unique_ptr<RewritePattern> &pattern : patterns.getNativePatterns())
+    if (pattern->getRootKind() == loop)
+      pattern = std::make_unique<IfStepIsValid>(std::move(pattern));
   patterns.add<FoldUniformArithmetic>(context)
       .add(foldConstantSplat)
       .add(foldUniformBroadcast)

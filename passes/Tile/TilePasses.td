@@ -29,7 +29,10 @@ def SpecializePass : Pass<"mla-specialize", "::mlir::ModuleOp"> {
 
     The pass fails unless the kernel stays within the language that every target
     lowers. A tile has 2^20 elements at most. Calls nest 64 deep at most, and a
-    kernel has 20000 ops at most once they are inlined.
+    kernel has 20000 ops and 256 levels of regions at most once they are inlined.
+
+    It also fails if constants leave an op undefined, as a divisor of 0 does,
+    unless the parameters rule that op out.
   }];
   let options = [
     Option<"target", "target", "std::string", "\"cpu\"", "The chip to compile for">,

@@ -280,18 +280,6 @@ func.func @f(%p: !mla.ptr, %q: !mla.ptr, %n: i32, %m: i32) {
 func.func @f(%p: !mla.ptr, %n: i32) {
   %c12 = arith.constant 12 : i32
   // expected-note @+1 {{a smaller align can be given here}}
-  %v = mla.view %p[%n, %c12] strides [%n] : !mla.view<2, bf16>
-  %x = arith.constant dense<1.0> : tensor<8xf32>
-  // expected-error @+1 {{with align 16, the view's last size must be a multiple of 8, but is 12}}
-  mla.store %x, %v[%n, %n] : tensor<8xf32> -> !mla.view<2, bf16>[i32, i32]
-  return
-}
-
-// -----
-
-func.func @f(%p: !mla.ptr, %n: i32) {
-  %c12 = arith.constant 12 : i32
-  // expected-note @+1 {{a smaller align can be given here}}
   %v = mla.view %p[%n, %n] strides [%n] : !mla.view<2, bf16>
   %x = arith.constant dense<1.0> : tensor<8xf32>
   // expected-error @+1 {{with align 16, the first column must be a multiple of 8, but is 12}}

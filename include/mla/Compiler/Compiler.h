@@ -39,7 +39,8 @@ llvm::Expected<std::string> translate(const Kernel &kernel, Output output);
 void registerCompilerDialects(mlir::DialectRegistry &registry);
 
 /// `text` with no byte order mark, if its nesting is within the parser's reach.
-llvm::Expected<llvm::StringRef> prepareText(llvm::StringRef text);
+llvm::Expected<llvm::StringRef> prepareText(llvm::StringRef text,
+                                            llvm::StringRef filename);
 
 } // namespace mla
 
