@@ -97,8 +97,10 @@ def Mla_ViewOp : Mla_Op<"view", [Pure, AttrSizedOperandSegments]> {
     and leaves out the last dimension, which is dense.
 
     Where a tile runs along the last dimension it is moved in pieces of `align`
-    bytes (a power of two, 16 at most and by default). The base, the strides,
-    the first column and the last size must then all be multiples of a piece.
+    bytes (a power of two, 16 at most and by default). The base and the strides
+    must then be multiples of a piece. A piece that the view's edge cuts, or
+    that starts at an odd column, is moved element by element; a constant first
+    column must not cause that.
 
     ```mlir
     %rows = mla.view %base[%count, %c512] strides [%row_bytes] : !mla.view<2, bf16>
@@ -126,8 +128,10 @@ def Mla_LoadOp : Mla_Op<"load", [MemoryEffects<[MemRead]>]> {
     What lies outside the view, as a negative index does, reads as all bits zero
     and touches no memory. Floats arrive as `f32`, exactly.
 
-    What a launch stores, it may load only after an `mla.arrive` has given true,
-    and only through the pointer argument that it was stored through.
+    A program's loads and stores through one pointer argument take effect in
+    the order written. What another program of the launch stores, it may load
+    only after an `mla.arrive` has given true, and only through the pointer
+    argument that it was stored through.
 
     ```mlir
     %k = mla.load %cache[%pages, %offsets, %c0]
@@ -148,7 +152,7 @@ def Mla_StoreOp : Mla_Op<"store", [MemoryEffects<[MemWrite]>]> {
   let description = [{
     Indices are those of `mla.load`. What lies outside the view is dropped.
     The view holds `i32`, `i64`, `f32`, `bf16` or `f16`; floats are rounded to
-    the nearest.
+    the nearest. If two of a tile's elements have one address, either may stay.
 
     ```mlir
     mla.store %o, %out[%rows, %c0]

@@ -93,6 +93,21 @@ ViewAccess::Overlap ViewAccess::overlapWith(int64_t bytes) {
           existsAnd(isPartial), begin, size};
 }
 
+void ViewAccess::copyLastNibble(Value copy, int64_t bytes) {
+  Value at = b.make<arith::SubIOp>(toBytes(b, columnCount, stored),
+                                   toBytes(b, column, stored));
+  Value isOdd =
+      b.compare(CmpIPredicate::ne, b.with<arith::AndIOp>(columnCount, 1), 0);
+  Value isInTile = b.compare(CmpIPredicate::ult, at, bytes);
+  b.when(
+      b.make<arith::AndIOp>(rowExists, b.make<arith::AndIOp>(isOdd, isInTile)),
+      [&] {
+        Value byte = b.make<LLVM::LoadOp>(b.getI8Type(), b.advance(start, at));
+        LLVM::StoreOp::create(b, b.with<arith::AndIOp>(byte, 15),
+                              b.advance(copy, at));
+      });
+}
+
 Value ViewAccess::openRow(int64_t columns) {
   int64_t bytes = bytesIn(columns, stored);
   Overlap inside = overlapWith(bytes);
@@ -106,6 +121,8 @@ Value ViewAccess::openRow(int64_t columns) {
                              b.advance(start, inside.begin), inside.size,
                              /*isVolatile=*/false);
     });
+    if (stored.getIntOrFloatBitWidth() < 8)
+      copyLastNibble(copy, bytes);
   });
   return b.select(inside.isWhole, start, copy);
 }

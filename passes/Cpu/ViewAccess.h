@@ -41,6 +41,8 @@ private:
     Value isWhole, isPartial, begin, size;
   };
   Overlap overlapWith(int64_t bytes);
+  /// A row of an odd number of 4-bit elements ends in the middle of a byte.
+  void copyLastNibble(mlir::Value copy, int64_t bytes);
   Value elementOr(Value spare);
 
   VectorBuilder &b;

@@ -24,8 +24,11 @@ namespace mla {
 
 using namespace mla;
 
-/// Past this, code grows too long to compile, let alone to keep in registers.
-static constexpr unsigned maxElementsPerLane = 2048;
+/// Twice the most registers that any chip gives a lane. The time that a back
+/// end takes to spill the rest grows faster than the square of their number.
+static constexpr unsigned maxElementsPerLane = 1024;
+/// Ops are unrolled over a lane's elements, so this bounds the code's length.
+static constexpr uint64_t maxUnrolledOps = 1 << 18;
 
 namespace {
 class LayoutAssigner {
@@ -46,7 +49,10 @@ private:
   void require(OpOperand &use, const Layout &layout);
   void requireIndices(MutableOperandRange indices, Type tile,
                       const Layout &layout);
-  Value inLayout(Value tile, const Layout &layout, OpBuilder &b);
+  /// The cheap tiles that one use has had made again, by original and type.
+  using Remade = DenseMap<std::pair<Value, Type>, Value>;
+  Value inLayout(Value tile, const Layout &layout, OpBuilder &b,
+                 Remade &remade);
   void produce(Value result, const Layout &layout);
 
   const GpuConfig &config;
@@ -321,12 +327,15 @@ Layout LayoutAssigner::storeLayout(StoreOp store) {
   return own.numRegisters() <= 4 || (isWide && fillsSectors) ? own : wide;
 }
 
-Value LayoutAssigner::inLayout(Value tile, const Layout &layout, OpBuilder &b) {
+Value LayoutAssigner::inLayout(Value tile, const Layout &layout, OpBuilder &b,
+                               Remade &remade) {
   Type type = withLayout(tile.getType(), layout);
   if (!cheap.contains(tile))
     return tile.getType() == type
                ? tile
                : ConvertLayoutOp::create(b, tile.getLoc(), type, tile);
+  if (Value known = remade.lookup({tile, type}))
+    return known;
   Operation *original = tile.getDefiningOp();
   auto broadcast = dyn_cast<BroadcastOp>(original);
   Layout wanted =
@@ -334,16 +343,17 @@ Value LayoutAssigner::inLayout(Value tile, const Layout &layout, OpBuilder &b) {
   IRMapping operands;
   for (Value operand : original->getOperands())
     if (isTile(operand) && !operands.contains(operand))
-      operands.map(operand, inLayout(operand, wanted, b));
+      operands.map(operand, inLayout(operand, wanted, b, remade));
   Value copy = b.clone(*original, operands)->getResult(0);
   copy.setType(type);
-  return copy;
+  return remade[{tile, type}] = copy;
 }
 
 void LayoutAssigner::require(OpOperand &use, const Layout &layout) {
   OpBuilder b(use.getOwner());
+  Remade remade;
   if (isTile(use.get()))
-    use.set(inLayout(use.get(), layout, b));
+    use.set(inLayout(use.get(), layout, b, remade));
 }
 
 void LayoutAssigner::requireIndices(MutableOperandRange indices, Type tile,
@@ -435,6 +445,27 @@ void LayoutAssigner::rewrite(Operation *op) {
   }
 }
 
+static LogicalResult checkSize(func::FuncOp kernel) {
+  uint64_t unrolled = 0;
+  for (Operation *op : collect<Operation *>(kernel))
+    for (Value tile : llvm::make_filter_range(op->getResults(), isTile)) {
+      unsigned held = layoutOf(tile.getType()).numRegisters();
+      if (held > maxElementsPerLane)
+        return emitError(op->getLoc())
+               << "impossible schedule: each lane would hold " << held
+               << " elements of this tile, and the limit is "
+               << maxElementsPerLane << "; use more warps or smaller tiles";
+      if (!isa<SplatOp, BroadcastOp>(op))
+        unrolled += held;
+    }
+  if (unrolled <= maxUnrolledOps)
+    return success();
+  return emitError(kernel.getLoc())
+         << "impossible schedule: a lane's code would have " << unrolled
+         << " ops, and the limit is " << maxUnrolledOps
+         << "; use more warps, smaller tiles or loops";
+}
+
 LogicalResult LayoutAssigner::run(func::FuncOp kernel) {
   for (Operation *op : collect<Operation *>(kernel)) {
     if (isa<DotOp, DequantizeOp, OnlineSoftmaxOp, SplitReduceOp>(op))
@@ -452,18 +483,7 @@ LogicalResult LayoutAssigner::run(func::FuncOp kernel) {
   for (Operation *op : ops)
     rewrite(op);
   eraseDeadOps(kernel);
-
-  WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
-    for (Value tile : llvm::make_filter_range(op->getResults(), isTile))
-      if (unsigned held = layoutOf(tile.getType()).numRegisters();
-          held > maxElementsPerLane)
-        return emitError(op->getLoc())
-               << "impossible schedule: each lane would hold " << held
-               << " elements of this tile, and the limit is "
-               << maxElementsPerLane << "; use more warps or smaller tiles";
-    return WalkResult::advance();
-  });
-  return failure(result.wasInterrupted());
+  return checkSize(kernel);
 }
 
 namespace {

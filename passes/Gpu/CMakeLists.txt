@@ -10,6 +10,7 @@ mla_add_library(MlaGpuPasses
   ExpandExchanges.cpp
   FindRuns.cpp
   GpuPipeline.cpp
+  HoistInvariants.cpp
   InsertBarriers.cpp
   Lanes/BulkCopies.cpp
   Lanes/ControlFlow.cpp
@@ -23,6 +24,7 @@ mla_add_library(MlaGpuPasses
   Lanes/SharedMemory.cpp
   Lanes/Shuffles.cpp
   LastLowering.cpp
+  OrderGlobalAccesses.cpp
   PipelineLoops.cpp
   SelectInstructions.cpp
   SpeculateStores.cpp

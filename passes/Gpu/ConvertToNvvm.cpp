@@ -169,6 +169,8 @@ namespace {
 struct ConvertToNvvm
     : KernelPass<mla::impl::ConvertToNvvmPassBase<ConvertToNvvm>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    if (failed(checkWgmmaRegisters(kernel, config)))
+      return failure();
     auto b =
         ImplicitLocOpBuilder::atBlockBegin(kernel.getLoc(), &kernel.front());
     if (collect<AwaitPreviousOp>(kernel).empty())

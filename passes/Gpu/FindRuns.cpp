@@ -130,7 +130,10 @@ void RunFinder::run(ArrayRef<CopyOp> copies) {
   };
   SmallVector<Run> runs;
   for (CopyOp copy : copies) {
-    if (!suitsBulkCopies(copy.getView(), copy.getIndices(),
+    // TMA reads through the async proxy, which a barrier does not order with
+    // the program's own stores.
+    if (isWrittenIn(copy->getParentOfType<func::FuncOp>(), baseOf(copy)) ||
+        !suitsBulkCopies(copy.getView(), copy.getIndices(),
                          copy.getBuffer().getType().getTile()))
       return;
     b.setInsertionPoint(copy);

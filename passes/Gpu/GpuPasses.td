@@ -62,12 +62,24 @@ def AssignLayoutsPass : GpuPass<"mla-assign-layouts"> {
   }];
 }
 
+def HoistInvariantsPass : GpuPass<"mla-hoist-invariants"> {
+  let summary = "Moves loop-invariant code out of loops";
+  let description = [{
+    Unlike upstream's pass, it leaves a remainder whose divisor may be 0 in its
+    loop, which may never run.
+  }];
+}
+
 def PipelineLoopsPass : GpuPass<"mla-pipeline-loops"> {
   let summary = "Starts an innermost loop's loads some iterations early";
   let description = [{
     Needs layouts, and loop-invariant code moved out. Copies get a ring of `stages` buffers, loads that go to shared
     memory through registers start one iteration early, and the indices that
     either needs are loaded one iteration before that.
+
+    A load stays in its own iteration if the loop stores through the same
+    pointer, makes the view itself, or holds an `mla.arrive` or an
+    `mla.await_previous`. In an iteration past the last, divisions are by 1.
   }];
 }
 
@@ -121,6 +133,15 @@ def InsertBarriersPass : GpuPass<"mla-insert-barriers"> {
   }];
 }
 
+def OrderGlobalAccessesPass : GpuPass<"mla-order-global-accesses"> {
+  let summary = "Puts a barrier between a store and other accesses through its pointer";
+  let description = [{
+    Runs after the barriers for shared memory are placed, and extends one of
+    those where it can. A store that moves on with its loop's counter needs none
+    between its own iterations.
+  }];
+}
+
 def ConvertToLanesPass : GpuPass<"convert-mla-to-lanes"> {
   let summary = "Rewrites the block's program as one lane's";
   let description = [{
@@ -131,6 +152,10 @@ def ConvertToLanesPass : GpuPass<"convert-mla-to-lanes"> {
 
 def ConvertToNvvmPass : GpuPass<"convert-mla-to-nvvm"> {
   let summary = "Lowers one lane's program to the LLVM dialect for NVIDIA GPUs";
+  let description = [{
+    Fails if `warps` and `occupancy` leave a thread too few registers for a
+    `wgmma`.
+  }];
   let dependentDialects = ["::mlir::NVVM::NVVMDialect",
                            "::mlir::cf::ControlFlowDialect"];
 }

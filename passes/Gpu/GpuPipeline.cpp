@@ -15,17 +15,14 @@ namespace generated {
 #include "mla/Passes/GpuPasses.h.inc"
 } // namespace generated
 
-void registerGpuPasses() {
-  generated::registerGpuPasses();
-  registerLoopInvariantCodeMotionPass();
-}
+void registerGpuPasses() { generated::registerGpuPasses(); }
 
 void buildGpuPipeline(OpPassManager &passes, const GpuTarget &target) {
   passes.addPass(createSelectInstructionsPass());
   passes.addPass(createStageOperandsPass());
   passes.addPass(createFindRunsPass());
   passes.addPass(createAssignLayoutsPass());
-  passes.addPass(createLoopInvariantCodeMotionPass());
+  passes.addPass(createHoistInvariantsPass());
   passes.addPass(createCSEPass());
   passes.addPass(createPipelineLoopsPass());
   passes.addPass(createExpandExchangesPass());
@@ -34,6 +31,7 @@ void buildGpuPipeline(OpPassManager &passes, const GpuTarget &target) {
   passes.addPass(createChooseSwizzlesPass());
   passes.addPass(createAllocateSharedPass());
   passes.addPass(createInsertBarriersPass());
+  passes.addPass(createOrderGlobalAccessesPass());
   passes.addPass(createConvertToLanesPass());
   passes.addPass(createCSEPass());
   passes.addPass(target.family == GpuTarget::Amd ? createConvertToRocdlPass()

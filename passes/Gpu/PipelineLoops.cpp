@@ -62,11 +62,15 @@ private:
 };
 } // namespace
 
-/// Whether the op's operands depend on nothing that an earlier iteration makes.
-/// Loads are bounded by their views, so they are safe in any iteration.
+/// Whether the op's operands depend on nothing that an earlier iteration makes
+/// or stores. A view bounds a load in any iteration, unless it is made for one
+/// that never comes.
 bool LoopPipeliner::canRunEarly(Operation *op) {
   if (auto known = runsEarly.find(op); known != runsEarly.end())
     return known->second;
+  if (Value base = baseOf(op);
+      isa<ViewOp>(op) || (base && isWrittenIn(loop, base)))
+    return false;
   return runsEarly[op] = llvm::all_of(op->getOperands(), [&](Value operand) {
            if (loop.isDefinedOutsideOfLoop(operand) ||
                operand == loop.getInductionVar())
@@ -80,8 +84,9 @@ bool LoopPipeliner::canRunEarly(Operation *op) {
 }
 
 void LoopPipeliner::findTransfers() {
-  // No load may move ahead of an arrival.
-  if (!collect<ArriveOp>(loop).empty())
+  // No load may move ahead of an arrival, or of the previous kernel's end.
+  if (llvm::any_of(collect<Operation *>(loop),
+                   llvm::IsaPred<ArriveOp, AwaitPreviousOp>))
     return;
   for (Operation &op : *loop.getBody()) {
     if (auto copy = dyn_cast<CopyOp>(op); copy && canRunEarly(copy))
@@ -169,6 +174,12 @@ void LoopPipeliner::postponeWaits() {
     if (wait.getBuffers().size() != 1 || loop->isBeforeInBlock(wait))
       continue;
     Value buffer = wait.getBuffers().front();
+    // A store must not overtake the copy.
+    if (llvm::any_of(buffer.getUsers(), [&](Operation *user) {
+          return isa<CopyOp>(user) &&
+                 isWrittenIn(loop->getParentOp(), baseOf(user));
+        }))
+      continue;
     Ops reads = llvm::filter_to_vector(buffer.getUsers(), [&](Operation *user) {
       return !isa<CopyOp, WaitOp>(user) && !isInLoop(user);
     });
@@ -264,6 +275,21 @@ static void overlapPrologue(scf::ForOp loop, ArrayRef<Operation *> prologue) {
   }
 }
 
+/// Makes `op` harmless in an iteration that is not `enabled`.
+static Operation *predicate(RewriterBase &, Operation *op, Value enabled) {
+  if (auto copy = dyn_cast<CopyOp>(op))
+    copy.getEnabledMutable().assign(enabled);
+  if (!mayTrap(op))
+    return op;
+  ImplicitLocOpBuilder b(op->getLoc(), op);
+  Value divisor = op->getOperand(1);
+  Value one = arith::ConstantIntOp::create(b, getElementTypeOrSelf(divisor), 1);
+  if (isTile(divisor))
+    one = SplatOp::create(b, divisor.getType(), one);
+  op->setOperand(1, arith::SelectOp::create(b, enabled, divisor, one));
+  return op;
+}
+
 LogicalResult LoopPipeliner::expand(ArrayRef<std::pair<Ops, unsigned>> groups) {
   Ops prologue;
   scf::PipeliningOption options;
@@ -274,11 +300,7 @@ LogicalResult LoopPipeliner::expand(ArrayRef<std::pair<Ops, unsigned>> groups) {
       for (Operation *op : ops)
         schedule.emplace_back(op, stage);
   };
-  options.predicateFn = [](RewriterBase &, Operation *op, Value enabled) {
-    if (auto copy = dyn_cast<CopyOp>(op))
-      copy.getEnabledMutable().assign(enabled);
-    return op;
-  };
+  options.predicateFn = predicate;
   options.annotateFn =
       [&](Operation *op, scf::PipeliningOption::PipelinerPart part, unsigned) {
         if (part == scf::PipeliningOption::PipelinerPart::Prologue)
@@ -314,8 +336,10 @@ LogicalResult LoopPipeliner::expand(ArrayRef<std::pair<Ops, unsigned>> groups) {
 }
 
 LogicalResult LoopPipeliner::run() {
-  // Upstream cannot carry a value that the body only passes on.
-  if (llvm::any_of(loop.getYieldedValues(), llvm::IsaPred<BlockArgument>))
+  // Upstream cannot carry a value that the body only passes on, and takes
+  // every loop's bounds to be signed.
+  if (llvm::any_of(loop.getYieldedValues(), llvm::IsaPred<BlockArgument>) ||
+      loop.getUnsignedCmp())
     return success();
   findTransfers();
   if (copies.empty() && stores.empty())

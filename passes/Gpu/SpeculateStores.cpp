@@ -49,7 +49,7 @@ sliceOf(SharedStoreOp store, scf::IfOp branch, Operation *vote) {
   SetVector<Operation *> slice;
   if (failed(getBackwardSlice(store.getOperation(), &slice, options)) ||
       !needsBranch || !llvm::all_of(slice, [](Operation *op) {
-        return !op->getNumRegions() && isPure(op);
+        return !op->getNumRegions() && isPure(op) && !mayTrap(op);
       }))
     return failure();
   return slice;

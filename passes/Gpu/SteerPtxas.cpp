@@ -6,7 +6,6 @@
 #include "SteerPtxas.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
 
 using namespace mlir;
 
@@ -66,9 +65,9 @@ static void hoistArithmeticAbove(AwaitPreviousOp await) {
 
 /// ptxas hoists little, and LLVM so much that registers run out. This takes
 /// just what every iteration of an innermost loop would compute.
-static void hoistInvariants(scf::ForOp loop) {
+static void hoistFromInnermost(scf::ForOp loop) {
   if (isInnermostLoop(loop))
-    moveLoopInvariantCode(loop);
+    hoistInvariants(loop);
 }
 
 /// Without a barrier, ptxas moves the loads that a loop needs behind its first
@@ -84,7 +83,7 @@ static void keepLoadsFirst(scf::ForOp loop) {
 void steerPtxas(func::FuncOp kernel) {
   llvm::for_each(collect<AwaitPreviousOp>(kernel), hoistArithmeticAbove);
   touchArguments(kernel);
-  kernel.walk(hoistInvariants);
+  kernel.walk(hoistFromInnermost);
   kernel.walk(keepLoadsFirst);
 }
 

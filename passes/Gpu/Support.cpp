@@ -97,6 +97,33 @@ LogicalResult requireLayouts(func::FuncOp kernel, const GpuConfig &config) {
   return success();
 }
 
+Value baseOf(Operation *access) {
+  return TypeSwitch<Operation *, Value>(access)
+      .Case<LoadOp, CopyOp, StoreOp>([](auto known) -> Value {
+        auto view = known.getView().template getDefiningOp<ViewOp>();
+        return view ? view.getBase() : Value(known.getView());
+      })
+      .Default(Value());
+}
+
+bool isWrittenIn(Operation *scope, Value base) {
+  for (Operation *view : base.getUsers())
+    for (Operation *access : view->getUsers())
+      if (isa<StoreOp, ArriveOp, BlockArriveOp>(access) &&
+          scope->isAncestor(access))
+        return true;
+  return false;
+}
+
+bool mayTrap(Operation *op) {
+  if (!isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>(op))
+    return false;
+  Value divisor = op->getOperand(1);
+  if (auto splat = divisor.getDefiningOp<SplatOp>())
+    divisor = splat.getValue();
+  return getConstantIntValue(divisor).value_or(0) < 1;
+}
+
 bool isInnermostLoop(scf::ForOp loop) {
   return collect<scf::ForOp>(loop).size() == 1;
 }

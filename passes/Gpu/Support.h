@@ -107,6 +107,21 @@ inline bool isSingular(mlir::Value size, mlir::Value index) {
   return mlir::isOneInteger(size) && mlir::isZeroInteger(index);
 }
 
+/// The pointer argument that a load, a copy or a store goes through. Null for
+/// other ops.
+mlir::Value baseOf(mlir::Operation *access);
+
+/// Whether anything within `scope` writes through the pointer argument `base`.
+bool isWrittenIn(mlir::Operation *scope, mlir::Value base);
+
+/// Whether `op` is an integer division or remainder that some operands leave
+/// undefined. Upstream takes every remainder to be safe.
+bool mayTrap(mlir::Operation *op);
+
+/// Moves out of `loop` what does not depend on it, and is safe if it never
+/// runs.
+void hoistInvariants(mlir::scf::ForOp loop);
+
 bool isInnermostLoop(mlir::scf::ForOp loop);
 
 /// Moves `op` ahead of `point` in their block, along with the ops that it

@@ -82,6 +82,23 @@ static bool isStep(Operation *op) {
                   : isa<NVVM::WgmmaMmaAsyncOp>(op);
 }
 
+LogicalResult checkWgmmaRegisters(func::FuncOp kernel,
+                                  const GpuConfig &config) {
+  // A quarter of an SM has 512 registers for each lane, given out in eights.
+  size_t budget = llvm::alignDown(512 / config.warpsPerSimd(), 8);
+  // What ptxas 13.0 asks for beyond an instruction's own operands, at every n.
+  constexpr size_t spare = 26;
+  for (GroupMmaOp op : collect<GroupMmaOp>(kernel))
+    if (size_t needed = op.getC().size() + (op.getA().empty() ? 0 : 4) + spare;
+        needed > budget)
+      return emitError(op.getLoc())
+             << "impossible schedule: this dot's wgmma needs " << needed
+             << " registers a thread, but " << config.warps()
+             << " warps with occupancy " << config.blocks << " leave " << budget
+             << "; lower the occupancy or use smaller tiles";
+  return success();
+}
+
 Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
   MLIRContext *context = b.getContext();
   Descriptor lhs(b, op.getLhs(), op.getLhsTile()),

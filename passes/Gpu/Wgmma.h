@@ -7,6 +7,11 @@
 
 namespace mla {
 
+/// Reports a wgmma that is too large for the registers that the schedule
+/// leaves. ptxas spills other values, but not one instruction's operands.
+mlir::LogicalResult checkWgmmaRegisters(mlir::func::FuncOp kernel,
+                                        const GpuConfig &config);
+
 Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op);
 
 /// Schedules copies among the wgmmas, and expands these. LLVM has no intrinsic

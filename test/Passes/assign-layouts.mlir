@@ -13,7 +13,7 @@
 // CHECK: scf.yield
 
 // RUN: not %{dot}='target=sm_90 params=m=512,n=512,warps=1' %{assign} 2>&1 | FileCheck %s --check-prefix=REGISTERS
-// REGISTERS: dot.mlir:{{[0-9]+}}:{{[0-9]+}}: error: impossible schedule: each lane would hold 8192 elements of this tile, and the limit is 2048
+// REGISTERS: dot.mlir:{{[0-9]+}}:{{[0-9]+}}: error: impossible schedule: each lane would hold 8192 elements of this tile, and the limit is 1024
 
 // RUN: not %{dot}='target=sm_90 params=scaled=1,scale_type=f32,scale_blocks=16' %{assign} 2>&1 | FileCheck %s --check-prefix=BLOCKS
 // BLOCKS: dot.mlir:{{[0-9]+}}:{{[0-9]+}}: error: blocks of 4 elements are too short for scales that are not stored as f8E8M0FNU

@@ -42,9 +42,8 @@ GlobalAccess LaneConverter::accessTo(Value viewValue, ValueRange indices) {
       access.indices.push_back(&tile(index));
     else
       access.indices.push_back(scalars.lookup(index));
-  for (Operation *sibling : view.getBase().getUsers())
-    access.isWritten |= llvm::any_of(sibling->getUsers(),
-                                     llvm::IsaPred<StoreOp, BlockArriveOp>);
+  access.isWritten =
+      isWrittenIn(view->getParentOfType<func::FuncOp>(), view.getBase());
   return access;
 }
 
