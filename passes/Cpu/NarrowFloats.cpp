@@ -52,8 +52,11 @@ Value cpu::widen(FormulaBuilder &b, Value bits, Type narrow) {
   }
   if (isa<Float8E4M3FNUZType>(narrow)) {
     Value half = b.with<AndIOp>(alignWithHalf(b, bits, 8, 4), ~topExponentBit);
-    half = b.select(b.compare(CmpIPredicate::eq, half, sign),
-                    b.integer(half, nan), half);
+    // LLVM 22 can miscompile a scalar comparison of `half` with the sign bit:
+    // it widens the one with zeros, and the other with ones.
+    Value isNan =
+        b.compare(CmpIPredicate::eq, b.with<AndIOp>(bits, 0xFF), 0x80);
+    half = b.select(isNan, b.integer(half, nan), half);
     return b.multiply(fromHalf(b, half), 0x1p7F);
   }
   if (isa<Float4E2M1FNType>(narrow)) {
