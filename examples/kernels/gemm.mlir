@@ -1,7 +1,7 @@
 // C = A B, for row-major A (m x k), B (k x n) and C (m x n).
 //
 // The grid is ceil(m / rows) x ceil(n / columns). Views pad the ragged edges
-// with zeros. Rows move in pieces of 16 bytes, so k and n are multiples of 8.
+// with zeros. Rows move in pieces of 16 bytes, so strides are multiples of 16.
 
 !row_i32 = tensor<?xi32, ["rows"]>
 !depth_i32 = tensor<?xi32, ["depth"]>

@@ -1,7 +1,7 @@
 // y = x / sqrt(mean(x^2) + epsilon) * weight, along each row of x (m x n).
 //
 // The grid is ceil(m / rows). A program goes over its rows twice, so they can
-// have any length that is a multiple of 16 bytes.
+// have any length. Their stride is a multiple of 16 bytes.
 
 !row_i32 = tensor<?xi32, ["rows"]>
 !row_f32 = tensor<?xf32, ["rows"]>

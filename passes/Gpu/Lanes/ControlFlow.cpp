@@ -37,19 +37,18 @@ void LaneConverter::unflatten(ValueRange values, ValueRange flat) {
 }
 
 void LaneConverter::convertLoop(scf::ForOp loop) {
-  auto body = [&](OpBuilder &inner, Location, Value counter,
-                  ValueRange carried) {
-    OpBuilder::InsertionGuard guard(b);
-    b.restoreInsertionPoint(inner.saveInsertionPoint());
-    scalars.map(loop.getInductionVar(), counter);
-    unflatten(loop.getRegionIterArgs(), carried);
-    convertBody(*loop.getBody());
-  };
+  // The body is filled in afterwards, so that it can see the loop's bounds.
   SmallVector<Value> inits = flatten(loop.getInits());
   auto made = scf::ForOp::create(b, scalars.lookup(loop.getLowerBound()),
                                  scalars.lookup(loop.getUpperBound()),
-                                 scalars.lookup(loop.getStep()), inits, body,
+                                 scalars.lookup(loop.getStep()), inits, nullptr,
                                  loop.getUnsignedCmp());
+  made.getBody()->clear();
+  b.setInsertionPointToStart(made.getBody());
+  scalars.map(loop.getInductionVar(), made.getInductionVar());
+  unflatten(loop.getRegionIterArgs(), made.getRegionIterArgs());
+  convertBody(*loop.getBody());
+  b.setInsertionPointAfter(made);
   unflatten(loop.getResults(), made.getResults());
 }
 

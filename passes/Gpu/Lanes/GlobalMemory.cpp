@@ -205,13 +205,25 @@ ValueRange Addresser::forEachUnit(
   unsigned unitBits = std::clamp(bits, 8u, 32u);
   Value units = arith::SelectOp::create(
       b, hasLeftovers(), b.word(vectorLength * bits / unitBits), b.word(0));
-  auto build = [&](OpBuilder &inner, Location, Value nth, ValueRange carried) {
+  SmallVector<Value> state{b.word(0)};
+  llvm::append_range(state, initial);
+  auto test = [&](OpBuilder &inner, Location loc, ValueRange carried) {
+    Value goesOn = arith::CmpIOp::create(inner, loc, arith::CmpIPredicate::ult,
+                                         carried.front(), units);
+    scf::ConditionOp::create(inner, loc, goesOn, carried);
+  };
+  auto move = [&](OpBuilder &inner, Location, ValueRange carried) {
     OpBuilder::InsertionGuard guard(b);
     b.restoreInsertionPoint(inner.saveInsertionPoint());
-    scf::YieldOp::create(b, body({nth, unitBits}, carried));
+    SmallVector<Value> next{b.with<arith::AddIOp>(carried.front(), 1)};
+    next.append(body({carried.front(), unitBits}, carried.drop_front()));
+    scf::YieldOp::create(b, next);
   };
-  return scf::ForOp::create(b, b.word(0), units, b.word(1), initial, build)
-      .getResults();
+  // Later passes take an innermost scf.for to be where the time goes.
+  return scf::WhileOp::create(b, ValueRange(state).getTypes(), state, test,
+                              move)
+      .getResults()
+      .drop_front();
 }
 
 Address Addresser::unitOf(const Address &vector, Unit unit) {
