@@ -3,9 +3,10 @@
 # make test     runs every test
 # make lint     runs the linters; `make format` fixes what can be fixed
 # make docs     refreshes the reference pages that are generated from .td files
-# make wheel    builds a wheel into dist/
+# make wheel    builds a wheel into dist/ for each Python present, or for PYTHONS="python3.12 ..."
 
 PYTHON ?= python3
+PYTHONS ?= $(shell .ci/find-pythons)
 BIN := .venv/bin
 PIP := $(BIN)/pip --disable-pip-version-check
 INSTALL := $(PIP) install --quiet
@@ -70,7 +71,14 @@ format: lint-tools
 docs: build
 	install -D -m 644 -t docs build/include/mla/Docs/*.md
 
-# This reuses the objects in build/. `pip wheel .` starts afresh.
-wheel: build
-	$(PIP) wheel --no-build-isolation --no-deps --wheel-dir dist . \
-	  -Cbuild-dir=build -Ccmake.define.MLA_BUILD_TESTS=true
+# Every wheel packs the core in build/, so only the Python module is compiled for
+# each. auditwheel refuses one that needs newer system libraries than its tag says.
+wheel: build .venv/group-wheel.stamp
+	rm -rf build/wheel
+	cmake --install build --component Unspecified --strip --prefix build/wheel/core
+	for python in $(PYTHONS); do \
+	  $(PIP) --python "$$(command -v $$python)" wheel --quiet --no-deps --wheel-dir build/wheel . \
+	    -Ccmake.define.MLA_CORE="$(CURDIR)/build/wheel/core" || exit; \
+	done
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --plat manylinux_2_34_x86_64 --only-plat \
+	  --wheel-dir dist build/wheel/*.whl

@@ -1,4 +1,7 @@
-"""Runs the .mlir and .test files here: `lit test`, or `lit test/Translate/errors.mlir`."""
+"""Runs the .mlir and .test files here: `lit test`, or `lit test/Translate/errors.mlir`.
+
+`-Dbuild=FOLDER` takes the tools from another build.
+"""
 
 import os
 import sys
@@ -7,7 +10,7 @@ from pathlib import Path
 import lit.formats
 
 root = Path(__file__).resolve().parent.parent
-build = root / "build"
+build = root / lit_config.params.get("build", "build")
 llvm = Path(os.environ.get("MLA_LLVM_ROOT", "/usr/lib/llvm-22"))
 
 config.name = "mla"

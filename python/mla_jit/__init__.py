@@ -8,6 +8,8 @@ from ._merge import merge
 from ._plan import Plan, plan
 from ._warmup import warmup
 
+__version__ = "0.2.0"
+
 __all__ = [
     "CompileError",
     "Kernel",

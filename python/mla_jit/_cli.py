@@ -6,13 +6,14 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 
-from . import _commands
+from . import __version__, _commands
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="mla-jit", description="DeepSeek MLA decode, compiled just in time."
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for found in pkgutil.iter_modules(_commands.__path__):
         module = importlib.import_module(f"{_commands.__name__}.{found.name}")
