@@ -24,7 +24,7 @@ public:
 
   /// Says what is wrong at `position()`, if anything.
   Error run();
-  SMLoc position() const { return SMLoc::getFromPointer(token.data()); }
+  SMLoc position() const { return SMLoc::getFromPointer(token.begin()); }
 
 private:
   /// What an alias amounts to, once the aliases within it are written out.
