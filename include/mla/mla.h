@@ -1,5 +1,7 @@
 // The C interface of libmla: compile a kernel of the `mla` dialect, load it on
-// a device and launch it. Any function may be called from any thread.
+// a device and launch it. Any function may be called from any thread. Work
+// that needs more stack than that thread has left moves to a thread of its own.
+// No call may be in progress when the process exits.
 //
 // A function that can fail returns NULL on success, or an error to be freed.
 
@@ -119,8 +121,7 @@ typedef struct MlaLaunch {
   /// One word for each argument, with its value in the low bits.
   const uint64_t *arguments;
   size_t numArguments;
-  /// A CUstream or a hipStream_t. On the CPU, a launch returns when it is done,
-  /// and uses up to 1 MiB of the caller's stack.
+  /// A CUstream or a hipStream_t. On the CPU, a launch returns when it is done.
   void *stream;
   /// Read only by the simulator.
   const MlaBuffer *buffers;

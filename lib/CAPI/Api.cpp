@@ -29,7 +29,7 @@ void mlaStringFree(MlaString *string) { delete string; }
 const char *mlaBuildId() { return buildId().c_str(); }
 
 MlaError *mlaCompile(const MlaSource *source, MlaKernel **kernel) {
-  return toC(compile(fromC(*source)), kernel);
+  return produce(kernel, [&] { return compile(fromC(*source)); });
 }
 
 MlaKernelInfo mlaKernelInfo(const MlaKernel *kernel) {
@@ -40,11 +40,12 @@ MlaKernelInfo mlaKernelInfo(const MlaKernel *kernel) {
 }
 
 MlaError *mlaKernelLlvmIr(const MlaKernel *kernel, MlaString **ir) {
-  return toC(translate(kernel->value, Output::LlvmIr), ir);
+  return produce(ir, [&] { return translate(kernel->value, Output::LlvmIr); });
 }
 
 MlaError *mlaKernelAssembly(const MlaKernel *kernel, MlaString **assembly) {
-  return toC(translate(kernel->value, Output::Assembly), assembly);
+  return produce(assembly,
+                 [&] { return translate(kernel->value, Output::Assembly); });
 }
 
 MlaString *mlaKernelSerialize(const MlaKernel *kernel) {
@@ -53,7 +54,7 @@ MlaString *mlaKernelSerialize(const MlaKernel *kernel) {
 
 MlaError *mlaKernelDeserialize(const char *data, size_t size,
                                MlaKernel **kernel) {
-  return toC(Kernel::deserialize({data, size}), kernel);
+  return produce(kernel, [&] { return Kernel::deserialize({data, size}); });
 }
 
 void mlaKernelFree(MlaKernel *kernel) { delete kernel; }
@@ -69,7 +70,8 @@ MlaError *mlaQueryDevice(MlaDevice device, MlaDeviceInfo *info) {
 
 MlaError *mlaLoad(const MlaKernel *kernel, MlaDevice device,
                   MlaFunction **function) {
-  return toC(Function::load(kernel->value, device), function);
+  return produce(function,
+                 [&] { return Function::load(kernel->value, device); });
 }
 
 MlaError *mlaLaunch(const MlaFunction *function, const MlaLaunch *launch) {

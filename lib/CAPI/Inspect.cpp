@@ -10,12 +10,12 @@
 using namespace mla;
 
 MlaError *mlaPassNames(const MlaSource *source, MlaString **names) {
-  return toC(passNames(fromC(*source)), names);
+  return produce(names, [&] { return passNames(fromC(*source)); });
 }
 
 MlaError *mlaIrAfter(const MlaSource *source, const char *pass, bool locations,
                      MlaString **ir) {
-  return toC(irAfter(fromC(*source), pass, locations), ir);
+  return produce(ir, [&] { return irAfter(fromC(*source), pass, locations); });
 }
 
 static llvm::json::Array toJson(llvm::ArrayRef<TensorMap::Number> numbers) {
@@ -42,12 +42,11 @@ MlaString *mlaKernelTensorMaps(const MlaKernel *kernel) {
       llvm::formatv("{0}", llvm::json::Value(std::move(maps)))};
 }
 
-MlaError *mlaSimulate(const MlaKernel *kernel, const MlaLaunch *launch,
-                      MlaStatistics *statistics) {
-  const Kernel &simulated = kernel->value;
+static llvm::Error simulate(const Kernel &simulated, const MlaLaunch *launch,
+                            MlaStatistics *statistics) {
   auto program = sim::Program::load(simulated.bitcode);
   if (!program)
-    return toC(program.takeError());
+    return program.takeError();
   auto buffers = llvm::map_to_vector(
       llvm::ArrayRef(launch->buffers, launch->numBuffers),
       [](MlaBuffer buffer) {
@@ -65,5 +64,12 @@ MlaError *mlaSimulate(const MlaKernel *kernel, const MlaLaunch *launch,
                        &counts});
   *statistics = {counts.idealCycles, counts.conflictCycles,
                  counts.leastBytesInFlight};
-  return toC(std::move(error));
+  return error;
+}
+
+MlaError *mlaSimulate(const MlaKernel *kernel, const MlaLaunch *launch,
+                      MlaStatistics *statistics) {
+  return toC(withStack(compilerStackBytes, [&] {
+    return simulate(kernel->value, launch, statistics);
+  }));
 }

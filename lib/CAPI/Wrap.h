@@ -4,6 +4,7 @@
 #define MLA_LIB_CAPI_WRAP_H
 
 #include "mla/Compiler/Compiler.h"
+#include "mla/Runtime/Stack.h"
 #include "mla/mla.h"
 
 struct MlaString {
@@ -20,11 +21,17 @@ inline MlaError *toC(llvm::Error error) {
   return error ? new MlaError{llvm::toString(std::move(error))} : nullptr;
 }
 
-/// Hands `result` to the caller in `*out`, or returns its error.
-template <typename Value, typename Wrapper>
-MlaError *toC(llvm::Expected<Value> result, Wrapper **out) {
-  *out = result ? new Wrapper{std::move(*result)} : nullptr;
-  return toC(result.takeError());
+/// Hands the result of `make`, which gets a compiler's stack, to the caller in
+/// `*out`, or returns its error.
+template <typename Make, typename Wrapper>
+MlaError *produce(Wrapper **out, Make make) {
+  *out = nullptr;
+  return toC(withStack(compilerStackBytes, [&] {
+    auto result = make();
+    if (result)
+      *out = new Wrapper{std::move(*result)};
+    return result.takeError();
+  }));
 }
 
 Source fromC(const MlaSource &source);

@@ -3,5 +3,6 @@ mla_add_library(MlaRuntime
   Hip.cpp
   Host.cpp
   Runtime.cpp
+  Stack.cpp
   ThreadPool.cpp
 )

@@ -14,9 +14,15 @@
 using namespace llvm;
 using namespace mla;
 
-/// The HIP that the process has loaded, or "". PyTorch brings its own, and a
-/// second copy would know nothing of its streams and memory.
+/// A loaded library in which to look up HIP's functions, or "". PyTorch brings
+/// its own HIP, and a second copy would know nothing of its streams and memory.
 static std::string libraryPath() {
+  // A lookup in a library goes on in the libraries that it links.
+  constexpr const char *torch = "libtorch_hip.so";
+  if (void *loaded = dlopen(torch, RTLD_LAZY | RTLD_NOLOAD)) {
+    dlclose(loaded);
+    return torch;
+  }
   std::string path;
   dl_iterate_phdr(
       [](dl_phdr_info *library, size_t, void *path) {

@@ -3,6 +3,7 @@
 #include "Devices.h"
 #include "ThreadPool.h"
 
+#include "mla/Runtime/Stack.h"
 #include "mla/Simulator/Simulator.h"
 
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
@@ -43,13 +44,15 @@ private:
     SmallVector<mla::sim::Buffer> buffers;
     for (const MlaBuffer &buffer : ArrayRef(launch.buffers, launch.numBuffers))
       buffers.push_back({buffer.address, buffer.size, buffer.writable});
-    return program->run({name,
-                         std::to_array(launch.grid),
-                         threads,
-                         sharedBytes,
-                         {launch.arguments, launch.numArguments},
-                         buffers,
-                         tensorMaps});
+    return mla::withStack(mla::hostLaunchStackBytes, [&] {
+      return program->run({name,
+                           std::to_array(launch.grid),
+                           threads,
+                           sharedBytes,
+                           {launch.arguments, launch.numArguments},
+                           buffers,
+                           tensorMaps});
+    });
   }
 
   std::unique_ptr<mla::sim::Program> program;

@@ -3,6 +3,8 @@
 
 #include "ThreadPool.h"
 
+#include "mla/Runtime/Stack.h"
+
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Threading.h"
 
@@ -10,7 +12,6 @@
 #include <chrono>
 #include <mutex>
 #include <pthread.h>
-#include <thread>
 
 using namespace llvm;
 
@@ -31,10 +32,15 @@ class Pool {
 public:
   explicit Pool(unsigned threads) : threads(threads) {}
 
-  void run(Job &job) {
+  Error run(Job &job) {
     std::lock_guard turn(mutex);
-    for (; started < threads; ++started)
-      std::thread(&Pool::serve, this, generation.load()).detach();
+    for (; started < threads; ++started) {
+      Expected<pthread_t> thread =
+          mla::startThread([this, seen = generation.load()] { serve(seen); });
+      if (!thread)
+        return thread.takeError();
+      pthread_detach(*thread);
+    }
     current = &job;
     ++generation;
     generation.notify_all();
@@ -43,6 +49,7 @@ public:
     current = nullptr;
     while (uint32_t left = busy.load())
       awaitChange(busy, left);
+    return Error::success();
   }
 
 private:
@@ -106,9 +113,10 @@ Error mla::parallelFor(uint64_t count, function_ref<void(uint64_t)> task) {
       delete fresh;
   }
   Job job{count, task};
-  if (count == 1)
+  return withStack(hostLaunchStackBytes, [&]() -> Error {
+    if (count > 1)
+      return pool.load()->run(job);
     job.work();
-  else
-    pool.load()->run(job);
-  return Error::success();
+    return Error::success();
+  });
 }

@@ -12,7 +12,8 @@ namespace mla {
 llvm::Expected<unsigned> threadCount();
 
 /// Calls `task` with each index below `count`, on the pool and on the calling
-/// thread. Callers take turns. A forked child gets a pool of its own.
+/// thread, each with the stack for a cpu kernel. Callers take turns. A forked
+/// child gets a pool of its own.
 llvm::Error parallelFor(uint64_t count,
                         llvm::function_ref<void(uint64_t)> task);
 

@@ -1,0 +1,1 @@
+// A libtorch_hip.so that does nothing but link the stand-in HIP.
