@@ -3,6 +3,9 @@
 
 #include "Array.h"
 
+#include "Overlap.h"
+#include "Torch.h"
+
 #include <pybind11/numpy.h>
 
 #include <algorithm>
@@ -118,6 +121,8 @@ static Array fromTensor(const dlpack::Tensor &tensor, py::handle owner) {
     array.steps[axis] = tensor.strides ? tensor.strides[axis] : dense;
   }
   array.owner = py::reinterpret_borrow<py::object>(owner);
+  if (!tensor.data && array.extent().size > 0)
+    throw py::buffer_error("its storage has no memory");
   return array;
 }
 
@@ -153,9 +158,8 @@ static Array fromDlpack(py::handle object) {
 static Array fromTorchAttributes(py::handle tensor) {
   auto dtype = py::str(tensor.attr("dtype")).cast<std::string>();
   auto kind = tensor.attr("device").attr("type").cast<std::string>();
-  if (kind == "cuda" &&
-      !py::module_::import("torch").attr("version").attr("hip").is_none())
-    kind = "rocm";
+  if (kind == "meta")
+    throw py::buffer_error("it is on the meta device");
   return makeArray(tensor.attr("data_ptr")().cast<uint64_t>(),
                    dtype.substr(dtype.find('.') + 1),
                    tensor.attr("shape").cast<std::vector<int64_t>>(),
@@ -164,15 +168,27 @@ static Array fromTorchAttributes(py::handle tensor) {
                    py::reinterpret_borrow<py::object>(tensor));
 }
 
-static Array fromTorch(py::handle object, const dlpack::ExchangeApi *exchange) {
+static Array fromTorch(py::handle object,
+                       const dlpack::ExchangeApi *exchange) try {
   dlpack::Tensor tensor{};
   if (exchange && exchange->tensorFromObject(object.ptr(), &tensor) != 0)
     throw py::error_already_set();
   Array array =
       exchange ? fromTensor(tensor, object) : fromTorchAttributes(object);
   array.isTorch = true;
-  array.exchange = exchange;
+  if (array.device.kind != MlaDeviceCpu)
+    array.device.kind = torch::gpuKind();
+  // Without memory, a tensor's address is its offset in its storage. Nearly all
+  // real addresses are larger than any offset, and so skip a slow check.
+  if (array.pointer < uint64_t{1} << 40)
+    torch::checkStorage(array);
   return array;
+} catch (py::error_already_set &error) {
+  // Sparse, meta and functorch's tensors end up here.
+  if (!error.matches(PyExc_RuntimeError))
+    throw;
+  auto reason = py::str(error.value()).cast<std::string>();
+  throw py::buffer_error(reason.substr(0, reason.find('\n')));
 }
 
 /// Remembers `compute(type)` for each type, and keeps the type alive.
@@ -264,8 +280,11 @@ std::optional<Array> Array::view(py::handle object) {
 }
 
 Array Array::describe(py::handle object) {
-  if (std::optional<Array> array = view(object))
+  if (std::optional<Array> array = view(object)) {
+    if (array->isTorch && !py::isinstance<Array>(object))
+      torch::checkStorage(*array);
     return std::move(*array);
+  }
   throw py::type_error(
       std::string("expected a PyTorch, NumPy or DLPack array, but got ") +
       Py_TYPE(object.ptr())->tp_name);
@@ -282,7 +301,7 @@ bool ArrayLayout::matches(const ArrayLayout &other) const {
   return true;
 }
 
-MlaBuffer Array::extent() const {
+MlaBuffer ArrayLayout::extentAt(uint64_t pointer, bool writable) const {
   int64_t first = 0, last = 0;
   for (size_t axis = 0; axis < rank; ++axis) {
     if (sizes[axis] == 0)
@@ -294,18 +313,9 @@ MlaBuffer Array::extent() const {
 }
 
 void *Array::currentStream() const {
-  if (!isTorch || device.kind == MlaDeviceCpu)
-    return nullptr;
-  if (!exchange)
-    return PyLong_AsVoidPtr(py::module_::import("torch._C")
-                                .attr("_cuda_getCurrentRawStream")(device.index)
-                                .ptr());
-  void *stream = nullptr;
-  if (exchange->currentStream(device.kind == MlaDeviceCuda ? dlpack::Cuda
-                                                           : dlpack::Rocm,
-                              device.index, &stream) != 0)
-    throw py::error_already_set();
-  return stream;
+  return isTorch && device.kind != MlaDeviceCpu
+             ? torch::currentStream(device.index)
+             : nullptr;
 }
 
 bool isInteger(py::handle object) {
@@ -356,7 +366,7 @@ static py::tuple toTuple(std::span<const int64_t> values) {
 
 void defineArrays(py::module_ &module) {
   using namespace py::literals;
-  py::class_<Array>(module, "Array")
+  defineClass<Array>(module, "Array")
       .def(py::init(&makeArray), "pointer"_a, "dtype"_a, "shape"_a, "strides"_a,
            "device"_a, "owner"_a = py::none())
       .def_readonly("pointer", &Array::pointer)
@@ -373,6 +383,10 @@ void defineArrays(py::module_ &module) {
                              [](const Array &a) { return nameOf(a.device); });
   module.def("describe", &Array::describe, "array"_a);
   module.def("layout_key", &layoutKey);
+  module.def("overlap", [](const Array &a, const Array &b) {
+    return a.device == b.device &&
+           overlap(a, b, static_cast<int64_t>(b.pointer - a.pointer));
+  });
   module.def(
       "current_stream",
       [](py::handle array) {

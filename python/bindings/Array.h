@@ -41,6 +41,8 @@ struct ArrayLayout {
   std::span<const int64_t> shape() const { return {sizes.data(), rank}; }
   std::span<const int64_t> strides() const { return {steps.data(), rank}; }
   bool matches(const ArrayLayout &other) const;
+  /// From the first byte to the last, if element 0 is at `pointer`.
+  MlaBuffer extentAt(uint64_t pointer, bool writable = false) const;
 
   const DType *dtype = nullptr;
   MlaDevice device{};
@@ -50,19 +52,18 @@ struct ArrayLayout {
 
 struct Array : ArrayLayout {
   /// Gives nothing if `object` is no array, and throws if it is one that we
-  /// cannot take.
+  /// cannot take: BufferError if its data are not there.
   static std::optional<Array> view(py::handle object);
+  /// Slower, as it always asks a tensor for the size of its storage.
   static Array describe(py::handle object);
 
-  /// From the first byte to the last.
-  MlaBuffer extent() const;
+  MlaBuffer extent() const { return extentAt(pointer, writable); }
   /// The stream on which the array's library is now queueing work.
   void *currentStream() const;
 
   uint64_t pointer = 0;
   bool writable = true;
   bool isTorch = false;
-  const dlpack::ExchangeApi *exchange = nullptr;
   py::object owner;
 };
 
@@ -74,6 +75,16 @@ Array makeArray(uint64_t pointer, const std::string &dtype,
 /// A Python or NumPy scalar, and never an array: reading one could wait.
 bool isReal(py::handle object);
 bool isInteger(py::handle object);
+
+/// A class that refuses to be pickled or copied. By default, pickle's oldest
+/// protocols would make pybind11 end the process.
+template <typename Type>
+py::class_<Type> defineClass(py::module_ &module, const char *name) {
+  return py::class_<Type>(module, name).def("__reduce__", [name](py::handle) {
+    throw py::type_error(std::string("cannot pickle or copy mla_jit's ") +
+                         name + "; make it again in the process that needs it");
+  });
+}
 
 void defineArrays(py::module_ &module);
 

@@ -62,12 +62,11 @@ struct VersionedTensor {
 };
 
 /// The table in a type's `__dlpack_c_exchange_api__`. Its functions return 0,
-/// or set a Python error.
+/// or set a Python error. We use none after these.
 struct ExchangeApi {
   uint32_t major, minor;
   void *olderApi, *allocate, *managedFromObject, *managedToObject;
   int (*tensorFromObject)(void *object, Tensor *tensor);
-  int (*currentStream)(DeviceType type, int32_t index, void **stream);
 };
 
 } // namespace mla::dlpack

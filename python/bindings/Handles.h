@@ -21,12 +21,27 @@ inline py::str decode(const std::string &text) {
       text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
 
+/// Releases the GIL for a call of the core. If the interpreter ends meanwhile,
+/// the process waits for the call, and the thread then sleeps for good.
+class InCore {
+public:
+  InCore();
+  InCore(const InCore &) = delete;
+  InCore &operator=(const InCore &) = delete;
+  ~InCore() noexcept(false);
+
+private:
+  PyThreadState *state;
+};
+
+void prepareForExit();
+
 /// Makes `call` with the GIL released, and raises its error as a `type`.
 template <typename Call>
 void callCore(py::handle type, Call call) {
   MlaError *error = nullptr;
   {
-    py::gil_scoped_release release;
+    InCore released;
     error = call();
   }
   if (!error)

@@ -4,6 +4,8 @@
 // that change between calls, and writes them into their slots.
 
 #include "Handles.h"
+#include "Overlap.h"
+#include "Torch.h"
 
 #include <bit>
 #include <chrono>
@@ -23,6 +25,9 @@ struct Expect {
   ArrayLayout layout{};
   uint64_t alignment = 1;
   bool written = false;
+  std::string name;
+  /// The values whose rows this one's may replace, one for one.
+  std::vector<size_t> inPlaceOf;
 };
 
 using Stream = std::optional<uint64_t>;
@@ -53,11 +58,18 @@ private:
   struct Input {
     Expect expect;
     std::vector<Patch> patches;
+    /// An array's extent, if its pointer were 0.
+    MlaBuffer extent{};
+    /// A launcher's own value. It is not read again if it `isBound`.
+    py::object held;
+    bool isBound = false;
   };
   /// One call's own copy of all that can change.
   struct Call {
     std::vector<uint64_t> words;
     std::vector<MlaBuffer> buffers;
+    /// A DLPack array's memory is only promised for the life of its export.
+    std::vector<py::object> exports;
     void *stream = nullptr;
   };
 
@@ -67,17 +79,26 @@ private:
   void addSlot(Slot slot, MlaArgumentKind kind, const std::string &label);
   void checkDevice(MlaDevice found, const std::string &label) const;
   std::optional<Call> bind(Values values, Stream stream) const;
+  void checkOverlaps(const Call &call) const;
   static MlaLaunch toC(const Launch &launch, const Call &call);
   MlaError *launchAll(const Call &call) const;
 
   std::vector<Launch> launches;
   std::vector<Input> inputs;
+  /// How many of the inputs a call gives.
+  size_t numGiven = 0;
+  /// The pairs of inputs that the launches use, of which the first is written.
+  std::vector<std::pair<size_t, size_t>> mustBeApart;
+  /// Each input's pointer, and then the launches' arguments.
   std::vector<uint64_t> words;
   std::vector<Array> fixedArrays;
   MlaDevice device{};
 };
 
 } // namespace
+
+/// Owned by the module.
+static py::handle overlapError;
 
 static Values itemsOf(const py::tuple &values) {
   return {PySequence_Fast_ITEMS(values.ptr()), values.size()};
@@ -111,10 +132,24 @@ Prepared::Prepared(const std::vector<LaunchSpec> &specs,
                    const py::sequence &expected) {
   for (py::object entry : expected)
     inputs.push_back({parseExpectation(entry), {}});
+  numGiven = inputs.size();
+  words.resize(inputs.size());
   if (!specs.empty())
     device = std::get<Function>(specs.front()).device;
   for (const LaunchSpec &spec : specs)
     addLaunch(spec);
+
+  std::vector<size_t> used;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    if (Input &input = inputs[i];
+        input.expect.kind == Expect::Pointer && !input.patches.empty()) {
+      input.extent = input.expect.layout.extentAt(0);
+      used.push_back(i);
+    }
+  for (size_t i : used)
+    for (size_t j : used)
+      if (inputs[i].expect.written && (!inputs[j].expect.written || i < j))
+        mustBeApart.emplace_back(i, j);
 }
 
 void Prepared::checkDevice(MlaDevice found, const std::string &label) const {
@@ -201,13 +236,25 @@ void Prepared::addSlot(Slot slot, MlaArgumentKind kind,
   words.push_back(0);
 }
 
+/// An array that we cannot take is one more that is not as expected. The
+/// caller's own checks then say why, and know its name.
+static std::optional<Array> viewIfUsable(py::handle value) try {
+  return Array::view(value);
+} catch (const py::builtin_exception &) {
+  return std::nullopt;
+}
+
 std::optional<Prepared::Call> Prepared::bind(Values values,
                                              Stream stream) const {
-  if (values.size() != inputs.size())
-    throw py::type_error("expected " + std::to_string(inputs.size()) +
+  if (values.size() != numGiven)
+    throw py::type_error("expected " + std::to_string(numGiven) +
                          " values, but got " + std::to_string(values.size()));
-  Call call{words, {}};
+  Call call{words};
+  bool hasTensors = false;
+  if (device.kind == MlaDeviceCpu)
+    call.buffers.reserve(inputs.size());
   auto use = [&](const Array &array) {
+    hasTensors |= array.isTorch;
     if (device.kind == MlaDeviceCpu)
       call.buffers.push_back(array.extent());
     else if (!stream && array.isTorch)
@@ -215,19 +262,24 @@ std::optional<Prepared::Call> Prepared::bind(Values values,
   };
 
   for (size_t i = 0; i < inputs.size(); ++i) {
-    py::handle value = values[i];
-    const auto &[expect, patches] = inputs[i];
+    const auto &[expect, patches, extent, held, isBound] = inputs[i];
+    if (isBound)
+      continue;
+    py::handle value = i < numGiven ? values[i] : held.ptr();
     if (expect.kind == Expect::Nothing) {
       if (!value.is_none())
         return std::nullopt;
     } else if (expect.kind == Expect::Pointer) {
-      std::optional<Array> array = Array::view(value);
+      std::optional<Array> array = viewIfUsable(value);
       if (!array || !array->matches(expect.layout) ||
           array->pointer % expect.alignment != 0 ||
           (expect.written && !array->writable))
         return std::nullopt;
       array->writable = expect.written;
       use(*array);
+      if (!array->owner.is(value))
+        call.exports.push_back(std::move(array->owner));
+      call.words[i] = array->pointer;
       for (const Patch &patch : patches)
         call.words[patch.word] = array->pointer + patch.offset;
     } else {
@@ -243,8 +295,34 @@ std::optional<Prepared::Call> Prepared::bind(Values values,
   }
   for (const Array &array : fixedArrays)
     use(array);
+  if (hasTensors)
+    torch::refuseTracing();
+  checkOverlaps(call);
   call.stream = reinterpret_cast<void *>(stream.value_or(0));
   return call;
+}
+
+void Prepared::checkOverlaps(const Call &call) const {
+  for (auto [i, j] : mustBeApart) {
+    uint64_t begin = call.words[i] + inputs[i].extent.address;
+    uint64_t otherBegin = call.words[j] + inputs[j].extent.address;
+    if (begin >= otherBegin + inputs[j].extent.size ||
+        otherBegin >= begin + inputs[i].extent.size)
+      continue;
+    const Expect &written = inputs[i].expect, &other = inputs[j].expect;
+    auto distance = static_cast<int64_t>(call.words[j] - call.words[i]);
+    bool mayBeInPlace = std::ranges::count(written.inPlaceOf, j) > 0;
+    if (mayBeInPlace && rowsCorrespond(written.layout, other.layout, distance))
+      continue;
+    if (!overlap(written.layout, other.layout, distance))
+      continue;
+    std::string message = written.name + " overlaps " + other.name +
+                          "; expected memory of its own";
+    if (mayBeInPlace)
+      message += ", or each row in the place of the same row of " + other.name;
+    PyErr_SetString(overlapError.ptr(), message.c_str());
+    throw py::error_already_set();
+  }
 }
 
 MlaLaunch Prepared::toC(const Launch &launch, const Call &call) {
@@ -299,12 +377,17 @@ py::object Prepared::launcher(const py::tuple &values, size_t fixed,
     throw py::value_error("a launcher needs the expected values");
   Prepared rest = *this;
   rest.words = call->words;
-  rest.inputs.resize(inputs.size() - fixed);
-  for (size_t i = rest.inputs.size(); i < inputs.size(); ++i)
-    if (std::optional<Array> array = Array::view(values[i])) {
-      array->writable = inputs[i].expect.written;
-      rest.fixedArrays.push_back(std::move(*array));
-    }
+  rest.numGiven = inputs.size() - fixed;
+  for (size_t i = rest.numGiven; i < inputs.size(); ++i) {
+    Input &input = rest.inputs[i];
+    input.held = values[i];
+    // Another library may move its array's elements, so we ask it each time.
+    bool isOurs = py::isinstance<Array>(input.held);
+    input.isBound = isOurs || input.expect.kind != Expect::Pointer;
+    if (isOurs)
+      rest.fixedArrays.emplace_back(input.held.cast<Array>()).writable =
+          input.expect.written;
+  }
   static PyMethodDef method{
       "launch",
       reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(callLauncher)),
@@ -347,15 +430,20 @@ std::vector<MlaStatistics> Prepared::simulate(const py::tuple &values) const {
   return statistics;
 }
 
-static Expect expectLike(py::handle like, uint64_t alignment, bool written) {
+static Expect expectLike(py::handle like, uint64_t alignment, bool written,
+                         std::string name, std::vector<size_t> inPlaceOf) {
   if (!std::has_single_bit(alignment))
     throw py::value_error("alignment must be a power of two");
-  return {Expect::Pointer, Array::describe(like), alignment, written};
+  return {Expect::Pointer, Array::describe(like), alignment,
+          written,         std::move(name),       std::move(inPlaceOf)};
 }
 
 void defineLaunches(py::module_ &module) {
   using namespace py::literals;
-  py::class_<Function>(module, "Function")
+  overlapError = PyErr_NewException("mla_jit._core.OverlapError",
+                                    PyExc_ValueError, nullptr);
+  module.attr("OverlapError") = overlapError;
+  defineClass<Function>(module, "Function")
       .def_readonly("kernel", &Function::kernel)
       .def_property_readonly(
           "device", [](const Function &self) { return nameOf(self.device); })
@@ -366,17 +454,18 @@ void defineLaunches(py::module_ &module) {
             Prepared({{self, grid, arguments}}, py::tuple()).run({}, stream);
           },
           "grid"_a, "arguments"_a, "stream"_a = py::none());
-  py::class_<Slot>(module, "Slot")
+  defineClass<Slot>(module, "Slot")
       .def(py::init<size_t, int64_t>(), "index"_a, "offset"_a = 0);
-  py::class_<Expect>(module, "Expect")
+  defineClass<Expect>(module, "Expect")
       .def(py::init(&expectLike), "like"_a, "alignment"_a = 16,
-           "written"_a = false);
-  py::class_<MlaStatistics>(module, "Statistics")
+           "written"_a = false, "name"_a = "an array",
+           "in_place_of"_a = py::tuple());
+  defineClass<MlaStatistics>(module, "Statistics")
       .def_readonly("ideal_cycles", &MlaStatistics::idealCycles)
       .def_readonly("conflict_cycles", &MlaStatistics::conflictCycles)
       .def_readonly("least_bytes_in_flight",
                     &MlaStatistics::leastBytesInFlight);
-  py::class_<Prepared>(module, "Prepared")
+  defineClass<Prepared>(module, "Prepared")
       .def(py::init<const std::vector<LaunchSpec> &, const py::sequence &>(),
            "launches"_a, "expected"_a)
       .def(

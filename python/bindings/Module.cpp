@@ -130,13 +130,14 @@ static auto infoField(const Kernel &kernel) {
 }
 
 PYBIND11_MODULE(_core, module) {
+  prepareForExit();
   module.attr("BUILD_ID") = mlaBuildId();
   compileError =
       PyErr_NewException("mla_jit.CompileError", PyExc_ValueError, nullptr);
   module.attr("CompileError") = compileError;
   defineArrays(module);
 
-  py::class_<Kernel>(module, "Kernel")
+  defineClass<Kernel>(module, "Kernel")
       .def_property_readonly("target", infoField<&MlaKernelInfo::target>)
       .def_property_readonly("name", infoField<&MlaKernelInfo::name>)
       .def_property_readonly("threads", infoField<&MlaKernelInfo::threads>)

@@ -24,25 +24,29 @@ def is_tensor(array: object) -> bool:
     return torch is not None and isinstance(array, torch.Tensor)
 
 
+def can_move(array: object) -> bool:
+    """Whether its elements may get another address, as with `share_memory_` or `resize`."""
+    return is_tensor(array) or isinstance(array, np.ndarray)
+
+
 def device_name(device: Device) -> str:
     return "cpu" if device == HOST else f"{device[0]}:{device[1]}"
 
 
 def read_ints(array: Array) -> NDArray[np.int64]:
     """A copy of an int32 array's values. It waits for a GPU."""
-    if is_tensor(array):
-        values = array.cpu().numpy()
-    elif isinstance(array, _core.Array) and array.device == HOST:
+    described = _core.describe(array)
+    # A host tensor's own `numpy()` would leave its storage unresizable.
+    if described.device == HOST:
         interface = {
             "version": 3,
             "typestr": "=i4",
-            "data": (array.pointer, True),
-            "shape": array.shape,
-            "strides": tuple(4 * stride for stride in array.strides),
+            "data": (described.pointer, True),
+            "shape": described.shape,
+            "strides": tuple(4 * stride for stride in described.strides),
         }
-        values = np.asarray(SimpleNamespace(__array_interface__=interface))
-    else:
-        values = np.from_dlpack(array, device="cpu")
+        return np.array(SimpleNamespace(__array_interface__=interface), dtype=np.int64)
+    values = array.cpu().numpy() if is_tensor(array) else np.from_dlpack(array, device="cpu")
     return np.array(values, dtype=np.int64)
 
 

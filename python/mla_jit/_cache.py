@@ -12,17 +12,19 @@ import logging
 import os
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import _core, _source
+from . import _checks, _core, _source
 from ._arrays import Device
 from ._source import Source
 
 _log = logging.getLogger("mla_jit")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_MOST_THREADS = 32
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Variant:
     target: str
     entry: str
     params: tuple[tuple[str, str], ...]
+    # A line for its errors, if the parameters are not the caller's or ours.
+    origin: str = field(default="", compare=False)
 
     @staticmethod
     def of(source: Source, target: str, entry: str, params: Mapping[str, object]) -> "Variant":
@@ -62,8 +66,19 @@ _locks: dict[Variant, threading.RLock] = {}
 os.register_at_fork(after_in_child=_locks.clear)
 
 
-def kernel(variant: Variant) -> _core.Kernel:
+@contextlib.contextmanager
+def _working_on(variant: Variant) -> Iterator[None]:
     with _locks.setdefault(variant, threading.RLock()):
+        try:
+            yield
+        except (_core.CompileError, RuntimeError) as error:
+            if variant.origin:
+                error.args = (f"{error}\n{variant.origin}",)
+            raise
+
+
+def kernel(variant: Variant) -> _core.Kernel:
+    with _working_on(variant):
         if variant not in _kernels:
             _kernels[variant] = read_stored(variant) or _compile_and_store(variant)
         return _kernels[variant]
@@ -71,27 +86,53 @@ def kernel(variant: Variant) -> _core.Kernel:
 
 def function(variant: Variant, device: Device) -> _core.Function:
     """Functions are never unloaded, as a captured graph may hold them."""
-    with _locks.setdefault(variant, threading.RLock()):
-        if (variant, device) not in _functions:
-            _functions[variant, device] = kernel(variant).load(device)
-        return _functions[variant, device]
+    if (variant, device) not in _functions:
+        compiled = kernel(variant)
+        with _working_on(variant):
+            if (variant, device) not in _functions:
+                _functions[variant, device] = compiled.load(device)
+    return _functions[variant, device]
 
 
 def compile_all(variants: Iterable[Variant]) -> Iterator[Variant]:
     """Compiles in parallel threads, and yields each variant when it is ready."""
     wanted = list(dict.fromkeys(variants))
-    missing = [variant for variant in wanted if variant not in _kernels]
+    missing = {variant: Future[_core.Kernel]() for variant in wanted if variant not in _kernels}
     yield from (variant for variant in wanted if variant not in missing)
-    if missing:
-        with ThreadPoolExecutor() as pool:
-            for variant, _ in zip(missing, pool.map(kernel, missing), strict=True):
-                yield variant
+    waiting = deque(missing.items())
+
+    def work() -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                variant, future = waiting.popleft()
+                try:
+                    future.set_result(kernel(variant))
+                except Exception as error:
+                    future.set_exception(error)
+
+    # ThreadPoolExecutor refuses work once the main thread has returned, and holds up the exit for
+    # a daemon's. Python 3.12 may then refuse threads too.
+    try:
+        for _ in range(min(len(missing), _MOST_THREADS, len(os.sched_getaffinity(0)) + 4)):
+            threading.Thread(target=work).start()
+    except RuntimeError:
+        work()
+    try:
+        for variant, future in missing.items():
+            future.result()
+            yield variant
+    finally:
+        waiting.clear()
+
+
+def path_from(variable: str) -> Path | None:
+    value = os.environ.get(variable)
+    return _checks.path(os.path.expandvars(value)) if value else None
 
 
 def folder() -> Path:
-    if chosen := os.environ.get("MLA_JIT_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mla-jit")
+    caches = path_from("XDG_CACHE_HOME") or _checks.path("~/.cache")
+    return path_from("MLA_JIT_CACHE_DIR") or caches / "mla-jit"
 
 
 def read_stored(variant: Variant, where: Path | None = None) -> _core.Kernel | None:

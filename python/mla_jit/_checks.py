@@ -2,13 +2,16 @@
 
 import math
 import operator
+import os
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import _core
-from ._arrays import Device, device_name, is_empty
+from ._arrays import Device, device_name, is_empty, is_tensor
 from ._problem import INT32_MAX
 
 NUMBERS = (float, int, np.floating, np.integer)
@@ -37,24 +40,44 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
+def path(value: str | os.PathLike[str]) -> Path:
+    """No shell has expanded the `~` in a Dockerfile's ENV, or in `--option=~/file`."""
+    return Path(os.path.expanduser(value))
+
+
 def array(
     name: str, value: object, dtypes: Sequence[str] = (), device: Device | None = None
 ) -> _core.Array:
     """Describes an array of one of `dtypes`, on the same device as the call's first."""
     try:
         described = _core.describe(value)
-    except (TypeError, ValueError, BufferError) as error:
+    except BufferError as error:
+        raise TypeError(
+            f"{name} is {_brief(value)} whose data cannot be reached ({error}); "
+            "expected an array in the memory of one device"
+            + (". Under a tracer, use mla_jit.ops.decode" if is_tensor(value) else "")
+        ) from None
+    except (TypeError, ValueError) as error:
         raise TypeError(
             f"{name} is {_brief(value)}; expected a PyTorch, NumPy or DLPack array ({error})"
         ) from None
-    if dtypes and described.dtype not in dtypes:
-        raise TypeError(f"{name} has dtype {described.dtype}; expected {' or '.join(dtypes)}")
+    _dtype(name, described.dtype, dtypes)
     if device is not None and described.device != device:
         raise ValueError(
             f"{name} is on {device_name(described.device)}; "
             f"expected {device_name(device)}, like the other arrays"
         )
     return described
+
+
+def computable(name: str, value: Any, dtypes: Sequence[str] = ()) -> tuple[int, ...]:
+    """The shape of an array for its own library's operations, which a DTensor's class serves."""
+    if is_tensor(value) and (
+        type(value).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
+    ):
+        _dtype(name, str(value.dtype).removeprefix("torch."), dtypes)
+        return tuple(value.shape)
+    return array(name, value, dtypes).shape
 
 
 def shape(name: str, described: _core.Array, *expected: int | str) -> tuple[int, ...]:
@@ -119,6 +142,16 @@ def writable(name: str, described: _core.Array) -> None:
 def one_element(name: str, described: _core.Array) -> None:
     if math.prod(described.shape) != 1:
         raise ValueError(f"{name} has shape {described.shape}; expected one element")
+
+
+def computable_scale(name: str, value: object) -> None:
+    if math.prod(found := computable(name, value, ("float32",))) != 1:
+        raise ValueError(f"{name} has shape {found}; expected one element")
+
+
+def _dtype(name: str, found: str, dtypes: Sequence[str]) -> None:
+    if dtypes and found not in dtypes:
+        raise TypeError(f"{name} has dtype {found}; expected {' or '.join(dtypes)}")
 
 
 def _brief(value: object) -> str:

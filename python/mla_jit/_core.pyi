@@ -14,6 +14,9 @@ BUILD_ID: str
 class CompileError(ValueError):
     """The compiler's diagnostics, each with its source location."""
 
+class OverlapError(ValueError):
+    """An array that a launch writes shares memory with another of its arrays."""
+
 @final
 class Array:
     """Where an array's elements lie. It keeps the array alive, and is accepted as an array."""
@@ -45,7 +48,14 @@ class Array:
     def writable(self) -> bool: ...
 
 def describe(array: object) -> Array:
-    """Looks at a PyTorch, NumPy or DLPack array, with no copy and no wait. Else TypeError."""
+    """Looks at a PyTorch, NumPy or DLPack array, with no copy and no wait. Else TypeError.
+
+    Raises BufferError if the array has no data. PyTorch may move a tensor's data at any time, so
+    the result is not to be kept.
+    """
+
+def overlap(a: Array, b: Array, /) -> bool:
+    """Whether they have a byte in common."""
 
 def current_stream(array: object) -> int:
     """PyTorch's current stream on a GPU tensor's device; 0 for any other array."""
@@ -146,7 +156,15 @@ class Slot:
 class Expect:
     """An array with this one's dtype, shape, strides and device. `like` is not kept alive."""
 
-    def __init__(self, like: object, alignment: int = 16, written: bool = False) -> None: ...
+    def __init__(
+        self,
+        like: object,
+        alignment: int = 16,
+        written: bool = False,
+        name: str = "an array",
+        in_place_of: Sequence[int] = (),
+    ) -> None:
+        """If written, it may overlap no value but those in `in_place_of`, and them row for row."""
 
 @final
 class Statistics:
@@ -173,7 +191,10 @@ class Prepared:
         `expected` has an entry for each run-time value; None means that it must be None.
         """
     def run(self, values: tuple[object, ...], stream: int | None = None) -> bool:
-        """Launches in order. If a value is not as expected, returns False and does nothing."""
+        """Launches in order. If a value is not as expected, returns False and does nothing.
+
+        Raises OverlapError, or RuntimeError if PyTorch is tracing.
+        """
     def launcher(
         self, values: tuple[object, ...], fixed: int, stream: int | None
     ) -> Callable[..., bool]:

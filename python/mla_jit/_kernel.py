@@ -84,11 +84,12 @@ def copy_kernels(folder: str | os.PathLike[str]) -> Path:
 
     That path is for the `kernel` option of `decode` and `plan`. No file is overwritten.
     """
-    copies = {source: Path(folder, source.name) for source in _source.KERNELS.glob("*.mlir")}
+    folder = _checks.path(folder)
+    copies = {source: folder / source.name for source in _source.KERNELS.glob("*.mlir")}
     for copy in copies.values():
         if copy.exists():
             raise FileExistsError(f"{copy} exists; expected a folder without the kernels")
-    Path(folder).mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for source, copy in copies.items():
         shutil.copyfile(source, copy)
-    return Path(folder, "decode.mlir")
+    return folder / "decode.mlir"

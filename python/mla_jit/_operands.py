@@ -1,6 +1,6 @@
 """How a launch refers to the values of a call, which are only known when it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from . import _checks, _core
@@ -26,11 +26,21 @@ class Operand(NamedTuple):
 
 Expectation = _core.Expect | type[float] | None
 
+# Whatever the schedule, a row of `out` is written after the last read of that row of Q.
+OUT_OVER_Q = {"out": ("q", "q_rope")}
+
 
 class Signature:
     """Checks a call's values one by one, and notes what later calls must be like to skip that."""
 
-    def __init__(self, names: Sequence[str], values: Sequence[object]) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        values: Sequence[object],
+        in_place: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        """`in_place` lists, for a result, the values whose rows it may replace one for one."""
+        self._in_place = in_place or {}
         self._numbers = {name: number for number, name in enumerate(names)}
         self._values = list(values)
         self._expected: dict[str, Expectation] = {}
@@ -72,7 +82,8 @@ class Signature:
         )
         if written:
             _checks.writable(label or name, described)
-        self._expected[name] = _core.Expect(described, alignment, written)
+        replaced = [self._numbers[other] for other in self._in_place.get(name, ())]
+        self._expected[name] = _core.Expect(described, alignment, written, label or name, replaced)
         return Operand(self._numbers[name], 0, strides)
 
     def forget_values(self) -> None:

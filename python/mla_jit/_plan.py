@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from . import _core
+from . import _checks, _core
 from ._arguments import DEFAULT_SM_SCALE, INDICES, LAYER, Options, cap_value, layer_values
-from ._arrays import Array, read_ints
+from ._arrays import Array, can_move, read_ints
 from ._call import Call
 from ._indices import check_indices
 from ._launches import prepare, run
@@ -43,28 +43,41 @@ class Plan:
         self._sm_scale = DEFAULT_SM_SCALE if sm_scale is None else float(sm_scale)
         self._validate = call.on_host if validate is None else validate
         self._stream = call.framework.stream
-        self._starts, scratch = call.new_starts(), call.new_scratch()
-        # Described once, these cost a run next to nothing.
-        described = [
-            None if array is None else _core.describe(array)
-            for array in (*indices, self._starts, scratch)
-        ]
-        self._fixed = (*described[: len(INDICES)], cap, *described[len(INDICES) :])
-        self._layouts: Memo[tuple[Call, _core.Prepared]] = Memo()
-
+        self._cap = cap
+        self._index_layouts = [_core.layout_key(array) for array in indices]
         call.load_kernels()
+        call.signature.forget_values()
+        self._allocate()
+
+    def _allocate(self) -> None:
+        call = self._call
+        self._starts, scratch = call.new_starts(), call.new_scratch()
+        # Described once, an array costs a run next to nothing. But its address must not change.
+        indices = [a if a is None or can_move(a) else _core.describe(a) for a in self._indices]
+        own = [a if a is None else _core.describe(a) for a in (self._starts, scratch)]
+        self._fixed = (*indices, self._cap, *own)
+        self._layouts: Memo[tuple[Call, _core.Prepared]] = Memo()
         self._planned = (
-            indices[INDICES.index("kv_lens")] if call.work.needs_plan else None,
+            self._indices[INDICES.index("kv_lens")] if call.work.needs_plan else None,
             self._starts,
             scratch if call.work.needs_counters else None,
         )
         self._planning = self._prepare_planning()
-        call.signature.forget_values()
         # The first run finds its layout, as `out` is not known before.
         self._latest: tuple[Call, _core.Prepared] | None = None
         # Launches that layout if it is plain: it has no pairs, and no scale is a number.
         self._run_plain: Callable[..., bool] | None = None
         self.update()
+
+    def __copy__(self) -> "Plan":
+        """A plan for the same index arrays, with scratch of its own."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self))
+        copy._allocate()
+        return copy
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("cannot pickle or deep-copy a Plan; call mla_jit.plan where it is needed")
 
     @property
     def schedule(self) -> dict[str, int]:
@@ -77,6 +90,7 @@ class Plan:
 
     def update(self) -> None:
         """Plans again, after the index arrays have changed in place. A graph can capture it."""
+        self._check_index_layouts()
         if self._validate:
             check_indices(self._call.inputs, self._indices)
         if self._planning is not None:
@@ -135,7 +149,19 @@ class Plan:
             launches.append(call.clear_launch(operand("scratch")))
         return prepare(launches, planning) if launches else None
 
+    def _check_index_layouts(self) -> None:
+        for name, array, layout in zip(INDICES, self._indices, self._index_layouts, strict=True):
+            if (
+                array is not None
+                and _core.layout_key(found := _checks.array(name, array)) != layout
+            ):
+                raise ValueError(
+                    f"{name} has become {found.dtype} of shape {found.shape} and strides "
+                    f"{found.strides}; expected the layout and device that the plan was made for"
+                )
+
     def _check_and_run(self, values: tuple[Any, ...]) -> None:
+        self._check_index_layouts()
         try:
             key = _core.layout_key(*values)
         except (TypeError, ValueError, BufferError):

@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from . import _checks
+
 KERNELS = Path(__file__).with_name("kernels")
 
 _IMPORT = re.compile(rb'mla\.from"?\s*=\s*"((?:[^"\\\n]|\\.)*)"')
@@ -19,9 +21,14 @@ class Source:
     text: str = field(compare=False, repr=False)
     digest: str
 
+    @property
+    def is_unmarked(self) -> bool:
+        """Kernels that were copied from release 0.1 have no `mla.interface`."""
+        return "mla.interface" not in self.text
+
 
 def read(path: str | os.PathLike[str]) -> Source:
-    file = Path(path).absolute()
+    file = _checks.path(path).absolute()
     data = file.read_bytes()
     try:
         text = data.decode()
@@ -71,7 +78,8 @@ def sources_for(kernel: str | os.PathLike[str] | None) -> Sources:
         return Sources(builtin("decode"), builtin("reduce"), builtin("plan"))
     if not isinstance(kernel, str | os.PathLike):
         raise TypeError(f"kernel is {kernel!r}; expected the path of a copy of decode.mlir")
-    paths = [Path(kernel), *(Path(kernel).with_name(f"{name}.mlir") for name in ("reduce", "plan"))]
+    decode = _checks.path(kernel)
+    paths = [decode, *(decode.with_name(f"{name}.mlir") for name in ("reduce", "plan"))]
     for path in paths:
         if not path.is_file():
             raise FileNotFoundError(

@@ -5,11 +5,12 @@ import functools
 import json
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import _cache, _checks
+from ._cache import Variant
 from ._chips import CHIPS, Chip, target_name
 from ._formats import FORMATS, Q_TYPES
 from ._problem import MAX_BATCH, MAX_HEADS, MAX_KV_LEN, MAX_Q_LEN, Problem
@@ -62,14 +63,46 @@ def key_for(problem: Problem, chip: Chip) -> Key:
 
 def tuned_schedule(problem: Problem, chip: Chip, overrides: Mapping[str, int] | None) -> Schedule:
     """The caller's overrides, or else the file's, on top of the default schedule."""
+    key = _entry_for(problem, chip, overrides)
+    if key is None:
+        return schedule_for(problem, chip, overrides)
+    # Entries are measured on plans. A plain call would trade the reduce for clearing counters.
+    fields = entries()[key] if problem.planned else {**entries()[key], "fused": False}
+    try:
+        return schedule_for(problem, chip, fields)
+    except ValueError as error:
+        raise ValueError(f"{error}\n{_origin(key)}") from None
+
+
+def with_origin(
+    variants: dict[str, Variant], problem: Problem, chip: Chip, overrides: Mapping[str, int] | None
+) -> dict[str, Variant]:
+    """Makes the errors of a `tuned_schedule`'s kernels name its entry, if it has one."""
+    key = _entry_for(problem, chip, overrides)
+    if key is None:
+        return variants
+    origin = _origin(key)
+    return {name: replace(variant, origin=origin) for name, variant in variants.items()}
+
+
+def _entry_for(problem: Problem, chip: Chip, overrides: Mapping[str, int] | None) -> Key | None:
     # Entries are measured on calls that leave the cutting of sequences to the schedule.
     is_cut = problem.splits or (problem.tabled and not problem.has_lengths)
-    if overrides is None and not problem.deterministic and not is_cut:
-        overrides = entries().get(key_for(problem, chip))
-        # They are measured on plans too. A plain call would trade the reduce for clearing counters.
-        if overrides and not problem.planned:
-            overrides = {**overrides, "fused": False}
-    return schedule_for(problem, chip, overrides)
+    if overrides is not None or problem.deterministic or is_cut:
+        return None
+    key = key_for(problem, chip)
+    return key if key in entries() else None
+
+
+def _origin(key: Key) -> str:
+    return (
+        f"The schedule is from entry {list(entries()).index(key) + 1} of the tuning file "
+        f"{default_path()}: {_spell(key, entries()[key])}"
+    )
+
+
+def _spell(key: Key, schedule: Mapping[str, int]) -> str:
+    return json.dumps({**key._asdict(), "schedule": schedule})
 
 
 def as_overrides(schedule: Schedule) -> dict[str, int]:
@@ -81,7 +114,7 @@ def as_overrides(schedule: Schedule) -> dict[str, int]:
 
 
 def default_path() -> Path:
-    return Path(os.environ.get("MLA_JIT_TUNING_FILE") or _cache.folder() / "tuning.json")
+    return _cache.path_from("MLA_JIT_TUNING_FILE") or _cache.folder() / "tuning.json"
 
 
 def entries() -> Entries:
@@ -110,8 +143,7 @@ def add(path: Path, new: Entries) -> None:
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
         lines = ",\n".join(
-            "  " + json.dumps({**key._asdict(), "schedule": schedule})
-            for key, schedule in (read(path) | new).items()
+            "  " + _spell(key, schedule) for key, schedule in (read(path) | new).items()
         )
         text = f'{{"version": {VERSION}, "entries": [\n{lines}\n]}}\n'
         _cache.write_atomically(path, text.encode())

@@ -14,7 +14,7 @@ from ._arrays import Array
 from ._call import Call
 from ._problem import MAX_BATCH, MAX_KV_LEN, Problem
 from ._source import sources_for
-from ._tuning import entries, tuned_schedule
+from ._tuning import entries, tuned_schedule, with_origin
 from ._variants import variants_for
 
 
@@ -47,8 +47,13 @@ def warmup(
     variants = dict.fromkeys(
         variant
         for problem in _problems(call.problem, max_batch, max_kv_len)
-        for variant in variants_for(
-            sources, call.chip, problem, tuned_schedule(problem, call.chip, chosen.schedule)
+        for variant in with_origin(
+            variants_for(
+                sources, call.chip, problem, tuned_schedule(problem, call.chip, chosen.schedule)
+            ),
+            problem,
+            call.chip,
+            chosen.schedule,
         ).values()
     )
     compiled = _cache.compile_all(variants)

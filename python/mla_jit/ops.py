@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from . import _decode
 from ._formats import LATENT
@@ -79,7 +80,11 @@ def decode(
     It takes the same options, apart from `out`, `lse`, `validate`, `schedule` and `kernel`.
     """
     for name in ("q_scale", "kv_scale"):
-        if name in options and not isinstance(options[name], Tensor):
+        scale = options.get(name)
+        if isinstance(scale, float | torch.SymFloat) and not has_static_value(scale):
+            # A graph is specialised to each float that an operator takes, but not to a factor.
+            options[name] = _parts(q)[0].new_ones(1, dtype=torch.float32) * scale
+        elif name in options and not isinstance(scale, Tensor):
             options[f"{name}_number"] = options.pop(name)
     out, lse = _operator(_parts(q), _parts(kv), **options)
     return (out, lse) if return_lse else out

@@ -35,7 +35,7 @@ def fp8(
         peak = xp.amax(_finite_magnitudes(xp, wide)) if 0 not in wide.shape else wide.sum()
         scale = xp.clip(peak / largest, _SMALLEST_NORMAL, None)
     elif not isinstance(scale, _checks.NUMBERS):
-        _checks.one_element("scale", _checks.array("scale", scale, ("float32",)))
+        _checks.computable_scale("scale", scale)
     elif _checks.number("scale", scale) < _SMALLEST_NORMAL:
         raise ValueError(f"scale is {scale}; expected a positive, normal float32")
     factor = xp.asarray(scale, dtype=xp.float32, device=wide.device).reshape(1)
@@ -86,7 +86,7 @@ def _widen(values: Array, width: int | None = None) -> tuple[Any, Any]:
         raise TypeError(
             f"values is a {type(values).__name__}; expected a NumPy array or a PyTorch tensor"
         )
-    shape = _checks.array("values", values, _FLOATS).shape
+    shape = _checks.computable("values", values, _FLOATS)
     if width is not None and shape[-1:] != (width,):
         raise ValueError(f"values has shape {shape}; expected (..., {width})")
     if is_tensor(values):

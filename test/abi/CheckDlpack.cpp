@@ -31,9 +31,5 @@ CHECK_OFFSET(VersionedTensor, flags, DLManagedTensorVersioned, flags);
 CHECK_OFFSET(VersionedTensor, tensor, DLManagedTensorVersioned, dl_tensor);
 CHECK_OFFSET(ExchangeApi, tensorFromObject, DLPackExchangeAPI,
              dltensor_from_py_object_no_sync);
-CHECK_OFFSET(ExchangeApi, currentStream, DLPackExchangeAPI,
-             current_work_stream);
 CHECK_FUNCTION(ExchangeApi::tensorFromObject,
                DLPackExchangeAPI::dltensor_from_py_object_no_sync);
-CHECK_FUNCTION(ExchangeApi::currentStream,
-               DLPackExchangeAPI::current_work_stream);

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import importlib
 import multiprocessing
+import shutil
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +44,10 @@ class StandInHip:
     def _record(self, kernel, device, stream, x, y, z, threads):
         self.launches.append(Launch(kernel.decode(), device, stream, (x, y, z), threads))
 
+    def link_from_pytorch(self):
+        """Makes it the HIP that PyTorch for ROCm links."""
+        ctypes.CDLL(str(LIBRARY.with_name("libtorch_hip.so")))
+
     def add_kernel(self, kernel):
         """Lets `kernel.binary` be loaded as a code object."""
         data = kernel.to_bytes()
@@ -62,6 +67,11 @@ class StandInHip:
         self.add_memory(host)
         view = _core.describe(host)
         return _core.Array(view.pointer, view.dtype, view.shape, view.strides, device, host)
+
+
+def load_another_hip(folder, version):
+    """A second copy, which knows no kernel and no memory."""
+    ctypes.CDLL(shutil.copy(LIBRARY, folder / f"libamdhip64.so.{version}"))
 
 
 def _run_unwrapped(module, name, arguments):

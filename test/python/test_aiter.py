@@ -262,6 +262,27 @@ def test_top_k(native):
     program.check(program.plan(topk=topk).forward()[1])
 
 
+@pytest.mark.parametrize(
+    ("fast_mode", "intra_batch_mode", "second"),
+    [(False, True, 5), (True, True, 2), (True, False, 2), (False, False, 2)],
+)
+def test_one_of_the_planners_ignores_top_k(anywhere, fast_mode, intra_batch_mode, second):
+    program = Program(anywhere, [2, 3])
+    program.q.zero_()
+    program.kv = torch.arange(8).to(program.q).view(8, 1, 1, 1).repeat(1, 1, 1, 576)
+    program.lists[1:3] = anywhere.put((ints([0, 2, 5]), ints([1, 2, 4, 5, 6, 0, 0, 0])))
+    program.plan(topk=4, fast_mode=fast_mode, intra_batch_mode=intra_batch_mode).forward()
+    assert (program.out[0] == 1.5).all() and (program.out[1] == second).all()
+
+
+def test_an_output_over_the_queries_is_refused_before_it_is_cleared(cpu):
+    program = Program(cpu)
+    before, program.out = program.q.clone(), program.q[..., :512]
+    with pytest.raises(ValueError, match="o overlaps q"):
+        program.forward()
+    assert torch.equal(program.q, before)
+
+
 @pytest.mark.parametrize("persistent", [True, False])
 @pytest.mark.parametrize("q_lens", [[1, 1, 1], [4, 1, 2]], ids=["one", "several"])
 def test_round_robin_shards_merge_to_the_whole(native, persistent, q_lens):

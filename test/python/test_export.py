@@ -15,7 +15,7 @@ import pytest
 import torch
 from attention import assert_close, random_call
 from compat_places import GPUS, HOSTS
-from hip_stand_in import DEVICES, StandInHip, own_process
+from hip_stand_in import DEVICES, StandInHip, load_another_hip, own_process
 
 from mla_jit import _cache, _export
 from mla_jit._cli import main
@@ -61,7 +61,10 @@ def test_the_default_file_meets_the_leaderboards_limits(tmp_path, target):
 
 @own_process
 def test_amd_files_through_hip(tmp_path):
+    load_another_hip(tmp_path, 6)
     hip, place = StandInHip(), HOSTS[0]
+    hip.link_from_pytorch()
+    load_another_hip(tmp_path, 7)
     # The stand-in's device memory is the host's, for which PyTorch's index is -1.
     torch.cuda.current_device = lambda: -1
     data_ptr = torch.Tensor.data_ptr
@@ -88,6 +91,10 @@ def test_amd_files_through_hip(tmp_path):
         kernel(leaderboard_data(place, "fp8", 1, 8, fnuz=True)[1])
     with pytest.raises(ValueError, match="expected contiguous float8_e4m3fnuz"):
         kernel(leaderboard_data(place, "fp8", 2, 300)[1])
+    freed = data[0].clone()
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="q has no data"):
+        kernel((freed, *data[1:]))
 
 
 @pytest.mark.parametrize("place", HOSTS[:1] + GPUS, ids=str)

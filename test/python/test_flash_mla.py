@@ -125,3 +125,9 @@ def test_a_graph_follows_the_lengths(native):
 def test_refusals(cpu, options, message):
     with pytest.raises((NotImplementedError, TypeError, ValueError), match=message):
         run(cpu, dense_call(), 1, **options)
+
+
+def test_only_the_row_stride_of_a_block_table_counts(native):
+    call = dense_call()
+    first_column = native.put(call["block_table"])[:, :1]
+    check_layout(native, *run(native, call, 1, block_table=first_column), call)

@@ -104,3 +104,12 @@ def test_prefill_and_a_missing_plan_are_refused(cpu):
         plan(wrapper, call)
     with pytest.raises(RuntimeError, match="before plan"):
         wrapper.run(*views(cpu, call))
+
+
+def test_a_plan_outlasts_changes_to_the_lengths_that_it_was_given(native):
+    call = paged_call()
+    reused = {name: call[name].copy() for name in ("qo_indptr", "kv_indptr", "kv_lens")}
+    wrapper = plan(wrapper_on(native), call | reused)
+    for array in reused.values():
+        array[:] = 0
+    check(native, wrapper.run(*views(native, call)), None, call)

@@ -84,7 +84,7 @@ def test_a_description_keeps_its_array_alive_and_then_lets_go(wrap):
         (np.zeros(2, ">i4"), TypeError, "big-endian"),
         (np.zeros(2, "i4,i1")["f0"], ValueError, "whole number of elements"),
         (np.zeros((1,) * 9), ValueError, "9 dimensions"),
-        (torch.zeros(2, device="meta"), RuntimeError, "meta"),
+        (torch.zeros(2, device="meta"), BufferError, "meta"),
     ],
 )
 def test_refused(value, error, message):

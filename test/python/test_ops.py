@@ -6,6 +6,7 @@ import torch
 from attention import as_pair, random_call
 from compat_places import check
 from places import TORCH_PLACES
+from torch._dynamo.testing import CompileCounterWithBackend
 
 from mla_jit import ops
 
@@ -59,3 +60,21 @@ def test_other_options_are_refused(place):
         ops.decode(**call, schedule={"tile": 64})
     with pytest.raises(ValueError, match="kv_scale is given"):
         ops.decode(**call | {"kv_scale": 2.0})
+
+
+@pytest.mark.parametrize(("dynamic", "graphs"), [(True, 1), (None, 2)])
+def test_a_new_scale_for_each_layer_needs_no_new_graph(place, dynamic, graphs):
+    """By default, PyTorch takes any number for a constant until it has seen it change."""
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("aot_eager")
+
+    @torch.compile(fullgraph=True, dynamic=dynamic, backend=counter)
+    def attend(q, kv, kv_indptr, kv_scale):
+        return ops.decode(q, kv, kv_indptr=kv_indptr, kv_scale=kv_scale)
+
+    call = random_call([70, 9], kv_format="fp8")
+    arrays = [array.clone() for array in place.put((call["q"], call["kv"], call["kv_indptr"]))]
+    for layer in range(12):
+        call["kv_scale"] = 0.01 + layer / 1000
+        check(place, attend(*arrays, call["kv_scale"]), None, call)
+    assert counter.frame_count == graphs

@@ -1,5 +1,6 @@
 """`mla-jit tune` and the tuning file. No speed is asserted: searches run on made-up times."""
 
+import functools
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -138,6 +139,22 @@ def test_decode_and_warmup_consult_the_file(file, monkeypatch):
     expected = mla_jit.decode(**call, schedule=TUNED)
     assert (mla_jit.decode(**call) == expected).all()
     assert (mla_jit.decode(**call, schedule={}) != expected).any()
+
+
+def test_an_entry_that_does_not_fit_the_chip_is_named(file):
+    fields, error = {"warps": 32}, mla_jit.CompileError
+    call = random_call([200, 250]) | {"target": "gfx942"}
+    key = key_of(call)
+    _tuning.add(file, {key._replace(batch=77): TUNED, key: fields})
+    warmup = functools.partial(mla_jit.warmup, max_batch=2, max_kv_len=256, progress=False)
+    for use in (mla_jit.decode, mla_jit.plan, warmup):
+        with pytest.raises(error) as raised:
+            use(**call)
+        assert f"entry 2 of the tuning file {file}" in str(raised.value)
+        assert json.dumps(fields) in str(raised.value)
+    with pytest.raises(error) as raised:
+        mla_jit.decode(**call, schedule=fields)
+    assert "tuning" not in str(raised.value)
 
 
 def test_writers_merge(file):

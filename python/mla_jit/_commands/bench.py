@@ -7,9 +7,9 @@ result is compared with float64. Needs PyTorch, and on a GPU the Triton that com
 
 import argparse
 import json
-from pathlib import Path
 from typing import Any
 
+from .. import _checks
 from .._formats import FORMATS
 from .._shapes import parse_page_size, parse_schedule, parse_shapes
 
@@ -57,16 +57,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="a PyTorch device (default: the first GPU, or the CPU)")
     parser.add_argument("--no-floor", action="store_true", help="leave out the read floor")
     parser.add_argument("--no-jit", action="store_true", help="leave out compile and host times")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument(
+        "--json", type=_checks.path, metavar="FILE", help="also write the results here"
+    )
     parser.add_argument(
         "--chart",
-        type=Path,
+        type=_checks.path,
         metavar="FILE",
         help="also draw the times over the floor, as .svg, .png or .pdf; needs matplotlib",
     )
     parser.add_argument(
         "--from-json",
-        type=Path,
+        type=_checks.path,
         metavar="FILE",
         help="measure nothing, and draw --chart from the --json of an earlier run",
     )

@@ -7,7 +7,7 @@ launches on the default queue. Writing it needs no GPU.
 import argparse
 from pathlib import Path
 
-from .. import _export
+from .. import _checks, _export
 from .._shapes import LEADERBOARD, parse_schedule, parse_shapes
 
 
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
-        type=Path,
+        type=_checks.path,
         default=Path("submission.py"),
         metavar="FILE",
         help="default: %(default)s",
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FIELD=N,...",
         help="a change to the default schedule of every shape",
     )
-    parser.add_argument("--kernel", type=Path, metavar="FILE", help="an edited decode.mlir")
+    parser.add_argument("--kernel", type=_checks.path, metavar="FILE", help="an edited decode.mlir")
 
 
 def run(arguments: argparse.Namespace) -> int:

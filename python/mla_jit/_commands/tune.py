@@ -11,12 +11,11 @@ import json
 import math
 import statistics
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from .. import _tuning
+from .. import _checks, _tuning
 from .._formats import FORMATS, Q_TYPES
 from .._shapes import parse_page_size, parse_shapes
 
@@ -62,11 +61,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--file",
-        type=Path,
+        type=_checks.path,
         help="the tuning file (default: $MLA_JIT_TUNING_FILE, or tuning.json in the kernel cache)",
     )
     parser.add_argument("--device", help="a PyTorch device (default: the first GPU, or the CPU)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument(
+        "--json", type=_checks.path, metavar="FILE", help="also write the results here"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -158,12 +158,12 @@ def _driver() -> ctypes.CDLL:
     if EXPORT["is_cuda"]:
         return ctypes.CDLL("libcuda.so.1")
     # PyTorch brings its own HIP, and a second copy would know nothing of its memory.
-    with open("/proc/self/maps") as maps:
-        for line in maps:
-            path = line.split(maxsplit=5)[-1].strip()
-            if os.path.basename(path).startswith("libamdhip64"):
-                return ctypes.CDLL(path)
-    raise RuntimeError(f"this file is for {EXPORT['target']}, and needs PyTorch for ROCm")
+    # A lookup in a library goes on in the libraries that it links.
+    try:
+        return ctypes.CDLL("libtorch_hip.so", os.RTLD_NOLOAD)
+    except OSError:
+        target = EXPORT["target"]
+        raise RuntimeError(f"this file is for {target}, and needs PyTorch for ROCm") from None
 
 
 def _address(
@@ -185,7 +185,7 @@ def _address(
             f"{name} is {_describe(tensor)}; expected contiguous {' or '.join(dtypes)} "
             f"of shape {shape} on the current GPU, aligned to {alignment} bytes"
         )
-    return tensor.data_ptr()
+    return _data(name, tensor)
 
 
 def _block_scales(scales: torch.Tensor, device: int, rows: int) -> int:
@@ -202,7 +202,14 @@ def _block_scales(scales: torch.Tensor, device: int, rows: int) -> int:
             f"the scales are {_describe(scales)}; "
             f"expected at least {rows} rows of at least 18 adjacent bytes on the current GPU"
         )
-    return scales.data_ptr()
+    return _data("the scale", scales)
+
+
+def _data(name: str, tensor: torch.Tensor) -> int:
+    address = tensor.data_ptr()
+    if address in (0, tensor.storage_offset() * tensor.element_size()):
+        raise ValueError(f"{name} has no data; expected a tensor in the current GPU's memory")
+    return address
 
 
 def _describe(tensor: torch.Tensor) -> str:

@@ -23,4 +23,7 @@ def tensor(name: str, value: object, *shape: int | str, dtype: torch.dtype | Non
         raise TypeError(f"{name} has dtype {value.dtype}; expected {dtype}")
     if shape:
         _checks.shape(name, _checks.array(name, value), *shape)
+    else:
+        # PyTorch's own operations can crash on a storage that was freed.
+        _checks.computable(name, value)
     return value

@@ -65,7 +65,7 @@ def flash_mla_with_kvcache(
         out, lse = decode(
             q.flatten(0, 1),
             cache,
-            block_table=tensor("block_table", block_table, batch, "max pages"),
+            block_table=_whole_rows(tensor("block_table", block_table, batch, "max pages")),
             kv_lens=tensor("cache_seqlens", cache_seqlens, batch),
             sm_scale=softmax_scale,
             causal=causal,
@@ -107,6 +107,15 @@ def _cache(name: str, value: object, is_fp8: bool) -> Tensor:
             f"{name} has dtype {cache.dtype}; expected {wanted}, as is_fp8_kvcache is {is_fp8}"
         )
     return cache.view(torch.uint8) if is_fp8 else cache
+
+
+def _whole_rows(table: Tensor) -> Tensor:
+    """FlashMLA ignores the width, so graphs get captured with the first columns of a wide table."""
+    (batch, width), stride = table.shape, table.stride(0)
+    if not batch or stride <= width or (width > 1 and table.stride(1) != 1):
+        return table
+    held = table.untyped_storage().nbytes() // table.element_size() - table.storage_offset()
+    return table.as_strided((batch, min(stride, held - (batch - 1) * stride)), (stride, 1))
 
 
 def _sparse(

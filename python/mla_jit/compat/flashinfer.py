@@ -83,7 +83,11 @@ class BatchMLAPagedAttentionWrapper:
                 f"mla-jit only decodes, and supports at most {MAX_Q_LEN}"
             )
         if self._buffers is None:
-            indices = [array.to(self.device) for array in indices]
+            # FlashInfer reads all but kv_indices now, so callers reuse those for their next plan.
+            indices = [
+                array.to(self.device, copy=name != "kv_indices")
+                for name, array in zip(_INDICES, indices, strict=True)
+            ]
         else:
             q_len = self._graph_q_len(q_len)
             indices = _copy_into(self._buffers, indices)

@@ -105,8 +105,9 @@ def get_mla_metadata_v1(
     """Marks the buffers as a plan. It stays right when the lengths change.
 
     `rest` is (dtype_q, dtype_kv), or in later AITER (is_cp_round_robin, mla_version, dtype_q_nope,
-    dtype_q_rope, dtype_kv_nope, dtype_kv_rope, dtype_q, dtype_kv). Only `topk` bears on the result:
-    as in AITER, `is_causal` does not switch the mask.
+    dtype_q_rope, dtype_kv_nope, dtype_kv_rope, dtype_q, dtype_kv). Only `topk` bears on the result.
+    As in AITER, it is ignored with `intra_batch_mode` but no `fast_mode`, and `is_causal` does not
+    switch the mask.
     """
     if rest and not isinstance(rest[0], int):
         _check_later_options(False, 0, None, None, None, None, *rest, **named)
@@ -117,7 +118,8 @@ def get_mla_metadata_v1(
     _checks.integer("max_seqlen_qo", max_seqlen_qo, -1, MAX_Q_LEN)
     tensor("seqlens_qo_indptr", seqlens_qo_indptr, "batch + 1", dtype=torch.int32)
     tensor("seqlens_kv_indptr", seqlens_kv_indptr, "batch + 1", dtype=torch.int32)
-    plan = Plan(_checks.integer("topk", topk, -1, INT32_MAX))
+    _checks.integer("topk", topk, -1, INT32_MAX)
+    plan = Plan(-1 if intra_batch_mode and not fast_mode else int(topk))
     _plans.put(tensor("work_metadata_ptrs", work_metadata_ptrs), plan)
     _plans.put(tensor("work_indptr", work_indptr), plan)
     _plans.put(tensor("reduce_indptr", reduce_indptr), plan)

@@ -50,5 +50,5 @@ def _check(out: Tensor, input: Tensor, scale: Tensor) -> float:
     require("out's dtype", tensor("out", out).dtype, *_LARGEST)
     if out.numel() != tensor("input", input).numel():
         raise ValueError(f"out has {out.numel()} elements; expected input's {input.numel()}")
-    _checks.one_element("scale", _checks.array("scale", scale, ("float32",)))
+    _checks.computable_scale("scale", scale)
     return _LARGEST[out.dtype]

@@ -19,7 +19,7 @@ from ..._formats import LATENT, MLIR_TYPES
 from ..._indices import check_indices
 from ..._launches import Partials, decode_launch, prepare, reduce_launch
 from ..._memo import Memo
-from ..._operands import Operand, Signature
+from ..._operands import OUT_OVER_Q, Operand, Signature
 from ..._problem import MAX_SPLITS
 from ..._schedule import schedule_for
 from ..._variants import Work, decode_variant, reduce_variant, work_for
@@ -103,7 +103,7 @@ def reduce(staged: Staged, rows: Tensor, rows_lse: Tensor, out: Tensor, lse: Ten
 def _prepare_first_stage(
     values: tuple[object, ...], options: Options, batch: Batch
 ) -> tuple[Inputs, Deal, _core.Prepared]:
-    call = Signature((*LAYER, *INDICES, "cap", *_BUFFERS), values)
+    call = Signature((*LAYER, *INDICES, "cap", *_BUFFERS), values, OUT_OVER_Q)
     inputs = check_inputs(call, options)
     tokens, chip = inputs.queries.tokens, chip_for(options.target, call.device)
     problem = replace(inputs.problem, capacity=inputs.problem.capacity * batch.sharing)
@@ -141,7 +141,10 @@ def _prepare_first_stage(
 
 
 def _prepare_reduce(values: tuple[object, ...], deal: Deal) -> _core.Prepared:
-    call, work = Signature((*_BUFFERS, "qo_indptr"), values), deal.work
+    work = deal.work
+    # A lone split is the result, so its buffers may be views of the result's.
+    in_place = {"out": ("splitData",), "lse": ("splitLse",)} if work.splits == 1 else None
+    call = Signature((*_BUFFERS, "qo_indptr"), values, in_place)
     outputs = check_outputs(call, deal.tokens, work.heads, _FLOATS)
     partials, described = _partials(call, work.heads, work.q_len, deal.tokens, work.balanced, False)
     _checks.shape("partial_output", described, *deal.partials_shape)

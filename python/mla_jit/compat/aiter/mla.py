@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from ... import _checks
+from ... import _checks, _core
 from ..._chips import chip_for
 from ..._formats import LATENT
 from ..._problem import MAX_BATCH, MAX_Q_LEN, MAX_SPLITS
@@ -76,6 +76,11 @@ def mla_decode_fwd(
     in_place = work_meta_data is None and outer[1] == 1
     rows = o.unsqueeze(1) if in_place else o.new_empty((*outer, heads, LATENT), dtype=torch.float32)
     rows_lse = o.new_empty((*outer, heads, 1), dtype=torch.float32)
+    # The launch's own check of this would come after `o` is cleared.
+    cleared = _checks.array("o", o)
+    for name, read in (("q", q), ("kv_buffer", kv_buffer)):
+        if _core.overlap(cleared, _checks.array(name, read)):
+            raise ValueError(f"o overlaps {name}; expected memory of its own")
     # Padding that qo_indptr gives to no sequence is never written.
     o.zero_()
     lse = rows_lse.new_full((tokens, heads), -math.inf) if return_lse else None
