@@ -33,6 +33,7 @@ static std::vector<Axis> axesOf(const ArrayLayout &array) {
 /// Whether steps along `axes`, whose strides descend, can add up to `target`.
 /// It says yes when `budget` runs out.
 static bool canReach(std::span<const Axis> axes, int64_t target, int &budget) {
+  --budget;
   if (axes.empty())
     return target == 0;
   auto [stride, steps] = axes.front();
@@ -45,7 +46,7 @@ static bool canReach(std::span<const Axis> axes, int64_t target, int &budget) {
     return false;
   for (int64_t taken = std::min(steps, target / stride);
        taken >= 0 && target - taken * stride <= innerReach; --taken)
-    if (--budget < 0 ||
+    if (budget <= 0 ||
         canReach(axes.subspan(1), target - taken * stride, budget))
       return true;
   return false;
