@@ -1,6 +1,7 @@
 # make          installs what is missing (on Debian 12), builds, and sets up .venv
 # make demo     decodes a batch on the best device present
-# make test     runs every test
+# make test     runs every test; with REQUIRE_GPU=1 it fails if PyTorch sees no GPU
+# make sanitize runs tests in a second build, with assertions, ASan and UBSan
 # make lint     runs the linters; `make format` fixes what can be fixed
 # make docs     refreshes the reference pages that are generated from .td files
 # make wheel    builds a wheel into dist/ for each Python present, or for PYTHONS="python3.12 ..."
@@ -12,8 +13,10 @@ PIP := $(BIN)/pip --disable-pip-version-check
 INSTALL := $(PIP) install --quiet
 CXX_FILES = $(shell find dialect examples include lib passes python test tools \
                          -not -path 'test/released/*' \( -name '*.cpp' -o -name '*.h' \))
+# Random calls and random kernels, which these compile for every target and run.
+SANITIZED_TESTS = test/python/test_properties.py test/python/test_random_kernels.py
 
-.PHONY: build system demo test-build test lint format lint-tools docs wheel
+.PHONY: build system demo test-build test sanitize lint format lint-tools docs wheel
 
 # The package in .venv is python/mla_jit itself, with links to what was built.
 build: .venv/package.stamp build/build.ninja
@@ -22,8 +25,8 @@ build: .venv/package.stamp build/build.ninja
 
 system:
 	@.ci/install-packages clang-22 cmake libgmock-dev libgtest-dev liblld-22-dev \
-	  libmlir-22-dev libzstd-dev lld-22 llvm-22-dev mlir-22-tools ninja-build \
-	  python3-dev python3-venv zlib1g-dev
+	  libmlir-22-dev libstdc++-12-dev libzstd-dev lld-22 llvm-22-dev mlir-22-tools \
+	  ninja-build python3-dev python3-venv zlib1g-dev
 
 .venv/package.stamp: pyproject.toml | system
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
@@ -50,7 +53,24 @@ test-build: build .venv/group-test.stamp
 test: test-build
 	$(BIN)/lit --succinct --verbose test
 	build/bin/mla-unit-tests --gtest_brief=1
-	$(BIN)/pytest -n2
+	$(BIN)/pytest -n2 $(if $(filter 1,$(REQUIRE_GPU)),--require-gpu)
+
+# Debian's LLVM is not instrumented, so it would not undo the poisoning that its
+# inlined containers and allocators do in our code.
+sanitize: export ASAN_OPTIONS = allow_user_poisoning=0:detect_container_overflow=0
+sanitize: export UBSAN_OPTIONS = print_stacktrace=1
+sanitize: RUNTIME = $(shell clang-22 -print-runtime-dir)
+sanitize: test-build
+	@.ci/install-packages libclang-rt-22-dev
+	cmake -S . -B build/sanitize -G Ninja -DCMAKE_BUILD_TYPE=Sanitize \
+	  -DCMAKE_BUILD_RPATH=$(RUNTIME) -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+	cmake --build build/sanitize --parallel $$(nproc) --target mla-opt mla-translate mla-unit-tests
+	$(BIN)/lit --succinct --verbose -Dbuild=build/sanitize --filter-out Install/ test
+	build/sanitize/bin/mla-unit-tests --gtest_brief=1
+	rm -rf build/sanitize/kernel-cache
+	MLA_JIT_CACHE_DIR=build/sanitize/kernel-cache ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0 \
+	  LD_PRELOAD="$(RUNTIME)/libclang_rt.asan-x86_64.so build/sanitize/lib/libmla.so" \
+	  $(BIN)/pytest -n2 --capture=sys $(SANITIZED_TESTS)
 
 lint-tools: .venv/group-lint.stamp
 	@.ci/install-packages clang-format-22 clang-tidy-22

@@ -1,27 +1,66 @@
 """Fixtures for the Python tests.
 
 A test that takes `place` runs with NumPy arrays on the four targets, with PyTorch tensors on the
-CPU, and, where PyTorch sees a GPU, with tensors on it. `-k cuda` selects that last case.
+CPU, and, where PyTorch sees a GPU, with tensors on it. `-k cuda` selects that last case, and
+`--require-gpu` fails without it. The summary counts the tests that ran on each device.
 """
 
 import os
+from collections import Counter
 
 # The references are small, and NumPy's idle threads would spin on the cores that tests need.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
+import torch
 from compat_places import GPUS, HOSTS
-from places import PLACES
+from places import GPU_TARGETS, PLACES
 
 from mla_jit import compat
 from mla_jit._call import Call
 
 
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail if PyTorch sees no GPU")
+
+
 def pytest_configure(config):
+    if config.getoption("--require-gpu") and not torch.cuda.is_available():
+        raise pytest.UsageError(f"--require-gpu is given; PyTorch {torch.__version__} sees no GPU")
     # Test processes share a kernel cache, and stay out of the user's.
     os.environ.setdefault("MLA_JIT_CACHE_DIR", str(config.rootpath / "build" / "kernel-cache"))
     # No test writes this file, so calls take the default schedules whatever the user has tuned.
     os.environ["MLA_JIT_TUNING_FILE"] = str(config.rootpath / "build" / "no-tuning.json")
+
+
+def pytest_itemcollected(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    item.user_properties += [("device", name) for name in set(map(_device, parameters)) if name]
+
+
+def _device(parameter):
+    """The device that a test's parameter names, if it is a place or a target."""
+    name = parameter if isinstance(parameter, str) else getattr(parameter, "name", "")
+    if name in GPU_TARGETS:
+        return f"{name} without a GPU (simulated or only compiled)"
+    if name.startswith("cuda") and torch.cuda.is_available():
+        return torch.cuda.get_device_name(name)
+    return "the CPU" if name in ("cpu", "torch") else None
+
+
+def pytest_terminal_summary(terminalreporter):
+    counts = Counter(
+        value
+        for outcome in ("passed", "failed")
+        for report in terminalreporter.stats.get(outcome, ())
+        for key, value in report.user_properties
+        if key == "device"
+    )
+    terminalreporter.section("tests that take a device")
+    for device, count in sorted(counts.items()):
+        terminalreporter.line(f"{count:5} on {device}")
+    if not torch.cuda.is_available():
+        terminalreporter.line("No test ran on a GPU, as PyTorch sees none.")
 
 
 @pytest.fixture(params=PLACES, ids=str)
