@@ -1,5 +1,6 @@
 mla_add_library(MlaCAPI
   Api.cpp
+  HostSignals.cpp
   Inspect.cpp
   OldGlibc.cpp
   Tools.cpp
@@ -17,6 +18,11 @@ target_link_options(mla PRIVATE
   LINKER:--build-id=fast,-z,defs,-z,nodelete)
 # LLVM's archives need a newer libstdc++ than manylinux_2_34 promises.
 target_link_options(mla PRIVATE -static-libstdc++)
+
+set(symbol _ZN4llvm3sys18RemoveFileOnSignalENS_9StringRefEPNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE)
+target_link_options(mla PRIVATE LINKER:--wrap=${symbol})
+set_source_files_properties(HostSignals.cpp PROPERTIES
+  COMPILE_DEFINITIONS MLA_REMOVE_FILE_ON_SIGNAL="${symbol}")
 
 install(TARGETS mla EXPORT mlaConfig LIBRARY DESTINATION lib)
 install(EXPORT mlaConfig NAMESPACE mla:: DESTINATION lib/cmake/mla)
