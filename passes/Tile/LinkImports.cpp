@@ -1,12 +1,13 @@
 // Gives each `mla.from` declaration its body from the file that it names.
 
 #include "mla/Compiler/Compiler.h"
-#include "mla/Dialect/Dialect.h"
+#include "mla/Dialect/TileOps.h"
 #include "mla/Passes/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/AttrTypeSubElements.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/ADT/StringExtras.h"
@@ -25,8 +26,66 @@ using namespace mla;
 static constexpr size_t maxImportDepth = 32;
 static constexpr uint64_t maxFileBytes = 4 << 20;
 
+static constexpr StringLiteral nameAttrName = "mla.name";
+static constexpr StringLiteral withAttrName = "mla.with";
+
+namespace {
+
+/// An import's `mla.with`: the importer's name for some of the parameters.
+struct Renaming {
+  StringAttr operator()(StringAttr name) const {
+    auto ours = names ? names.getAs<StringAttr>(name) : nullptr;
+    return ours ? ours : name;
+  }
+
+  Type operator()(Type type) const {
+    AttrTypeReplacer replacer;
+    replacer.addReplacement([&](StringAttr name) { return (*this)(name); });
+    return replacer.replace(type);
+  }
+
+  void applyTo(func::FuncOp function) const {
+    function.setType(cast<FunctionType>((*this)(function.getFunctionType())));
+    function.walk([&](Operation *op) {
+      if (auto param = dyn_cast<ParamOp>(op))
+        param.setNameAttr((*this)(param.getNameAttr()));
+      SmallVector<Value> defined(op->getResults());
+      for (Region &region : op->getRegions())
+        llvm::append_range(defined, region.getArguments());
+      for (Value value : defined)
+        value.setType((*this)(value.getType()));
+    });
+  }
+
+  DictionaryAttr names;
+};
+
+} // namespace
+
+static FailureOr<Renaming> readRenaming(func::FuncOp declaration,
+                                        ModuleOp library) {
+  Attribute given = declaration->getAttr(withAttrName);
+  auto names = dyn_cast_if_present<DictionaryAttr>(given);
+  if (!given)
+    return Renaming();
+  if (!names || !llvm::all_of(names, [](NamedAttribute name) {
+        return isa<StringAttr>(name.getValue());
+      }))
+    return emitError(declaration.getLoc())
+           << "'mla.with' gives parameters other names, as in {size = "
+              "\"rows\"}, but is "
+           << given;
+  auto declared = library->getAttrOfType<DictionaryAttr>(paramsAttrName);
+  for (NamedAttribute name : names)
+    if (!declared || !declared.contains(name.getName()))
+      return emitError(declaration.getLoc())
+             << "'mla.with' names " << name.getName()
+             << ", which is not a parameter of the imported file";
+  return Renaming{names};
+}
+
 /// Adds the parameters of `library` that `module` does not declare itself.
-static void mergeDefaults(ModuleOp module, ModuleOp library) {
+static void mergeDefaults(ModuleOp module, ModuleOp library, Renaming rename) {
   auto theirs = library->getAttrOfType<DictionaryAttr>(paramsAttrName);
   Attribute ours = module->getAttr(paramsAttrName);
   // mla-specialize reports a malformed list.
@@ -34,8 +93,8 @@ static void mergeDefaults(ModuleOp module, ModuleOp library) {
     return;
   NamedAttrList merged(cast_if_present<DictionaryAttr>(ours));
   for (NamedAttribute param : theirs)
-    if (!merged.get(param.getName()))
-      merged.push_back(param);
+    if (StringAttr name = rename(param.getName()); !merged.get(name))
+      merged.append(name, param.getValue());
   module->setAttr(paramsAttrName, merged.getDictionary(module.getContext()));
 }
 
@@ -46,7 +105,13 @@ public:
   LogicalResult link(ModuleOp module);
 
 private:
-  FailureOr<func::FuncOp> findDefinition(func::FuncOp declaration);
+  /// A function of a library, and what stands for it in the importer.
+  struct Import {
+    func::FuncOp original, copy;
+    Renaming rename;
+  };
+
+  FailureOr<Import> findDefinition(func::FuncOp declaration);
   FailureOr<ModuleOp> open(func::FuncOp declaration, StringRef path);
 
   /// Each file that has been read, already linked, by its real path.
@@ -81,7 +146,7 @@ FailureOr<ModuleOp> Linker::open(func::FuncOp declaration, StringRef path) {
   auto file = llvm::MemoryBuffer::getFile(realPath);
   if (!file)
     return refuse() << file.getError().message();
-  llvm::Expected<StringRef> text = prepareText((*file)->getBuffer());
+  llvm::Expected<StringRef> text = prepareText((*file)->getBuffer(), path);
   if (!text)
     return refuse() << llvm::toString(text.takeError());
   OwningOpRef<ModuleOp> library =
@@ -96,7 +161,7 @@ FailureOr<ModuleOp> Linker::open(func::FuncOp declaration, StringRef path) {
   return *(libraries[realPath] = std::move(library));
 }
 
-FailureOr<func::FuncOp> Linker::findDefinition(func::FuncOp declaration) {
+FailureOr<Linker::Import> Linker::findDefinition(func::FuncOp declaration) {
   Location loc = declaration.getLoc();
   auto name = declaration->getAttrOfType<StringAttr>(fromAttrName);
   if (!name || !declaration.isDeclaration())
@@ -111,52 +176,65 @@ FailureOr<func::FuncOp> Linker::findDefinition(func::FuncOp declaration) {
   if (failed(library))
     return failure();
 
-  auto definition = library->lookupSymbol<func::FuncOp>(declaration.getName());
+  auto symbol = declaration->getAttrOfType<StringAttr>(nameAttrName);
+  if (!symbol)
+    symbol = declaration.getNameAttr();
+  auto definition = library->lookupSymbol<func::FuncOp>(symbol);
   if (!definition || definition.isDeclaration())
     return emitError(loc) << "'" << path << "' does not define @"
-                          << declaration.getName();
-  if (definition.getFunctionType() == declaration.getFunctionType())
-    return definition;
+                          << symbol.getValue();
+  FailureOr<Renaming> rename = readRenaming(declaration, *library);
+  if (failed(rename))
+    return failure();
+  Type defined = (*rename)(definition.getFunctionType());
+  if (defined == declaration.getFunctionType())
+    return Import{definition, declaration, *rename};
   InFlightDiagnostic error = emitError(loc);
   error << "@" << declaration.getName() << " is declared as "
-        << declaration.getFunctionType() << ", but defined as "
-        << definition.getFunctionType();
+        << declaration.getFunctionType() << ", but defined as " << defined;
   error.attachNote(definition.getLoc()) << "the definition is here";
   return error;
 }
 
 LogicalResult Linker::link(ModuleOp module) {
-  // Each function of a library, and what stands for it in `module`.
-  llvm::MapVector<func::FuncOp, func::FuncOp> copies;
+  SmallVector<Import> imports;
+  DenseMap<std::pair<func::FuncOp, Attribute>, func::FuncOp> copies;
   for (auto declaration : module.getOps<func::FuncOp>()) {
     if (!declaration->hasAttr(fromAttrName))
       continue;
-    FailureOr<func::FuncOp> definition = findDefinition(declaration);
-    if (failed(definition))
+    FailureOr<Import> found = findDefinition(declaration);
+    if (failed(found))
       return failure();
-    mergeDefaults(module, (*definition)->getParentOfType<ModuleOp>());
-    declaration->removeAttr(fromAttrName);
-    copies[*definition] = declaration;
+    mergeDefaults(module, found->original->getParentOfType<ModuleOp>(),
+                  found->rename);
+    for (StringRef name : {fromAttrName, nameAttrName, withAttrName})
+      declaration->removeAttr(name);
+    copies[{found->original, found->rename.names}] = declaration;
+    imports.push_back(*found);
   }
 
   SymbolTable symbols(module);
   SymbolTableCollection librarySymbols;
   // The list grows as callees are found.
-  for (size_t next = 0; next < copies.size(); ++next) {
-    auto [original, copy] = copies.begin()[next];
+  for (size_t next = 0; next < imports.size(); ++next) {
+    auto [original, copy, rename] = imports[next];
     IRMapping mapping;
     original.getBody().cloneInto(&copy.getBody(), mapping);
+    copy.setType(original.getFunctionType());
+    if (rename.names)
+      rename.applyTo(copy);
     copy.walk([&](func::CallOp call) {
       auto callee = librarySymbols.lookupSymbolIn<func::FuncOp>(
           original->getParentOp(), call.getCalleeAttr());
       // A call in a nested module names a function of that module.
       if (call->getParentOfType<ModuleOp>() != module)
         return;
-      func::FuncOp &ours = copies[callee];
+      func::FuncOp &ours = copies[{callee, rename.names}];
       if (!ours) {
         ours = callee.cloneWithoutRegions();
         ours.setPrivate();
         symbols.insert(ours);
+        imports.push_back({callee, ours, rename});
       }
       call.setCallee(ours.getName());
     });
