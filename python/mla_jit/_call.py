@@ -10,11 +10,11 @@ from ._arrays import HOST, Array, Framework, framework_of
 from ._chips import chip_for
 from ._formats import LATENT
 from ._launches import Counters, Launch, Partials
-from ._operands import Operand, Signature
+from ._operands import OUT_OVER_Q, Operand, Signature
 from ._schedule import Schedule, ceil_div
 from ._source import Sources
-from ._tuning import tuned_schedule
-from ._variants import Work, partial_dtype, variants_for, work_for
+from ._tuning import tuned_schedule, with_origin
+from ._variants import Work, own_work, variants_for
 
 # Scratch for fixed splits grows with the batch. Past this, slices of the batch take turns in it.
 SCRATCH_LIMIT = 64 << 20
@@ -31,19 +31,21 @@ class Call:
         planned: bool = False,
         schedule: Schedule | None = None,
     ) -> None:
-        self.signature = Signature(VALUES, (*values, None, None))
+        self.signature = Signature(VALUES, (*values, None, None), OUT_OVER_Q)
         self.inputs = check_inputs(self.signature, options, planned)
         self.problem = problem = self.inputs.problem
         self.on_host = self.signature.device == HOST
         self.framework: Framework = framework_of(values[0], self.signature.device)
         self.chip = chip_for(options.target, self.signature.device)
         self.schedule = schedule or tuned_schedule(problem, self.chip, options.schedule)
-        self.work = work = work_for(problem, self.schedule)
-        self.variants = variants_for(sources, self.chip, problem, self.schedule)
+        self.work = work = own_work(sources, self.chip, problem, self.schedule)
+        variants = variants_for(sources, self.chip, problem, self.schedule)
+        self.variants = with_origin(variants, problem, self.chip, options.schedule)
 
-        self._row_bytes = LATENT * (4 if partial_dtype(problem, self.chip) == "float32" else 2)
+        self._row_bytes = LATENT * (2 if work.scaled_partials else 4)
+        self._lse_bytes = 8 if work.scaled_partials else 4
         self._slots = work.splits or 2 * work.workers
-        token_bytes = self._slots * problem.heads * (self._row_bytes + 4)
+        token_bytes = self._slots * problem.heads * (self._row_bytes + self._lse_bytes)
         self._slice = max(1, problem.batch)
         if work.splits > 1:
             self._slice = max(1, min(problem.batch, SCRATCH_LIMIT // (token_bytes * problem.q_len)))
@@ -129,7 +131,8 @@ class Call:
     def _partials(self, scratch: Operand) -> Partials:
         heads, tokens, row = self.problem.heads, self._part_tokens, self._row_bytes
         rows = scratch._replace(strides=(tokens * heads * row, heads * row, row))
-        lse = rows.skip(self._slots)._replace(strides=(tokens * heads * 4, heads * 4))
+        token = heads * self._lse_bytes
+        lse = rows.skip(self._slots)._replace(strides=(tokens * token, token))
         return Partials(rows, lse, self._slots, tokens)
 
     def _slice_at(self, first: int, outputs: Outputs) -> tuple[Inputs, Outputs, Work]:

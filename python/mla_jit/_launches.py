@@ -114,8 +114,13 @@ def reduce_launch(
     work: Work,
 ) -> Launch:
     arguments = (*_results(outputs, partials), qo_indptr, *_dealing(starts, work, outputs))
-    rows = min(work.batch, work.workers) * work.q_len * work.heads
-    return Launch(variant, rows * LATENT // _param(variant, "columns"), arguments)
+    if work.unmarked:
+        rows = min(work.batch, work.workers) * work.q_len * work.heads
+        return Launch(variant, rows * LATENT // _param(variant, "columns"), arguments)
+    # Nothing goes on past the last share.
+    cuts = work.workers - work.balanced
+    row_tiles = ceil_div(work.q_len * work.heads, _param(variant, "merge_rows"))
+    return Launch(variant, max(1, cuts) * row_tiles, arguments)
 
 
 def prepare(launches: Sequence[Launch], call: Signature) -> _core.Prepared:

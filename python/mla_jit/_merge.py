@@ -2,16 +2,18 @@
 
 from typing import Any
 
+import numpy as np
+
 from . import _checks, _core, _source
 from ._arguments import check_outputs
-from ._arrays import Array, Framework, framework_of
+from ._arrays import Array, Framework, framework_of, is_tensor
 from ._chips import chip_for
 from ._formats import LATENT
 from ._launches import Partials, prepare, reduce_launch, run
 from ._memo import Memo
 from ._operands import Signature
 from ._problem import MAX_BATCH, MAX_HEADS, MAX_Q_LEN, MAX_SPLITS
-from ._schedule import choose_reduce
+from ._schedule import REDUCE_TILING
 from ._variants import Work, reduce_variant
 
 _DTYPES = ("float32", "bfloat16", "float16")
@@ -49,7 +51,7 @@ class _Merge:
             _source.builtin("reduce"),
             self._target,
             work,
-            choose_reduce(parts),
+            REDUCE_TILING,
             outputs.dtype,
             self.dtype,
         )
@@ -78,6 +80,22 @@ def merge(
         lse: (query tokens, heads) of float32, to be filled in place.
         target: As for `decode`.
     """
+    try:
+        return _merge(outs, lses, out, lse, target)
+    except _core.OverlapError:
+        if not all(is_tensor(part) or isinstance(part, np.ndarray) for part in (outs, lses)):
+            raise
+    # Several programs read each lse, so results in the place of a part need a copy of the parts.
+    return _merge(_copy(outs), _copy(lses), out, lse, target)
+
+
+def _copy(array: Array) -> Array:
+    return array.clone() if is_tensor(array) else array.copy()
+
+
+def _merge(
+    outs: Array, lses: Array, out: Array | None, lse: Array | None, target: str | None
+) -> tuple[Any, Any]:
     try:
         key = _core.layout_key(outs, lses, out, lse), type(outs), target
     except (TypeError, ValueError, BufferError):

@@ -14,6 +14,8 @@ MAX_WORKERS = 16_384
 # A deterministic call's splits for one tile of heads, and log2 of their shortest length.
 _DETERMINISTIC_SPLITS = 16
 _DETERMINISTIC_GRAIN = 7
+# `parts`, `columns` and `reduce_warps`.
+REDUCE_TILING = 32, 256, 4
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,7 @@ def choose(problem: Problem, chip: Chip) -> Schedule:
         # All lengths are the table's width, so there is nothing to balance.
         splits = min(max(1, workers // max(1, problem.batch)), MAX_SPLITS)
 
-    most_partials = ceil_div(workers * problem.kv_len, max(1, problem.tokens))
-    most_partials += workers % max(1, problem.batch) > 0
-    parts, columns, reduce_warps = choose_reduce(splits or min(workers, most_partials))
+    parts, columns, reduce_warps = REDUCE_TILING
     return Schedule(
         rows=tiling.rows,
         tile=tiling.tile,
@@ -80,14 +80,6 @@ def choose(problem: Problem, chip: Chip) -> Schedule:
         columns=columns,
         reduce_warps=reduce_warps,
     )
-
-
-def choose_reduce(partials: int) -> tuple[int, int, int]:
-    """`parts`, `columns` and `reduce_warps` for rows of about that many partials."""
-    # Each further round of loads costs a trip to the cache, and each further program a launch.
-    if partials <= 8:
-        return (4, 512, 1) if partials <= 4 else (8, 512, 2)
-    return (32, 256, 4) if partials <= 32 else (64, 128, 8)
 
 
 def _workers(problem: Problem, places: int, tile: int) -> int:

@@ -1,10 +1,10 @@
 """The kernels' compile-time parameters, for a problem and a schedule."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ._cache import Variant
 from ._chips import Chip
-from ._formats import MLIR_TYPES
+from ._formats import LATENT, MLIR_TYPES
 from ._problem import Problem
 from ._schedule import Schedule, grain_for
 from ._source import Source, Sources
@@ -25,6 +25,10 @@ class Work:
     # The tokens that a step of `starts` stands for, or 0 if plan.mlir writes it.
     start_tokens: int
     fused: bool = False
+    # Whether each partial row has a scale, which lies beside its lse.
+    scaled_partials: bool = False
+    # Whether the kernels are copies of release 0.1's.
+    unmarked: bool = False
 
     @property
     def balanced(self) -> bool:
@@ -54,11 +58,11 @@ class Work:
             "ragged": self.ragged,
             "balanced": self.balanced,
             "start_tokens": self.start_tokens,
-        }
+        } | ({"scaled_partials": True} if self.scaled_partials else {})
 
 
 def work_for(problem: Problem, schedule: Schedule) -> Work:
-    by_lengths = problem.tabled or (problem.planned and problem.has_lengths)
+    by_lengths = problem.tabled or problem.has_lengths
     return Work(
         batch=problem.batch,
         heads=problem.heads,
@@ -72,9 +76,15 @@ def work_for(problem: Problem, schedule: Schedule) -> Work:
     )
 
 
-def partial_dtype(problem: Problem, chip: Chip) -> str:
-    """float16 partials could overflow where the result does not."""
-    return "bfloat16" if chip.is_gpu and problem.out_dtype == "bfloat16" else "float32"
+def own_work(sources: Sources, chip: Chip, problem: Problem, schedule: Schedule) -> Work:
+    """For a call whose partials are in its own scratch."""
+    unmarked = sources.decode.is_unmarked
+    scaled = chip.is_gpu and not unmarked
+    return replace(work_for(problem, schedule), scaled_partials=scaled, unmarked=unmarked)
+
+
+def partial_dtype(work: Work) -> str:
+    return "float16" if work.scaled_partials else "float32"
 
 
 def decode_variant(
@@ -126,7 +136,16 @@ def reduce_variant(
 ) -> Variant:
     """`tiling` is a schedule's `parts`, `columns` and `reduce_warps`."""
     params = {**work.params, "out_type": MLIR_TYPES[out], "partial_type": MLIR_TYPES[partials]}
-    params |= dict(zip(("parts", "columns", "warps"), tiling, strict=True))
+    parts, columns, warps = tiling
+    params |= {"parts": parts, "columns": columns, "warps": warps}
+    if not work.unmarked:
+        params |= {
+            "merge_rows": warps,
+            "few_parts": max(1, parts // 4),
+            "few_columns": min(2 * columns, LATENT),
+            "many_parts": 4 * parts,
+            "many_columns": max(8, columns // 4),
+        }
     return Variant.of(source, target, "reduce", params)
 
 
@@ -138,7 +157,8 @@ def variants_for(
     sources: Sources, chip: Chip, problem: Problem, schedule: Schedule
 ) -> dict[str, Variant]:
     """The kernels that a call launches, in order, by name."""
-    work, partials = work_for(problem, schedule), partial_dtype(problem, chip)
+    work = own_work(sources, chip, problem, schedule)
+    partials = partial_dtype(work)
     variants = {"plan": plan_variant(sources.plan, chip.name)} if work.needs_plan else {}
     if work.needs_counters:
         variants["clear"] = Variant.of(sources.plan, chip.name, "clear", {})

@@ -71,7 +71,7 @@ def test_the_command(device, words, file, tmp_path, capsys):
 
 def test_the_search_climbs_and_leaves_out_wrong_and_refused_candidates(monkeypatch):
     def cost(schedule):
-        if schedule["columns"] == 256:
+        if schedule["columns"] == 128:
             raise RuntimeError("too many resources")
         if schedule["workers"] == 1:
             return 0.1, math.inf

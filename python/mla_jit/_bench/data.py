@@ -150,7 +150,7 @@ class Workload:
 
     def _index_arrays(self, counts: list[int], page_size: int) -> dict[str, Any]:
         lengths, device = self.shape.lengths, self._pages.device
-        options: dict[str, Any] = {"max_kv_len": max(lengths)}
+        options: dict[str, Any] = {}
         if page_size > 1:
             rows = list(torch.split(self._pages.int(), counts))
             options["block_table"] = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)

@@ -3,7 +3,7 @@
 //
 // A program takes one tile of query rows (a row is a token and a head) through
 // the items that work.mlir deals to it. An item is a range of one sequence's
-// cache. It leaves final rows, or partial ones for reduce.mlir or merge.mlir.
+// cache. It leaves final rows, or partial ones for reduce.mlir or fused.mlir.
 
 !row_i1 = tensor<?xi1, ["rows"]>
 !row_i32 = tensor<?xi32, ["rows"]>
@@ -24,7 +24,7 @@
 !parts = !mla.view<4, "partial_type">
 !out = !mla.view<3, "out_type">
 
-module attributes {mla.params = {
+module attributes {mla.interface = 2 : i32, mla.params = {
   // The problem. q_len is the most query tokens that a sequence has.
   heads = 16 : i32, q_len = 1 : i32, causal = true, capped = false,
   q_type = bf16, out_type = bf16, partial_type = bf16,
@@ -45,7 +45,7 @@ func.func private @item(i32, i32, i32, i32, i32, i32, !ints, i32, i32) -> (i32, 
 func.func private @queries_of(i32, !mla.ptr, i32) -> (i32, i32, i32) attributes {mla.from = "work.mlir"}
 func.func private @entries_of(i32, !mla.ptr, !mla.ptr, i32, i32, i32, i32) -> (i32, i32) attributes {mla.from = "pages.mlir"}
 func.func private @locate(!kv_i32, i32, i32, !ints) -> (!kv_i32, !kv_i32) attributes {mla.from = "pages.mlir"}
-func.func private @merge_if_last(i32, i32, i32, i32, !ints, !parts, !mla.view<3, f32>, !out, !mla.view<2, f32>, !mla.ptr, !ints, i32, i32, i32, i32) attributes {mla.from = "merge.mlir"}
+func.func private @merge_if_last(i32, i32, i32, i32, !ints, !parts, !mla.view<3, f32>, !out, !mla.view<2, f32>, !mla.ptr, !ints, i32, i32, i32, i32) attributes {mla.from = "fused.mlir"}
 
 // Strides are in bytes, outermost first.
 func.func @decode(
@@ -83,6 +83,7 @@ func.func @decode(
   %latent_blocks = mla.param "latent_blocks" : i32
   %causal = mla.param "causal" : i1
   %fused = mla.param "fused" : i1
+  %scaled_partials = mla.param "scaled_partials" : i1
   %capped = mla.param "capped" : i1
   %latent_scaled = mla.param "latent_scaled" : i1
   %rope_scaled = mla.param "rope_scaled" : i1
@@ -90,6 +91,8 @@ func.func @decode(
   %kv_factor_in_memory = mla.param "kv_factor_in_memory" : i1
 
   %all_blocks = arith.addi %latent_blocks, %c2 : i32
+  %scale_rows = arith.extui %scaled_partials : i1 to i32
+  %lse_columns = arith.shli %heads, %scale_rows : i32
   %bounds = arith.addi %batch, %c1 : i32
   %q_latent_view = mla.view %q_latent_base[%q_tokens, %heads, %c512] strides [%q_latent_token_stride, %q_latent_head_stride] : !mla.view<3, "q_type">
   %q_rope_view = mla.view %q_rope_base[%q_tokens, %heads, %c64] strides [%q_rope_token_stride, %q_rope_head_stride] : !mla.view<3, "q_type">
@@ -99,7 +102,7 @@ func.func @decode(
   %out_view = mla.view %out_base[%q_tokens, %heads, %c512] strides [%out_token_stride, %out_head_stride] : !out
   %lse_view = mla.view %lse_base[%lse_tokens, %heads] strides [%lse_token_stride] : !mla.view<2, f32>
   %parts = mla.view %parts_base[%part_slots, %part_tokens, %heads, %c512] strides [%parts_slot_stride, %parts_token_stride, %parts_head_stride] : !parts
-  %part_lse = mla.view %part_lse_base[%part_slots, %part_tokens, %heads] strides [%part_lse_slot_stride, %part_lse_token_stride] : !mla.view<3, f32>
+  %part_lse = mla.view %part_lse_base[%part_slots, %part_tokens, %lse_columns] strides [%part_lse_slot_stride, %part_lse_token_stride] : !mla.view<3, f32>
   %list = mla.view %list_base[%listed] : !ints
   %starts = mla.view %starts_base[%bounds] : !ints
 
@@ -217,18 +220,36 @@ func.func @decode(
     %saw = arith.cmpf ogt, %total, %zero_r : !row_f32
     %inverse = arith.divf %v_scale_r, %total fastmath<afn> : !row_f32
     %norm = arith.select %saw, %inverse, %zero_r : !row_i1, !row_f32
-    %norm_o = mla.broadcast %norm along 1 : !row_f32 to !output
-    %out = arith.mulf %acc, %norm_o : !output
     %log_total = math.log2 %total : !row_f32
     %lse_log2 = arith.addf %level, %log_total : !row_f32
     %ln2_r = mla.splat %ln2 : !row_f32
     %lse = arith.mulf %lse_log2, %ln2_r : !row_f32
 
     scf.if %whole {
+      %out = func.call @times_rows(%acc, %norm) : (!output, !row_f32) -> !output
       mla.store %out, %out_view[%token, %head, %c0] : !output -> !out[!row_i32, !row_i32, i32]
       mla.store %lse, %lse_view[%token, %head] : !row_f32 -> !mla.view<2, f32>[!row_i32, !row_i32]
     } else {
       %part_token = func.call @tokens(%query, %queries, %first_part_token) : (!row_i32, i32, i32) -> !row_i32
+      // f16 is as short as bf16 and rounds an eighth as much, once a row's peak is in its range.
+      %factor = scf.if %scaled_partials -> !row_f32 {
+        %c32768 = arith.constant 32768.0 : f32
+        %tiny = arith.constant 1.0e-30 : f32
+        %top_r = mla.splat %c32768 : !row_f32
+        %tiny_r = mla.splat %tiny : !row_f32
+        %sizes = math.absf %acc : !output
+        %largest = mla.reduce max %sizes along 1 : !output -> !row_f32
+        %peak = arith.maxnumf %largest, %tiny_r : !row_f32
+        %unit = arith.divf %peak, %top_r : !row_f32
+        %row_scale = arith.mulf %unit, %norm : !row_f32
+        %beside = arith.addi %heads_r, %head : !row_i32
+        mla.store %row_scale, %part_lse[%slot, %part_token, %beside] : !row_f32 -> !mla.view<3, f32>[i32, !row_i32, !row_i32]
+        %to_top = arith.divf %top_r, %peak fastmath<afn> : !row_f32
+        scf.yield %to_top : !row_f32
+      } else {
+        scf.yield %norm : !row_f32
+      }
+      %out = func.call @times_rows(%acc, %factor) : (!output, !row_f32) -> !output
       mla.store %out, %parts[%slot, %part_token, %head, %c0] : !output -> !parts[i32, !row_i32, !row_i32, i32]
       mla.store %lse, %part_lse[%slot, %part_token, %head] : !row_f32 -> !mla.view<3, f32>[i32, !row_i32, !row_i32]
     }
@@ -258,6 +279,12 @@ func.func private @times(%scores: !scores, %factor: f32) -> !scores {
   %factors = mla.splat %factor : !scores
   %result = arith.mulf %scores, %factors : !scores
   return %result : !scores
+}
+
+func.func private @times_rows(%values: !output, %factor: !row_f32) -> !output {
+  %factors = mla.broadcast %factor along 1 : !row_f32 to !output
+  %result = arith.mulf %values, %factors : !output
+  return %result : !output
 }
 
 func.func private @factor(%base: !mla.ptr, %in_memory: i1) -> f32 {

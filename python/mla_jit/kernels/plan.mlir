@@ -52,7 +52,7 @@ func.func @plan(%kv_lens: !mla.ptr, %starts_base: !mla.ptr, %batch: i32, %longes
   return
 }
 
-// Zeroes the counters of merge.mlir. A program writes 512.
+// Zeroes the counters of fused.mlir. A program writes 512.
 func.func @clear(%counters_base: !mla.ptr, %counter_count: i32) {
   %c0 = arith.constant 0 : i32
   %c512 = arith.constant 512 : i32

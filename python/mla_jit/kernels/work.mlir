@@ -99,29 +99,37 @@ func.func private @item(%worker: i32, %workers: i32, %from: i32, %to: i32, %seq:
   return %begin, %end, %whole, %slot : i32, i32, i1, i32
 }
 
-// The nth sequence that may need merging, its first worker, and its number of
-// partials (0 if it was not cut). There are min(batch, workers) such sequences.
-func.func private @cut_sequence(%nth: i32, %workers: i32, %starts: !ints, %batch: i32, %grain: i32) -> (i32, i32, i32) {
+// The sequence that goes on past a worker's share: its first worker, its number of partials, and
+// how many workers get it from this function. The number of partials is 0 if none goes on.
+func.func private @cut_after(%worker: i32, %workers: i32, %starts: !ints, %batch: i32, %splits: i32, %grain: i32) -> (i32, i32, i32, i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  %few = arith.cmpi sle, %batch, %workers : i32
-  %seq = scf.if %few -> i32 {
-    scf.yield %nth : i32
+  %balanced = mla.param "balanced" : i1
+  %seq, %first, %count, %sharers = scf.if %balanced -> (i32, i32, i32, i32) {
+    %from, %to = func.call @share(%worker, %workers, %starts, %batch, %grain) : (i32, i32, !ints, i32, i32) -> (i32, i32)
+    %next = arith.addi %worker, %c1 : i32
+    %scaled = arith.muli %next, %batch : i32
+    %guess = arith.divui %scaled, %workers : i32
+    %right = func.call @holds(%guess, %to, %starts, %grain) : (i32, i32, !ints, i32) -> i1
+    %found = scf.if %right -> i32 {
+      scf.yield %guess : i32
+    } else {
+      %searched = func.call @sequence_at(%to, %starts, %batch, %grain) : (i32, !ints, i32, i32) -> i32
+      scf.yield %searched : i32
+    }
+    %begun_by, %cuts = func.call @cuts_of(%found, %workers, %starts, %batch, %grain) : (i32, i32, !ints, i32, i32) -> (i32, i32)
+    %parts = arith.addi %cuts, %c1 : i32
+    %begun = arith.cmpi sle, %begun_by, %worker : i32
+    %exists = arith.cmpi slt, %found, %batch : i32
+    %is_cut = arith.andi %begun, %exists : i1
+    %partials = arith.select %is_cut, %parts, %c0 : i32
+    scf.yield %found, %begun_by, %partials, %cuts : i32, i32, i32, i32
   } else {
-    %from, %to = func.call @share(%nth, %workers, %starts, %batch, %grain) : (i32, i32, !ints, i32, i32) -> (i32, i32)
-    %at_cut = func.call @sequence_at(%to, %starts, %batch, %grain) : (i32, !ints, i32, i32) -> i32
-    scf.yield %at_cut : i32
+    %own = arith.divui %worker, %splits : i32
+    %begun_by = arith.muli %own, %splits : i32
+    scf.yield %own, %begun_by, %splits, %splits : i32, i32, i32, i32
   }
-  %first, %cuts = func.call @cuts_of(%seq, %workers, %starts, %batch, %grain) : (i32, i32, !ints, i32, i32) -> (i32, i32)
-  %parts = arith.addi %cuts, %c1 : i32
-  %is_cut = arith.cmpi sgt, %cuts, %c0 : i32
-  %exists = arith.cmpi slt, %seq, %batch : i32
-  %first_cut = arith.cmpi eq, %first, %nth : i32
-  %once = arith.ori %few, %first_cut : i1
-  %real = arith.andi %is_cut, %exists : i1
-  %mine = arith.andi %real, %once : i1
-  %count = arith.select %mine, %parts, %c0 : i32
-  return %seq, %first, %count : i32, i32, i32
+  return %seq, %first, %count, %sharers : i32, i32, i32, i32
 }
 
 // A sequence's first worker and its number of workers, each of which has an item of it.

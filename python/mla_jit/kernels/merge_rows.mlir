@@ -1,69 +1,32 @@
-// Merges a sequence's partials within decode.mlir's own launch, in place of reduce.mlir.
-//
-// Each program that has stored a partial counts itself in, and the last merges
-// them all, always in the same order. One program does what reduce.mlir spreads
-// over many, so this suits sequences of few partials. Its time is that of its
-// trips to the cache, so it loads four partials before it uses any.
+// Merges a few partials: a tile is `merge_rows` whole rows of one. The time is that of the trips to
+// the cache, so four partials are loaded before any is used.
 
 !row_i1 = tensor<?xi1, ["merge_rows"]>
 !row_i32 = tensor<?xi32, ["merge_rows"]>
 !row_f32 = tensor<?xf32, ["merge_rows"]>
+!flags = tensor<?x512xi1, ["merge_rows"]>
 !values = tensor<?x512xf32, ["merge_rows"]>
-!ints = !mla.view<1, i32>
 !parts = !mla.view<4, "partial_type">
 !part_lse = !mla.view<3, f32>
 !out = !mla.view<3, "out_type">
 !lse = !mla.view<2, f32>
 
 module attributes {mla.params = {
-  heads = 16 : i32, out_type = bf16, partial_type = bf16, rows = 16 : i32,
+  heads = 16 : i32, out_type = bf16, partial_type = bf16, scaled_partials = false,
+  // Whether the previous kernel is the one that stores the partials.
+  awaits = false,
   // The rows that are merged at a time: as many as leave room in registers for four partials.
   merge_rows = 16 : i32
 }} {
 
-func.func private @workers_of(i32, i32, !ints, i32, i32, i32) -> (i32, i32) attributes {mla.from = "work.mlir"}
 func.func private @slot_of(i32, i32, i32) -> i32 attributes {mla.from = "work.mlir"}
-func.func private @queries_of(i32, !mla.ptr, i32) -> (i32, i32, i32) attributes {mla.from = "work.mlir"}
 
-// Only a worker's first and last sequence can be cut. Both wait until its work is done, which
-// leaves all the registers to the merge.
-func.func private @merge_if_last(
-    %first_seq: i32, %end_seq: i32, %row_tile: i32, %row_tiles: i32, %counters: !ints,
-    %parts: !parts, %part_lse: !part_lse, %out: !out, %lse: !lse,
-    %qo_indptr: !mla.ptr, %starts: !ints, %workers: i32, %splits: i32, %grain: i32, %batch: i32) {
-  %c1 = arith.constant 1 : i32
-  %last_seq = arith.subi %end_seq, %c1 : i32
-  %apart = arith.subi %last_seq, %first_seq : i32
-  %step = arith.maxsi %apart, %c1 : i32
-  scf.for %seq = %first_seq to %end_seq step %step : i32 {
-    %first_token, %queries, %first_part_token = func.call @queries_of(%seq, %qo_indptr, %batch) : (i32, !mla.ptr, i32) -> (i32, i32, i32)
-    %first, %count = func.call @workers_of(%seq, %workers, %starts, %batch, %splits, %grain) : (i32, i32, !ints, i32, i32, i32) -> (i32, i32)
-    %is_cut = arith.cmpi sgt, %count, %c1 : i32
-    scf.if %is_cut {
-      // There is a counter for each program. A sequence uses those of its first worker.
-      %first_counter = arith.muli %first, %row_tiles : i32
-      %counter = arith.addi %first_counter, %row_tile : i32
-      %last = mla.arrive %counters[%counter] of %count : !ints
-      scf.if %last {
-        func.call @merge_tile(%row_tile, %first_token, %queries, %first_part_token, %first, %count, %workers, %parts, %part_lse, %out, %lse)
-            : (i32, i32, i32, i32, i32, i32, i32, !parts, !part_lse, !out, !lse) -> ()
-      }
-    }
-  }
-  return
-}
-
-func.func private @merge_tile(%row_tile: i32, %first_token: i32, %queries: i32, %first_part_token: i32, %first: i32, %count: i32,
+func.func private @merge_rows(%first_row: i32, %end: i32, %first_token: i32, %first_part_token: i32, %first: i32, %count: i32,
                               %workers: i32, %parts: !parts, %part_lse: !part_lse, %out: !out, %lse: !lse) {
   %c0 = arith.constant 0 : i32
   %none = arith.constant -1 : i32
   %heads = mla.param "heads" : i32
-  %rows = mla.param "rows" : i32
   %merge_rows = mla.param "merge_rows" : i32
-  %first_row = arith.muli %row_tile, %rows : i32
-  %end_row = arith.addi %first_row, %rows : i32
-  %real_rows = arith.muli %queries, %heads : i32
-  %end = arith.minsi %end_row, %real_rows : i32
   scf.for %at = %first_row to %end step %merge_rows : i32 {
     %row = mla.range %at : !row_i32
     %end_r = mla.splat %end : !row_i32
@@ -92,6 +55,7 @@ func.func private @merge(%first: i32, %count: i32, %workers: i32, %parts: !parts
   %c4 = arith.constant 4 : i32
   %zero = arith.constant 0.0 : f32
   %lowest = arith.constant -3.40282347E+38 : f32
+  %awaits = mla.param "awaits" : i1
   %no_values = mla.splat %zero : !values
   %zero_r = mla.splat %zero : !row_f32
   %lowest_r = mla.splat %lowest : !row_f32
@@ -100,10 +64,13 @@ func.func private @merge(%first: i32, %count: i32, %workers: i32, %parts: !parts
     %b = arith.addi %a, %c1 : i32
     %c = arith.addi %b, %c1 : i32
     %d = arith.addi %c, %c1 : i32
-    %values_a, %lse_a = func.call @partial(%a, %first, %count, %workers, %parts, %part_lse, %token, %head) : (i32, i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32)
-    %values_b, %lse_b = func.call @partial(%b, %first, %count, %workers, %parts, %part_lse, %token, %head) : (i32, i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32)
-    %values_c, %lse_c = func.call @partial(%c, %first, %count, %workers, %parts, %part_lse, %token, %head) : (i32, i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32)
-    %values_d, %lse_d = func.call @partial(%d, %first, %count, %workers, %parts, %part_lse, %token, %head) : (i32, i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32)
+    scf.if %awaits {
+      mla.await_previous
+    }
+    %values_a, %scale_a, %lse_a = func.call @partial(%a, %first, %count, %workers, %parts, %part_lse, %token, %head) : (i32, i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
+    %values_b, %scale_b, %lse_b = func.call @partial(%b, %first, %count, %workers, %parts, %part_lse, %token, %head) : (i32, i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
+    %values_c, %scale_c, %lse_c = func.call @partial(%c, %first, %count, %workers, %parts, %part_lse, %token, %head) : (i32, i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
+    %values_d, %scale_d, %lse_d = func.call @partial(%d, %first, %count, %workers, %parts, %part_lse, %token, %head) : (i32, i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
     %top_ab = arith.maxnumf %lse_a, %lse_b : !row_f32
     %top_cd = arith.maxnumf %lse_c, %lse_d : !row_f32
     %top_new = arith.maxnumf %top_ab, %top_cd : !row_f32
@@ -113,10 +80,10 @@ func.func private @merge(%first: i32, %count: i32, %workers: i32, %parts: !parts
     %total1 = arith.mulf %total0, %shrink : !row_f32
     %sum1 = func.call @times(%sum0, %shrink) : (!values, !row_f32) -> !values
     // The one that always exists comes last, so that branches keep every use behind the loads.
-    %total2, %sum2 = func.call @add(%d, %count, %total1, %sum1, %values_d, %lse_d, %top1) : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32) -> (!row_f32, !values)
-    %total3, %sum3 = func.call @add(%c, %count, %total2, %sum2, %values_c, %lse_c, %top1) : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32) -> (!row_f32, !values)
-    %total4, %sum4 = func.call @add(%b, %count, %total3, %sum3, %values_b, %lse_b, %top1) : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32) -> (!row_f32, !values)
-    %total5, %sum5 = func.call @add(%a, %count, %total4, %sum4, %values_a, %lse_a, %top1) : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32) -> (!row_f32, !values)
+    %total2, %sum2 = func.call @add(%d, %count, %total1, %sum1, %values_d, %scale_d, %lse_d, %top1) : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32, !row_f32) -> (!row_f32, !values)
+    %total3, %sum3 = func.call @add(%c, %count, %total2, %sum2, %values_c, %scale_c, %lse_c, %top1) : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32, !row_f32) -> (!row_f32, !values)
+    %total4, %sum4 = func.call @add(%b, %count, %total3, %sum3, %values_b, %scale_b, %lse_b, %top1) : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32, !row_f32) -> (!row_f32, !values)
+    %total5, %sum5 = func.call @add(%a, %count, %total4, %sum4, %values_a, %scale_a, %lse_a, %top1) : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32, !row_f32) -> (!row_f32, !values)
     scf.yield %top1, %total5, %sum5 : !row_f32, !row_f32, !values
   }
   %one = arith.constant 1.0 : f32
@@ -132,8 +99,11 @@ func.func private @merge(%first: i32, %count: i32, %workers: i32, %parts: !parts
 
 // Past the last partial: zeros with the lse -inf, from a slot outside the views.
 func.func private @partial(%nth: i32, %first: i32, %count: i32, %workers: i32, %parts: !parts, %part_lse: !part_lse,
-                           %token: !row_i32, %head: !row_i32) -> (!values, !row_f32) {
+                           %token: !row_i32, %head: !row_i32) -> (!values, !row_f32, !row_f32) {
   %c0 = arith.constant 0 : i32
+  %one = arith.constant 1.0 : f32
+  %heads = mla.param "heads" : i32
+  %scaled = mla.param "scaled_partials" : i1
   %none = arith.constant -1 : i32
   %zero = arith.constant 0.0 : f32
   %minus_inf = arith.constant 0xFF800000 : f32
@@ -142,20 +112,32 @@ func.func private @partial(%nth: i32, %first: i32, %count: i32, %workers: i32, %
   %slot = arith.select %exists, %own_slot, %none : i32
   %stored_lse = mla.load %part_lse[%slot, %token, %head] : !part_lse[i32, !row_i32, !row_i32] -> !row_f32
   %values = mla.load %parts[%slot, %token, %head, %c0] : !parts[i32, !row_i32, !row_i32, i32] -> !values
+  %heads_r = mla.splat %heads : !row_i32
+  %beside = arith.addi %heads_r, %head : !row_i32
+  %stored_scale = mla.load %part_lse[%slot, %token, %beside] : !part_lse[i32, !row_i32, !row_i32] -> !row_f32
+  %one_r = mla.splat %one : !row_f32
+  %scale = arith.select %scaled, %stored_scale, %one_r : !row_f32
   %shift = arith.select %exists, %zero, %minus_inf : f32
   %shift_r = mla.splat %shift : !row_f32
   %lse = arith.addf %stored_lse, %shift_r : !row_f32
-  return %values, %lse : !values, !row_f32
+  return %values, %scale, %lse : !values, !row_f32, !row_f32
 }
 
-func.func private @add(%nth: i32, %count: i32, %total: !row_f32, %sum: !values, %values: !values, %lse: !row_f32,
-                       %top: !row_f32) -> (!row_f32, !values) {
+// A partial whose lse is -inf is left out, even if it holds NaN.
+func.func private @add(%nth: i32, %count: i32, %total: !row_f32, %sum: !values, %values: !values, %scale: !row_f32,
+                       %lse: !row_f32, %top: !row_f32) -> (!row_f32, !values) {
+  %minus_inf = arith.constant 0xFF800000 : f32
   %exists = arith.cmpi slt, %nth, %count : i32
   %new_total, %new_sum = scf.if %exists -> (!row_f32, !values) {
     %weight = func.call @weight(%lse, %top) : (!row_f32, !row_f32) -> !row_f32
-    %weights = mla.broadcast %weight along 1 : !row_f32 to !values
+    %factor = arith.mulf %weight, %scale : !row_f32
+    %factors = mla.broadcast %factor along 1 : !row_f32 to !values
+    %weightless = mla.splat %minus_inf : !row_f32
+    %absent = arith.cmpf oeq, %lse, %weightless : !row_f32
+    %absent_v = mla.broadcast %absent along 1 : !row_i1 to !flags
     %more_total = arith.addf %total, %weight : !row_f32
-    %more_sum = math.fma %values, %weights, %sum : !values
+    %added = math.fma %values, %factors, %sum : !values
+    %more_sum = arith.select %absent_v, %sum, %added : !flags, !values
     scf.yield %more_total, %more_sum : !row_f32, !values
   } else {
     scf.yield %total, %sum : !row_f32, !values
