@@ -6,6 +6,7 @@ CPU, and, where PyTorch sees a GPU, with tensors on it. `-k cuda` selects that l
 """
 
 import os
+import re
 from collections import Counter
 
 # The references are small, and NumPy's idle threads would spin on the cores that tests need.
@@ -14,7 +15,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import pytest
 import torch
 from compat_places import GPUS, HOSTS
-from places import GPU_TARGETS, PLACES
+from places import GPU_TARGETS, PLACES, Place
 
 from mla_jit import compat
 from mla_jit._call import Call
@@ -40,10 +41,12 @@ def pytest_itemcollected(item):
 
 def _device(parameter):
     """The device that a test's parameter names, if it is a place or a target."""
-    name = parameter if isinstance(parameter, str) else getattr(parameter, "name", "")
+    if not isinstance(parameter, Place | str):
+        return None
+    name = str(parameter)
     if name in GPU_TARGETS:
         return f"{name} without a GPU (simulated or only compiled)"
-    if name.startswith("cuda") and torch.cuda.is_available():
+    if re.fullmatch(r"cuda(:\d+)?", name) and torch.cuda.is_available():
         return torch.cuda.get_device_name(name)
     return "the CPU" if name in ("cpu", "torch") else None
 
