@@ -11,11 +11,12 @@ class Mla_BlockOp<string mnemonic, list<Trait> traits = []>
 def Mla_WidenOp : Mla_BlockOp<"widen", [Pure]> {
   let summary = "Converts stored floats for a matrix instruction";
   let description = [{
-    Gives `values * scales * 2^-shift`, with `scales` as in `mla.dequantize`.
-    With a `shift`, a NaN may become a number.
+    Gives `values * scales * 2^-shift`, with `scales` and `order` as in
+    `mla.dequantize`. With a `shift`, a NaN may become a number.
   }];
   let arguments = (ins Mla_Tile:$values, Optional<Mla_Tile>:$scales,
-                       DefaultValuedAttr<I32Attr, "0">:$shift);
+                       DefaultValuedAttr<I32Attr, "0">:$shift,
+                       OptionalAttr<DenseI32ArrayAttr>:$order);
   let results = (outs 2DTensorOf<[BF16, F16, F32]>:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
@@ -26,17 +27,21 @@ def Mla_BlockDotOp : Mla_BlockOp<"dot", [Pure, AllTypesMatch<["acc", "result"]>]
   let description = [{
     `warps` says how many warps share out M, N and K. When several share K, the
     result has a leading axis with each one's sum. `swapped` gives `rhs` to the
-    instruction as its A operand. `scales` multiply blocks of K in a transposed
-    `rhs`; they are applied to each block's sum, so nothing is rounded. An
-    instruction that can scale divides the products by 2^`shift`.
+    instruction as its A operand. An instruction that can scale divides the
+    products by 2^`shift`.
+
+    `scales` and `order` multiply blocks of `rhs`, as in `mla.dequantize`. If
+    that is transposed, they are applied to each block's sum, so nothing is
+    rounded. If not, `lhs` holds `f32`, and is scaled and rounded for each block.
   }];
-  let arguments = (ins 2DTensorOf<[BF16, F16, F8E4M3FN]>:$lhs,
+  let arguments = (ins 2DTensorOf<[F32, BF16, F16, F8E4M3FN]>:$lhs,
                        2DTensorOf<[BF16, F16, F8E4M3FN]>:$rhs,
                        RankedTensorOf<[F32]>:$acc, Optional<Mla_FloatTile>:$scales,
                        StrAttr:$instruction,
                        ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<3>]>:$warps,
                        UnitAttr:$transposed, UnitAttr:$swapped,
-                       DefaultValuedAttr<I32Attr, "0">:$shift);
+                       DefaultValuedAttr<I32Attr, "0">:$shift,
+                       OptionalAttr<DenseI32ArrayAttr>:$order);
   let results = (outs RankedTensorOf<[F32]>:$result);
   let assemblyFormat = [{
     $instruction operands attr-dict `:` functional-type(operands, results)

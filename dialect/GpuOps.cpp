@@ -197,13 +197,16 @@ static LogicalResult verifyCount(Operation *op, StringRef what, size_t count,
 
 /// `scales` has a row for each row of `values`, and a column for each block.
 static LogicalResult verifyScales(Operation *op, RankedTensorType values,
-                                  Value scales) {
+                                  Value scales,
+                                  std::optional<ArrayRef<int32_t>> order) {
   if (!scales)
     return success();
   auto type = cast<RankedTensorType>(scales.getType());
   if (type.getRank() == 2 && type.getDimSize(0) == values.getDimSize(0) &&
-      type.getDimSize(1) > 0 && values.getDimSize(1) % type.getDimSize(1) == 0)
-    return success();
+      type.getDimSize(1) > 0 &&
+      (order ? movesWholeBits(*order)
+             : values.getDimSize(1) % type.getDimSize(1) == 0))
+    return verifyBlocks(op, values, type, order);
   return op->emitOpError("scales must cut each row into equal blocks, but ")
          << type << " does not fit " << values;
 }
@@ -218,11 +221,17 @@ LogicalResult WidenOp::verify() {
   if (!isa<FloatType>(values.getElementType()))
     return emitOpError("values must hold floats, but hold ")
            << values.getElementType();
-  return verifyScales(*this, values, getScales());
+  return verifyScales(*this, values, getScales(), getOrder());
 }
 
 LogicalResult BlockDotOp::verify() {
   RankedTensorType lhs = getLhs().getType(), rhs = getRhs().getType();
+  if (getScales() && !getTransposed()) {
+    if (!lhs.getElementType().isF32())
+      return emitOpError("needs an lhs of f32 for scales along N, but has ")
+             << lhs;
+    lhs = lhs.clone(rhs.getElementType());
+  }
   if (failed(
           verifyProduct(*this, lhs, rhs, getTransposed(), getWarps().back())))
     return failure();
@@ -242,7 +251,7 @@ LogicalResult BlockDotOp::verify() {
       return emitOpError() << warps << " warps cannot share out "
                            << Twine("MNK"[axis]) << ", which is " << sizes[axis]
                            << ", in parts of " << least[axis] << " or more";
-  return verifyScales(*this, rhs, getScales());
+  return verifyScales(*this, rhs, getScales(), getOrder());
 }
 
 LogicalResult GroupDotOp::verify() {
@@ -339,12 +348,21 @@ LogicalResult SharedStoreOp::verify() {
   return verifyMove(*this, getValue().getType(), getBuffer(), getSlot());
 }
 
+bool isSingular(Value size, Value index) {
+  return isOneInteger(size) && isZeroInteger(index);
+}
+
 bool suitsBulkCopies(Value viewValue, ValueRange indices,
                      RankedTensorType tile) {
   constexpr int64_t longestBox = 256, swizzledRows = 8;
   auto view = viewValue.getDefiningOp<ViewOp>();
-  if (!view || view.getAlign() < 16 || view.getSizes().size() > 4 ||
-      tile.getRank() != 2 || !isa<BlockArgument>(view.getBase()))
+  if (!view || view.getAlign() < 16 || tile.getRank() != 2 ||
+      !isa<BlockArgument>(view.getBase()))
+    return false;
+  // A tensor map has five dimensions, and a row takes two.
+  if (llvm::count_if(llvm::seq(view.getStrides().size()), [&](size_t i) {
+        return !isSingular(view.getSizes()[i], indices[i]);
+      }) > 3)
     return false;
   // The host describes the view to the engine, from the kernel's arguments.
   for (Value number : view->getOperands()) {
@@ -355,8 +373,10 @@ bool suitsBulkCopies(Value viewValue, ValueRange indices,
   }
   int64_t rowBytes = tile.getDimSize(1) * storageBits(tile) / 8;
   std::optional<int64_t> size = getConstantIntValue(view.getSizes().back());
-  return getConstantIntValue(indices.back()) == 0 &&
-         size >= tile.getDimSize(1) && rowBytes >= 32 &&
+  int64_t first = getConstantIntValue(indices.back()).value_or(-1);
+  int64_t firstBits = first * storageBits(tile);
+  return first >= 0 && firstBits % 128 == 0 && firstBits < INT32_MAX &&
+         size >= first + tile.getDimSize(1) && rowBytes >= 32 &&
          rowBytes <= 128 * longestBox && tile.getDimSize(0) >= swizzledRows &&
          tile.getDimSize(0) <= longestBox;
 }

@@ -11,6 +11,21 @@
 using namespace mlir;
 using namespace mla;
 
+/// Read as an attribute, a name would take the op's type for its own.
+static ParseResult parseStoredType(OpAsmParser &parser, Attribute &stored) {
+  std::string name;
+  if (succeeded(parser.parseOptionalString(&name))) {
+    stored = parser.getBuilder().getStringAttr(name);
+    return success();
+  }
+  return parser.parseAttribute(stored);
+}
+
+static void printStoredType(OpAsmPrinter &printer, Operation *,
+                            Attribute stored) {
+  printer << stored;
+}
+
 #define GET_OP_CLASSES
 #include "mla/Dialect/TileOps.cpp.inc"
 
@@ -137,7 +152,9 @@ static LogicalResult verifyAccess(Operation *op, StringRef owner, Value value,
   // mla-decompose makes the widening and the rounding ops of their own.
   Type stored = view.getStoredType(), element = getElementTypeOrSelf(value);
   if (!stored || element == stored ||
-      (isa<FloatType>(stored) && element.isF32()))
+      (isa<FloatType>(stored) && element.isF32()) ||
+      (isa<LoadOp>(op) && stored.isInteger(64) &&
+       element.isSignlessInteger(32)))
     return success();
   Type expected =
       isa<FloatType>(stored) ? Float32Type::get(op->getContext()) : stored;
@@ -152,13 +169,18 @@ LogicalResult LoadOp::verify() {
 }
 
 LogicalResult StoreOp::verify() {
-  ViewType view = getView().getType();
-  if (Type stored = view.getStoredType();
-      stored && stored.getIntOrFloatBitWidth() < 16)
-    return emitOpError("the view must hold i32, i64, f32, bf16 or f16, but "
-                       "holds ")
-           << stored;
-  return verifyAccess(*this, "value", getValue(), view, getIndices());
+  return verifyAccess(*this, "value", getValue(), getView().getType(),
+                      getIndices());
+}
+
+LogicalResult RoundOp::verify() {
+  SmallVector<Type> floats = llvm::filter_to_vector(storedTypes(getContext()),
+                                                    llvm::IsaPred<FloatType>);
+  auto type = dyn_cast<TypeAttr>(getStored());
+  if (!type || llvm::is_contained(floats, type.getValue()))
+    return success();
+  return emitOpError("cannot round to ")
+         << type << "; expected a parameter's name or one of " << floats;
 }
 
 LogicalResult ArriveOp::verify() {
@@ -170,18 +192,52 @@ LogicalResult ArriveOp::verify() {
          << view;
 }
 
+SmallVector<int32_t> mla::scaleColumns(Type scales,
+                                       std::optional<ArrayRef<int32_t>> order) {
+  if (order)
+    return llvm::to_vector(*order);
+  return llvm::to_vector(
+      llvm::seq(int32_t(cast<RankedTensorType>(scales).getDimSize(1))));
+}
+
+bool mla::movesWholeBits(ArrayRef<int32_t> order) {
+  if (!llvm::isPowerOf2_64(order.size()))
+    return false;
+  for (size_t bit = 1; bit < order.size(); bit *= 2) {
+    int32_t step = order[bit] - order[0];
+    if (step && !llvm::isPowerOf2_32(step))
+      return false;
+    for (size_t i = 0; i < bit; ++i)
+      if ((order[i] & step) || order[bit + i] != (order[i] | step))
+        return false;
+  }
+  return true;
+}
+
+LogicalResult mla::verifyBlocks(Operation *op, Type values, Type scales,
+                                std::optional<ArrayRef<int32_t>> order) {
+  int64_t columns = cast<RankedTensorType>(values).getDimSize(1);
+  int64_t available = cast<RankedTensorType>(scales).getDimSize(1);
+  for (int32_t column : order.value_or(ArrayRef<int32_t>()))
+    if (column < 0 || (ShapedType::isStatic(available) && column >= available))
+      return op->emitOpError("order names column ")
+             << column << ", which " << scales << " does not have";
+  int64_t blocks = order ? int64_t(order->size()) : available;
+  if (ShapedType::isDynamic(columns) || ShapedType::isDynamic(blocks) ||
+      (blocks > 0 && columns % blocks == 0))
+    return success();
+  return op->emitOpError()
+         << (order ? "the entries of order must divide the columns"
+                   : "the columns of scales must divide those")
+         << " of values, but they are " << blocks << " and " << columns;
+}
+
 LogicalResult DequantizeOp::verify() {
   if (failed(verifySameSize(*this, {"values", getValues(), 0},
                             {"scales", getScales(), 0})))
     return failure();
-  int64_t columns = getValues().getType().getDimSize(1);
-  int64_t blocks = getScales().getType().getDimSize(1);
-  if (ShapedType::isDynamic(columns) || ShapedType::isDynamic(blocks) ||
-      (blocks > 0 && columns % blocks == 0))
-    return success();
-  return emitOpError("the columns of scales must divide those of values, but "
-                     "they are ")
-         << blocks << " and " << columns;
+  return verifyBlocks(*this, getValues().getType(), getScales().getType(),
+                      getOrder());
 }
 
 LogicalResult DotOp::verify() {

@@ -126,7 +126,8 @@ def Mla_LoadOp : Mla_Op<"load", [MemoryEffects<[MemRead]>]> {
     one, runs along the view's last dimension from the last index on.
 
     What lies outside the view, as a negative index does, reads as all bits zero
-    and touches no memory. Floats arrive as `f32`, exactly.
+    and touches no memory. Floats arrive as `f32`, exactly. A view of `i64` may
+    also be read as `i32`, which keeps the low 32 bits.
 
     A program's loads and stores through one pointer argument take effect in
     the order written. What another program of the launch stores, it may load
@@ -151,8 +152,9 @@ def Mla_StoreOp : Mla_Op<"store", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes a scalar or a tile to a view";
   let description = [{
     Indices are those of `mla.load`. What lies outside the view is dropped.
-    The view holds `i32`, `i64`, `f32`, `bf16` or `f16`; floats are rounded to
-    the nearest. If two of a tile's elements have one address, either may stay.
+    Floats are rounded as by `mla.round`. If two of a tile's elements have one
+    address, either may stay. 4-bit elements are stored in whole bytes, so the
+    first column and the view's last size must be even constants.
 
     ```mlir
     mla.store %o, %out[%rows, %c0]
@@ -164,6 +166,31 @@ def Mla_StoreOp : Mla_Op<"store", [MemoryEffects<[MemWrite]>]> {
   let assemblyFormat = [{
     $value `,` $view `[` $indices `]` attr-dict `:` type($value) `->`
     qualified(type($view)) `` `[` type($indices) `]`
+  }];
+  let hasVerifier = 1;
+}
+
+def Mla_RoundOp : Mla_Op<"round", [Pure, AllTypesMatch<["source", "result"]>]> {
+  let summary = "What a store to a view of a float type and a load would give";
+  let description = [{
+    The type may be a parameter's name. Rounding is to the nearest, with ties to
+    even. `bf16` and `f16` overflow to infinity. Types of 8 bits or fewer
+    saturate: larger numbers and infinities become the largest finite value.
+    Zero keeps its sign, except in `f8E4M3FNUZ`. NaN stays NaN, except that
+    `f4E2M1FN` has none and takes +0.
+
+    `f8E8M0FNU` ignores the sign, rounds ties up, and turns all that is below
+    2^-127 into 2^-127.
+
+    ```mlir
+    %scales = mla.round %x to f8E4M3FN : tensor<64x32xf32>
+    ```
+  }];
+  let arguments = (ins AnyTypeOf<[F32, RankedTensorOf<[F32]>]>:$source,
+                       AnyAttrOf<[TypeAttr, StrAttr]>:$stored);
+  let results = (outs AnyTypeOf<[F32, RankedTensorOf<[F32]>]>:$result);
+  let assemblyFormat = [{
+    $source `to` custom<StoredType>($stored) attr-dict `:` type($result)
   }];
   let hasVerifier = 1;
 }
@@ -194,13 +221,19 @@ def Mla_DequantizeOp : Mla_Op<"dequantize", [Pure,
   let summary = "Multiplies each block of a row by its scale";
   let description = [{
     The rows of `values` are cut into as many equal blocks as `scales` has
-    columns.
+    columns. With `order`, they are cut into as many as that has entries, and
+    entry i is the column of `scales` for block i. Each bit of i must add a
+    column bit of its own to the first entry, or nothing: so `order` can be an
+    aligned run, or one whose bits are permuted.
 
     ```mlir
     %k = mla.dequantize %codes, %scales : tensor<64x512xf32>, tensor<64x16xf32>
+    %part = mla.dequantize %few, %scales {order = array<i32: 4, 6, 5, 7>}
+        : tensor<64x128xf32>, tensor<64x16xf32>
     ```
   }];
-  let arguments = (ins Mla_FloatTile:$values, Mla_FloatTile:$scales);
+  let arguments = (ins Mla_FloatTile:$values, Mla_FloatTile:$scales,
+                       OptionalAttr<DenseI32ArrayAttr>:$order);
   let results = (outs Mla_FloatTile:$result);
   let assemblyFormat = [{
     $values `,` $scales attr-dict `:` type($values) `,` type($scales)
@@ -217,7 +250,9 @@ def Mla_DotOp : Mla_Op<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
     When both operands come straight from loads of types of 16 bits or fewer
     (`rhs` may pass through `mla.dequantize`), the products are exact, except
     that elements of `lhs` more than 2^28 below their row's largest may be
-    rounded. Otherwise both operands may be rounded to `bf16`.
+    rounded. Otherwise both operands may be rounded to `bf16`. Even then, a
+    loaded value is not rounded again for its scale, if blocks have 16 elements
+    or more: the scale goes on the sums, or on `lhs` before that is rounded.
 
     Two promises make narrow `rhs` types cheaper to widen: `lhs_below_exp2 = e`
     says that |lhs| <= 2^e, and `ignore_rhs_nan` lets a NaN in `rhs` count as

@@ -21,6 +21,9 @@ def SelectInstructionsPass : GpuPass<"mla-select-instructions"> {
     parameter, if not 0, says how many warps share out K when K is longer than
     N, as far as there are that many.
 
+    Block scales are applied while widening where the product is exact in
+    `bf16`. Others go on each block's sum, or on `lhs` if blocks run along N.
+
     Where a warp can transpose in registers, two dots that take the same
     narrow tile, each the other way round, share one widening.
 
@@ -44,9 +47,10 @@ def StageOperandsPass : GpuPass<"mla-stage-operands"> {
 def FindRunsPass : GpuPass<"mla-find-runs"> {
   let summary = "Has a loop check whether the rows that it copies are consecutive";
   let description = [{
-    Needs staged operands, and works only with the `bulk` parameter. If the copy
-    engine could serve all the copies of an innermost loop, each gets a test on
-    scalars that says, for one iteration, whether it can.
+    Needs staged operands, and works only with the `bulk` parameter. Each copy
+    of an innermost loop that TMA could serve gets a test on scalars that says,
+    for one iteration, whether it can. The loop's other tiles then go through
+    registers; if they are too large for that, the loop does without TMA.
   }];
 }
 

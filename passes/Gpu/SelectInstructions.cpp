@@ -337,13 +337,13 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
     scales = nullptr;
   if (scales || tileType(rhs).getElementType() != element)
     rhs =
-        WidenOp::create(b, tileType(rhs).clone(element), rhs, scales, rhsShift);
+        WidenOp::create(b, tileType(rhs).clone(element), rhs, scales, rhsShift, nullptr);
   for (auto [term, shift] : terms)
     acc = BlockDotOp::create(b, term, rhs, acc, sumScales,
                              plan.instruction ? plan.instruction->name
                                               : groupInstructionName,
                              llvm::to_vector_of<int32_t>(warps),
-                             plan.dot.getTransposed(), swapped, shift);
+                             plan.dot.getTransposed(), swapped, shift, nullptr);
   return acc;
 }
 
@@ -440,7 +440,7 @@ struct SelectInstructions
     for (DequantizeOp op : collect<DequantizeOp>(kernel)) {
       rewriter.setInsertionPoint(op);
       rewriter.replaceOpWithNewOp<WidenOp>(op, op.getType(), op.getValues(),
-                                           op.getScales());
+                                           op.getScales(), 0, op.getOrderAttr());
     }
     if (config.target->transposesPairs)
       shareWidenings(kernel, *config.target);

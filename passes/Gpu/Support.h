@@ -101,12 +101,6 @@ inline bool holdsSignals(mlir::Value buffer) {
   return llvm::any_of(buffer.getUsers(), llvm::IsaPred<AwaitOp>);
 }
 
-/// Whether a view's dimension has only the index 0, so that its stride may be
-/// anything.
-inline bool isSingular(mlir::Value size, mlir::Value index) {
-  return mlir::isOneInteger(size) && mlir::isZeroInteger(index);
-}
-
 /// The pointer argument that a load, a copy or a store goes through. Null for
 /// other ops.
 mlir::Value baseOf(mlir::Operation *access);
@@ -147,7 +141,17 @@ inline bool transposesInRegisters(const LayoutChange &change, mlir::Type tile,
 /// power of two, and pairs up elements that are half a word apart.
 unsigned widenShift(NumberFormat format);
 
-/// Whether a `mla.block.widen` is done that way.
+/// Whether bf16 holds every product of a value and a scale, range aside.
+bool multipliesExactly(NumberFormat values, NumberFormat scales);
+
+/// The elements in a block of `values`, for an op that has scales.
+template <typename Op>
+unsigned blockLength(Op op, mlir::Value values) {
+  return tileType(values).getDimSize(1) /
+         scaleColumns(op.getScales().getType(), op.getOrder()).size();
+}
+
+/// Whether a `mla.block.widen` is done by moving bits.
 bool widensByShifting(WidenOp widen, const GpuTarget &target);
 
 } // namespace mla

@@ -24,6 +24,10 @@ TileShape shapeOf(mlir::Type tile);
 unsigned storageBits(mlir::Type tileOrElement);
 unsigned slotBytes(SharedType buffer);
 
+/// Whether a view's dimension has only the index 0, so that its stride may be
+/// anything.
+bool isSingular(mlir::Value size, mlir::Value index);
+
 /// Whether a copy engine can fetch `tile`, if `indices` pick consecutive rows.
 bool suitsBulkCopies(mlir::Value view, mlir::ValueRange indices,
                      mlir::RankedTensorType tile);

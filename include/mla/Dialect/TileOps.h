@@ -14,6 +14,19 @@ namespace mla {
 /// opposed to picking single elements.
 bool runsAlongView(mlir::Type value, mlir::ValueRange indices);
 
+/// The column of `scales` for each block of a row: `order`, if there is one.
+llvm::SmallVector<int32_t>
+scaleColumns(mlir::Type scales, std::optional<llvm::ArrayRef<int32_t>> order);
+
+/// Whether each bit of a block's number adds a column bit of its own to the
+/// first entry of `order`, or nothing. A layout can follow such an order.
+bool movesWholeBits(llvm::ArrayRef<int32_t> order);
+
+/// Checks that `scales` and `order` cut the rows of `values` into equal blocks.
+mlir::LogicalResult verifyBlocks(mlir::Operation *op, mlir::Type values,
+                                 mlir::Type scales,
+                                 std::optional<llvm::ArrayRef<int32_t>> order);
+
 } // namespace mla
 
 #endif // MLA_DIALECT_TILEOPS_H

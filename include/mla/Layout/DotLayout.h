@@ -42,6 +42,8 @@ struct DotProblem {
   std::optional<Layout> held;
   /// The swizzle is the copy engine's, which suits reads of a piece a row.
   bool fixedSwizzle = false;
+  /// One instruction must stay within a block of this many columns of `rhs`.
+  unsigned block = ~0u;
 };
 
 /// The first registers of each layout are the instruction's. When warps share

@@ -15,7 +15,7 @@
 
 namespace mla {
 
-enum class NumberFormat { F32, BF16, F16, E4M3, E4M3Fnuz, E2M1, E8M0 };
+enum class NumberFormat { F32, BF16, F16, E4M3, E4M3Fnuz, E5M2, E2M1, E8M0 };
 
 /// One bit of a matrix instruction's m, n or k coordinate.
 struct MatrixBit {
