@@ -57,8 +57,8 @@ SmallVector<Type> mla::storedTypes(MLIRContext *context) {
   return {IntegerType::get(context, 32),    IntegerType::get(context, 64),
           Float32Type::get(context),        BFloat16Type::get(context),
           Float16Type::get(context),        Float8E4M3FNType::get(context),
-          Float8E4M3FNUZType::get(context), Float4E2M1FNType::get(context),
-          Float8E8M0FNUType::get(context)};
+          Float8E4M3FNUZType::get(context), Float8E5M2Type::get(context),
+          Float4E2M1FNType::get(context),   Float8E8M0FNUType::get(context)};
 }
 
 Type ViewType::getStoredType() const {

@@ -55,7 +55,7 @@ def Mla_ViewType : Mla_Type<"View", "view"> {
   let summary = "bounded, strided array in the device's memory";
   let description = [{
     `!mla.view<3, bf16>` has three dimensions. The stored type is `i32`, `i64`,
-    `f32`, `bf16`, `f16`, `f8E4M3FN`, `f8E4M3FNUZ`, `f4E2M1FN` (the even element
+    `f32`, `bf16`, `f16`, `f8E4M3FN`, `f8E4M3FNUZ`, `f8E5M2`, `f4E2M1FN` (the even element
     in the low nibble) or `f8E8M0FNU`, or the name of a parameter that holds one
     of them: `!mla.view<3, "kv_type">`.
   }];

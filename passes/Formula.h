@@ -17,6 +17,9 @@ public:
   /// Inserts before `op`, with its location.
   explicit FormulaBuilder(mlir::Operation *op)
       : ImplicitLocOpBuilder(op->getLoc(), op) {}
+  /// Inserts where `other` does.
+  explicit FormulaBuilder(const mlir::ImplicitLocOpBuilder &other)
+      : ImplicitLocOpBuilder(other) {}
 
   template <typename Op, typename... Args>
   Value make(Args &&...args) {
@@ -52,6 +55,11 @@ public:
   }
   Value select(Value condition, Value then, Value otherwise) {
     return make<mlir::arith::SelectOp>(condition, then, otherwise);
+  }
+
+  /// The bits of an f32.
+  Value bitsOf(Value x) {
+    return make<mlir::arith::BitcastOp>(shaped(x, getI32Type()), x);
   }
 
   /// Applies an integer op to `x` and a constant.

@@ -113,6 +113,9 @@ static std::optional<Placement> place(const OrientedInstruction &instruction,
     if (!placement.of(bit) && !claim(bit, free & -free))
       return std::nullopt;
   }
+  if ((read || problem.held) &&
+      reachOf(placement.inner[dense]) >= problem.block)
+    return std::nullopt;
   if (!read)
     return placement;
 

@@ -90,6 +90,11 @@ GpuTarget gfx950() {
         {lane(3), reg(0), reg(1), reg(2), lane(4), lane(5)}}});
   target.conversions = {
       {"llvm.amdgcn.cvt.pk.f32.fp8", NumberFormat::E4M3, NumberFormat::F32},
+      {"llvm.amdgcn.cvt.pk.f32.bf8", NumberFormat::E5M2, NumberFormat::F32},
+      {"llvm.amdgcn.cvt.scalef32.pk.f32.fp4", NumberFormat::E2M1,
+       NumberFormat::F32, /*scales=*/true},
+      {"llvm.amdgcn.cvt.scalef32.pk.bf16.bf8", NumberFormat::E5M2,
+       NumberFormat::BF16, /*scales=*/true},
       {"llvm.amdgcn.cvt.scalef32.pk.bf16.fp8", NumberFormat::E4M3,
        NumberFormat::BF16, /*scales=*/true},
       {"llvm.amdgcn.cvt.scalef32.pk.bf16.fp4", NumberFormat::E2M1,

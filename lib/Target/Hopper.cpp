@@ -51,6 +51,8 @@ GpuTarget sm90() {
       .sharedReads = plainAccesses(),
       .sharedWrites = plainAccesses(),
       .conversions = {{"llvm.nvvm.e4m3x2.to.f16x2.rn", NumberFormat::E4M3,
+                       NumberFormat::F16},
+                      {"llvm.nvvm.e5m2x2.to.f16x2.rn", NumberFormat::E5M2,
                        NumberFormat::F16}}};
 
   SharedAccess::Source unused{SharedAccess::Source::Unused};

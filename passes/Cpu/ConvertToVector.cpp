@@ -289,6 +289,9 @@ void KernelLowering::lowerAny(Operation *op) {
           return;
         // Only the last result may overwrite what all of them read.
         SetVector<Value> sources = fusion.sourcesOf(op->getOperands());
+        // A scale may be read after its own column has been written.
+        if (auto dequantize = dyn_cast<DequantizeOp>(op))
+          sources.remove(dequantize.getScales());
         for (Value result : op->getResults()) {
           Buffer buffer = result == op->getResults().back()
                               ? bufferFor(result, op, sources.getArrayRef())

@@ -6,6 +6,8 @@
 
 #include "NarrowFloats.h"
 
+#include "../Encode.h"
+
 using namespace mlir;
 using namespace mla;
 using arith::AddIOp;
@@ -42,6 +44,8 @@ Value cpu::widen(FormulaBuilder &b, Value bits, Type narrow) {
   if (narrow.isF16())
     return fromHalf(b, bits);
 
+  if (isa<Float8E5M2Type>(narrow))
+    return fromHalf(b, b.with<ShLIOp>(bits, 8));
   if (isa<Float8E4M3FNType>(narrow)) {
     Value half = alignWithHalf(b, bits, 8, 4);
     // Adding one carries into the top exponent bit for the NaN code alone. The
@@ -73,6 +77,9 @@ Value cpu::widen(FormulaBuilder &b, Value bits, Type narrow) {
 
 Value cpu::roundTo(FormulaBuilder &b, Value wide, Type narrow) {
   Type i16 = b.getI16Type();
+  if (narrow.getIntOrFloatBitWidth() <= 8)
+    return b.make<arith::TruncIOp>(
+        b.shaped(wide, i16), encodeExactly(b, wide, cast<FloatType>(narrow)));
   if (narrow.isF16())
     return bitcast(b, b.make<arith::TruncFOp>(b.shaped(wide, narrow), wide),
                    i16);

@@ -11,7 +11,8 @@ namespace mla::cpu {
 /// is exact, and NaN stays NaN.
 mlir::Value widen(FormulaBuilder &b, mlir::Value bits, mlir::Type narrow);
 
-/// Rounds to the nearest bf16 or f16, and gives its bits.
+/// Rounds to the nearest bf16 or f16, and gives its bits. A narrower type must
+/// hold `wide` exactly.
 mlir::Value roundTo(FormulaBuilder &b, mlir::Value wide, mlir::Type narrow);
 
 } // namespace mla::cpu

@@ -6,6 +6,7 @@
 #include "NarrowFloats.h"
 
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -87,6 +88,29 @@ static Value countFrom(VectorBuilder &b, Value first, int64_t width) {
       b.make<arith::ConstantOp>(b.getI32VectorAttr(steps)));
 }
 
+/// The scale of each block that a run of `op`'s result lies in.
+Value RowReader::readScales(DequantizeOp op, Value column, int64_t width) {
+  SmallVector<int32_t> order =
+      scaleColumns(op.getScales().getType(), op.getOrder());
+  int64_t length = Shape::of(op).columns / int64_t(order.size());
+  int64_t count = llvm::divideCeilSigned(width, length);
+  Value block = b.with<arith::DivUIOp>(column, length);
+  if (!op.getOrder())
+    return read(op.getScales(), block, count);
+
+  Value first = b.index(0);
+  for (int64_t bit = count; bit < int64_t(order.size()); bit *= 2)
+    first = b.select(b.compare(arith::CmpIPredicate::ne,
+                               b.with<arith::AndIOp>(block, bit), 0),
+                     b.plus(first, order[bit] - order[0]), first);
+  SmallVector<Value> scales;
+  for (int32_t step : ArrayRef(order).take_front(count))
+    scales.push_back(read(op.getScales(), b.plus(first, step), 1));
+  return count == 1 ? scales.front()
+                    : b.make<vector::FromElementsOp>(
+                          runType(b.getF32Type(), count), scales);
+}
+
 Value RowReader::read(Value value, Value column, int64_t width) {
   if (!isTile(value))
     return b.splat(lowered.scalars.lookup(value), width);
@@ -114,11 +138,7 @@ Value RowReader::read(Value value, Value column, int64_t width) {
                                    column, width);
       })
       .Case([&](DequantizeOp op) {
-        int64_t block =
-            Shape::of(value).columns / Shape::of(op.getScales()).columns;
-        Value scales =
-            read(op.getScales(), b.with<arith::DivUIOp>(column, block),
-                 llvm::divideCeilSigned(width, block));
+        Value scales = readScales(op, column, width);
         Value codes = read(op.getValues(), column, width);
         return b.multiply(codes, b.stretch(scales, width));
       })

@@ -42,6 +42,7 @@ public:
 private:
   void prepare(Value value);
   Value read(Value value, Value column, int64_t width);
+  Value readScales(DequantizeOp op, Value column, int64_t width);
 
   VectorBuilder &b;
   const LoweredValues &lowered;

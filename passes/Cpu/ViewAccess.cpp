@@ -60,9 +60,22 @@ Value ViewAccess::loadElement() {
   return loadRun(b, stored, elementOr(zero), b.index(0), 1);
 }
 
+/// A run of lanes as it lies in memory.
+static Value packRun(VectorBuilder &b, Value run, Type stored) {
+  unsigned bits = stored.getIntOrFloatBitWidth();
+  if (bits > 8)
+    return run;
+  if (bits == 4) {
+    int64_t bytes = cast<VectorType>(run.getType()).getNumElements() / 2;
+    Value pairs = b.make<LLVM::BitcastOp>(runType(b.getI32Type(), bytes), run);
+    run = b.make<arith::OrIOp>(pairs, b.with<arith::ShRUIOp>(pairs, 12));
+  }
+  return b.make<arith::TruncIOp>(b.shaped(run, b.getI8Type()), run);
+}
+
 void ViewAccess::storeElement(Value element) {
   Value address = elementOr(b.allocateBytes(sizeof(int64_t)));
-  LLVM::StoreOp::create(b, element, address, anyAlignment);
+  LLVM::StoreOp::create(b, packRun(b, element, stored), address, anyAlignment);
 }
 
 Value ViewAccess::arrive(Value count) {
@@ -155,7 +168,7 @@ void ViewAccess::storeRow(int64_t columns, function_ref<Value(Value)> compute) {
   Value copy = b.allocateBytes(bytes);
   Value row = b.select(inside.isWhole, start, copy);
   b.loop(0, columns, b.widthFor({1, columns}), [&](Value at) {
-    Value run = compute(at);
+    Value run = packRun(b, compute(at), stored);
     LLVM::StoreOp::create(b, run, b.advance(row, toBytes(b, at, stored)),
                           anyAlignment);
   });

@@ -73,27 +73,48 @@ static bool extendsHalfBytes(Operation *op) {
   return isa<arith::ExtFOp>(op) && storageBits(op->getOperand(0).getType()) < 8;
 }
 
-/// The layout of the scales for `values`, which are held in `layout`.
-static Layout scalesLayout(Type values, Type scales, const Layout &layout) {
-  unsigned block = shapeOf(values).columns() / shapeOf(scales).columns();
-  return layout.project([&](uint32_t index) { return index / block; });
+static bool truncatesToHalfBytes(Operation *op) {
+  return isa<arith::TruncFOp>(op) &&
+         storageBits(op->getResult(0).getType()) < 8;
 }
 
-/// The layout of the scales that multiply a dot's sums: N as in the result, and
-/// K as in rhs.
-static Layout sumScalesLayout(BlockDotOp dot, const DotLayouts &layouts) {
-  TileShape result = shapeOf(dot.getType()),
-            scales = shapeOf(dot.getScales().getType());
-  Layout layout = layouts.result.project([&](uint32_t index) {
-    return index % result.columns() * scales.columns();
+/// The layout of `op`'s scales, if `byBlock` is that of a tile with a column
+/// for each block. Every lane has the columns that no block uses.
+template <typename Op>
+static Layout inScaleOrder(Op op, const Layout &byBlock) {
+  Type scales = op.getScales().getType();
+  SmallVector<int32_t> order = scaleColumns(scales, op.getOrder());
+  uint32_t columns = shapeOf(scales).columns(), blocks = order.size();
+  Layout layout = byBlock.project([&](uint32_t index) {
+    return index / blocks * columns + order[index % blocks] - order.front();
   });
-  Layout alongK = scalesLayout(dot.getRhs().getType(),
-                               dot.getScales().getType(), layouts.rhs)
-                      .dropAxis(scales, 0);
-  layout.registers.append(alongK.registers);
-  for (auto [warp, block] : llvm::zip(layout.warps, alongK.warps))
-    warp |= block;
+  layout.registers.append(
+      splitBits((columns - 1) & ~uint32_t(order.back() - order.front())));
   return layout;
+}
+
+/// The layout of the scales for values that are held in `layout`.
+static Layout scalesLayout(WidenOp widen, const Layout &layout) {
+  unsigned block = blockLength(widen, widen.getValues());
+  return inScaleOrder(
+      widen, layout.project([&](uint32_t index) { return index / block; }));
+}
+
+/// The layout of the scales that a dot applies. Their rows go with the columns
+/// of what they multiply, the sums or lhs, and their blocks with those of rhs.
+static Layout scalesLayout(BlockDotOp dot, const DotLayouts &layouts) {
+  TileShape rhs = shapeOf(dot.getRhs().getType());
+  unsigned block = blockLength(dot, dot.getRhs());
+  Layout layout = (dot.getTransposed() ? layouts.result : layouts.lhs)
+                      .project([&](uint32_t index) {
+                        return index % rhs.size(0) * (rhs.columns() / block);
+                      });
+  Layout blocks = layouts.rhs.project(
+      [&](uint32_t index) { return index % rhs.columns() / block; });
+  layout.registers.append(blocks.registers);
+  for (auto [warp, own] : llvm::zip(layout.warps, blocks.warps))
+    warp |= own;
+  return inScaleOrder(dot, layout);
 }
 
 static Layout resultLayout(GroupDotOp dot, const GpuConfig &config) {
@@ -151,7 +172,7 @@ void LayoutAssigner::group(Operation *op) {
     cheap.insert(op->getResult(0));
   } else if (isElementwise(op)) {
     for (Value operand : op->getOperands())
-      if (!extendsHalfBytes(op))
+      if (!extendsHalfBytes(op) && !truncatesToHalfBytes(op))
         join(operand, op->getResult(0));
   } else if (auto widen = dyn_cast<WidenOp>(op)) {
     join(widen.getValues(), widen.getResult());
@@ -185,6 +206,8 @@ LogicalResult LayoutAssigner::deriveLayouts(BlockDotOp dot) {
       std::nullopt,
       config.bulk};
   llvm::copy(dot.getWarps(), problem.warps.begin());
+  if (dot.getScales())
+    problem.block = blockLength(dot, dot.getRhs());
   if (auto widen = dot.getRhs().getDefiningOp<WidenOp>()) {
     problem.storedBits = storageBits(widen.getValues().getType());
     problem.scaled = widen.getScales() != nullptr;
@@ -198,16 +221,14 @@ LogicalResult LayoutAssigner::deriveLayouts(BlockDotOp dot) {
   }
   DotLayouts layouts = deriveDotLayouts(
       *config.target, {*instruction, dot.getSwapped()}, problem, config.block);
-  if (Value scales = dot.getScales()) {
-    unsigned block = lhs.columns() / shapeOf(scales.getType()).columns();
-    uint32_t inner = reachOf(layouts.lhs.lanes) |
-                     reachOf(ArrayRef(layouts.lhs.registers)
-                                 .take_front(instruction->a.registers.size()));
-    if (inner % lhs.columns() >= block)
-      return dot.emitError() << "blocks of " << block
-                             << " elements are too short for scales that are "
-                                "not stored as f8E8M0FNU";
-  }
+  const Fragment &fragment = dot.getSwapped() ? instruction->a : instruction->b;
+  uint32_t inner = reachOf(layouts.rhs.lanes) |
+                   reachOf(ArrayRef(layouts.rhs.registers)
+                               .take_front(fragment.registers.size()));
+  if (inner % shapeOf(dot.getRhs().getType()).columns() >= problem.block)
+    return dot.emitError() << "blocks of " << problem.block
+                           << " elements are too short for scales that are "
+                              "not stored as f8E8M0FNU";
   // No lane can read half a byte, so such a tile is widened and then moved.
   if (problem.storedBits < 8 && !problem.held &&
       !(reachOf(layouts.rhs.registers) & 1)) {
@@ -227,7 +248,8 @@ void LayoutAssigner::propose(Value tile, const Layout &layout) {
 Layout LayoutAssigner::defaultLayout(Value tile) const {
   TileShape shape = shapeOf(tile.getType());
   auto load = tile.getDefiningOp<LoadOp>();
-  if (shape.rank() == 1 && (!load || llvm::any_of(load.getIndices(), isTile))) {
+  if (shape.rank() == 1 && storageBits(tile.getType()) >= 8 &&
+      (!load || llvm::any_of(load.getIndices(), isTile))) {
     // Each warp has all of it, so any other layout is a shuffle away.
     Layout layout = dealBits(splitBits(shape.elements() - 1), 0,
                              {config.block.laneBits, 0});
@@ -282,15 +304,14 @@ void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
     propose(dot.getRhs(), layouts.rhs);
     propose(dot.getLhs(), layouts.lhs);
     if (dot.getScales())
-      propose(dot.getScales(), sumScalesLayout(dot, layouts));
+      propose(dot.getScales(), scalesLayout(dot, layouts));
   }
   llvm::for_each(dots, proposeResult);
 
   kernel.walk([&](WidenOp widen) {
     Value scales = widen.getScales();
     if (scales && scales.getDefiningOp<SharedLoadOp>())
-      propose(scales, scalesLayout(widen.getType(), scales.getType(),
-                                   chosen(widen.getValues())));
+      propose(scales, scalesLayout(widen, chosen(widen.getValues())));
   });
   kernel.walk([&](LoadOp load) {
     if (isTile(load) && tileType(load).getRank() == 2)
@@ -310,7 +331,7 @@ Layout LayoutAssigner::storeLayout(StoreOp store) {
   Value value = store.getValue();
   TileShape shape = shapeOf(value.getType());
   Layout own = chosen(value);
-  if (shape.rank() == 1)
+  if (shape.rank() == 1 || storageBits(value.getType()) < 8)
     return own;
   Layout wide =
       coalescedLayout(shape, storageBits(value.getType()),
@@ -396,7 +417,7 @@ void LayoutAssigner::rewrite(Operation *op) {
     require(dot.getRhsMutable(), layouts.rhs);
     require(dot.getAccMutable(), layouts.result);
     for (OpOperand &scales : dot.getScalesMutable())
-      require(scales, sumScalesLayout(dot, layouts));
+      require(scales, scalesLayout(dot, layouts));
     produce(dot, layouts.result);
   } else if (auto dot = dyn_cast<GroupDotOp>(op)) {
     Layout layout = resultLayout(dot, config);
@@ -408,8 +429,7 @@ void LayoutAssigner::rewrite(Operation *op) {
     Layout layout = chosen(widen);
     require(widen.getValuesMutable(), layout);
     for (OpOperand &scales : widen.getScalesMutable())
-      require(scales,
-              scalesLayout(widen.getType(), scales.get().getType(), layout));
+      require(scales, scalesLayout(widen, layout));
   } else if (auto reduce = dyn_cast<ReduceOp>(op)) {
     Type source = reduce.getSource().getType();
     Layout layout = chosen(reduce.getSource());

@@ -8,6 +8,10 @@
 //     bf16, fp4      f16        bf16          a high and a low term
 //     f16            bf16       f16           itself times 2^e for each row
 //     anything       computed   bf16          rounded
+//
+// Block scales are multiplied into `rhs` if bf16 holds the products. Others go
+// on each block's sum when blocks run along K, and on `lhs`, ahead of its one
+// rounding, when they run along N.
 
 #include "DotSharing.h"
 
@@ -30,6 +34,8 @@ struct Source {
     if (auto dequantize = tile.getDefiningOp<DequantizeOp>()) {
       values = dequantize.getValues();
       scales = stored(dequantize.getScales());
+      order = dequantize.getOrderAttr();
+      block = blockLength(dequantize, values);
     }
     values = stored(values);
   }
@@ -40,11 +46,10 @@ struct Source {
   }
 
   NumberFormat format() const { return formatOf(values.getType()); }
-  bool hasPowerOfTwoScales() const {
-    return scales && formatOf(scales.getType()) == NumberFormat::E8M0;
-  }
 
   Value values, scales;
+  DenseI32ArrayAttr order;
+  unsigned block = 0;
 };
 
 /// How one dot is computed.
@@ -55,6 +60,8 @@ struct DotPlan {
   NumberFormat lhsFormat;
   /// Neither operand may be rounded.
   bool exact;
+  /// The dot applies the scales itself, and `rhs` is widened without them.
+  bool scalesInDot = false;
   NumberFormat operands = NumberFormat::BF16;
   /// Null for the group instruction.
   const MatrixInstruction *instruction = nullptr;
@@ -70,10 +77,7 @@ struct DotPlan {
     return isFp8() || (exact && operands == NumberFormat::BF16 &&
                        lhsFormat == NumberFormat::F16);
   }
-  /// Other scales than powers of two would have to be rounded into `rhs`.
-  bool scalesSums() const {
-    return exact && rhs.scales && !rhs.hasPowerOfTwoScales();
-  }
+  bool scalesLhs() { return scalesInDot && !dot.getTransposed(); }
 };
 
 class ChainRewriter {
@@ -122,14 +126,31 @@ static bool takesFp8(DotPlan &plan, const GpuConfig &config) {
                       });
 }
 
+/// Every chip has an instruction whose N and K are no longer than this.
+static constexpr unsigned shortestBlock = 16;
+
+static bool needsScalesInDot(DotPlan &plan) {
+  const Source &rhs = plan.rhs;
+  if (!rhs.scales || rhs.format() == NumberFormat::F32)
+    return false;
+  NumberFormat scales = formatOf(rhs.scales.getType());
+  if (multipliesExactly(rhs.format(), scales))
+    return false;
+  // A power of two leaves an f16 as it is, and only its sums can keep it so.
+  if (scales == NumberFormat::E8M0)
+    return plan.exact && plan.dot.getTransposed() && rhs.block >= shortestBlock;
+  return plan.exact || rhs.block >= shortestBlock;
+}
+
 static DotPlan planDot(DotOp dot, const GpuConfig &config) {
   const GpuTarget &target = *config.target;
   DotPlan plan{dot, Source(dot.getRhs()),
                formatOf(Source::stored(dot.getLhs()).getType()), false};
   NumberFormat rhs = plan.rhs.format();
   plan.exact = plan.lhsFormat != NumberFormat::F32 && rhs != NumberFormat::F32;
-  bool fitsF16 =
-      !plan.rhs.hasPowerOfTwoScales() && plan.lhsFormat != NumberFormat::E8M0;
+  plan.scalesInDot = needsScalesInDot(plan);
+  bool fitsF16 = (!plan.rhs.scales || plan.scalesInDot) &&
+                 plan.lhsFormat != NumberFormat::E8M0;
   bool prefersF16 =
       rhs == NumberFormat::F16 || target.findConversion(rhs, NumberFormat::F16);
   if (plan.exact && fitsF16 && prefersF16)
@@ -177,13 +198,16 @@ LogicalResult ChainRewriter::pickInstructions() {
   std::optional<bool> orientation;
   for (DotPlan &plan : plans) {
     std::pair<unsigned, int> best;
+    unsigned mostK = plan.k();
+    if (plan.scalesInDot && plan.dot.getTransposed())
+      mostK = std::min(mostK, std::max(plan.rhs.block, shortestBlock));
     for (const MatrixInstruction &instruction :
          config.target->matrixInstructions)
       for (bool swap : {false, true}) {
         OrientedInstruction oriented(instruction, swap);
         if (instruction.operands != plan.operands ||
             orientation.value_or(swap) != swap || oriented.sizes[0] > m ||
-            oriented.sizes[1] > n || oriented.sizes[2] > plan.k())
+            oriented.sizes[1] > n || oriented.sizes[2] > mostK)
           continue;
         std::pair<unsigned, int> merit(
             instruction.k,
@@ -317,8 +341,8 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
   if (rowExponents)
     lhs = arith::MulFOp::create(b, lhs, powerOfTwo(rowExponents, wide));
   lhs = shiftUp(lhs, rhsShift + productShift);
-  Value high = Source::stored(lhs);
-  if (high.getType() != narrow)
+  Value high = plan.scalesLhs() ? lhs : Source::stored(lhs);
+  if (high.getType() != narrow && !plan.scalesLhs())
     high = arith::TruncFOp::create(b, narrow, lhs);
   SmallVector<std::pair<Value, unsigned>> terms{{high, productShift}};
   if (plan.needsTwoTerms()) {
@@ -331,25 +355,28 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
   }
 
   b.setInsertionPoint(plan.dot);
-  Value rhs = plan.rhs.values, scales = plan.rhs.scales, sumScales;
-  if (plan.scalesSums())
-    sumScales = plan.dot.getRhs().getDefiningOp<DequantizeOp>().getScales(),
-    scales = nullptr;
+  Value rhs = plan.rhs.values, scales = plan.rhs.scales, dotScales;
+  if (plan.scalesInDot)
+    std::swap(scales, dotScales);
+  // Each dot extends the scales for itself, to read them in its own layout.
+  if (dotScales && formatOf(dotScales.getType()) != NumberFormat::F32)
+    dotScales = arith::ExtFOp::create(
+        b, tileType(dotScales).clone(b.getF32Type()), dotScales);
   if (scales || tileType(rhs).getElementType() != element)
-    rhs =
-        WidenOp::create(b, tileType(rhs).clone(element), rhs, scales, rhsShift, nullptr);
+    rhs = WidenOp::create(b, tileType(rhs).clone(element), rhs, scales,
+                          rhsShift, scales ? plan.rhs.order : nullptr);
   for (auto [term, shift] : terms)
-    acc = BlockDotOp::create(b, term, rhs, acc, sumScales,
-                             plan.instruction ? plan.instruction->name
-                                              : groupInstructionName,
-                             llvm::to_vector_of<int32_t>(warps),
-                             plan.dot.getTransposed(), swapped, shift, nullptr);
+    acc = BlockDotOp::create(
+        b, term, rhs, acc, dotScales,
+        plan.instruction ? plan.instruction->name : groupInstructionName,
+        llvm::to_vector_of<int32_t>(warps), plan.dot.getTransposed(), swapped,
+        shift, dotScales ? plan.rhs.order : nullptr);
   return acc;
 }
 
 LogicalResult ChainRewriter::rewrite() {
   for (DotPlan &plan : plans)
-    if (plan.scalesSums() && !plan.dot.getTransposed())
+    if (plan.exact && plan.scalesLhs())
       return plan.dot.emitError("an exact dot needs rhs transposed, or its "
                                 "scales stored as f8E8M0FNU");
   std::optional<std::array<unsigned, 3>> groups = pickGroups();
@@ -440,7 +467,8 @@ struct SelectInstructions
     for (DequantizeOp op : collect<DequantizeOp>(kernel)) {
       rewriter.setInsertionPoint(op);
       rewriter.replaceOpWithNewOp<WidenOp>(op, op.getType(), op.getValues(),
-                                           op.getScales(), 0, op.getOrderAttr());
+                                           op.getScales(), 0,
+                                           op.getOrderAttr());
     }
     if (config.target->transposesPairs)
       shareWidenings(kernel, *config.target);

@@ -149,6 +149,7 @@ NumberFormat formatOf(Type tileOrElement) {
       .Case([](Float16Type) { return NumberFormat::F16; })
       .Case([](Float8E4M3FNType) { return NumberFormat::E4M3; })
       .Case([](Float8E4M3FNUZType) { return NumberFormat::E4M3Fnuz; })
+      .Case([](Float8E5M2Type) { return NumberFormat::E5M2; })
       .Case([](Float4E2M1FNType) { return NumberFormat::E2M1; })
       .Case([](Float8E8M0FNUType) { return NumberFormat::E8M0; })
       .Default(NumberFormat::F32);
@@ -171,13 +172,40 @@ unsigned widenShift(NumberFormat format) {
                                                : 8);
 }
 
+static unsigned significantBits(NumberFormat format) {
+  switch (format) {
+  case NumberFormat::F32:
+    return 24;
+  case NumberFormat::F16:
+    return 11;
+  case NumberFormat::BF16:
+    return 8;
+  case NumberFormat::E4M3:
+  case NumberFormat::E4M3Fnuz:
+    return 4;
+  case NumberFormat::E5M2:
+    return 3;
+  case NumberFormat::E2M1:
+    return 2;
+  case NumberFormat::E8M0:
+    // A power of two adds none to a product.
+    return 0;
+  }
+  llvm_unreachable("unknown format");
+}
+
+bool multipliesExactly(NumberFormat values, NumberFormat scales) {
+  return significantBits(values) + significantBits(scales) <=
+         significantBits(NumberFormat::BF16);
+}
+
 bool widensByShifting(WidenOp widen, const GpuTarget &target) {
   NumberFormat from = formatOf(widen.getValues().getType());
-  // Products with a power of two are exact in bf16, and fp4 has no NaN to lose.
+  // fp4 has no NaN to lose.
   bool exact = from == NumberFormat::E2M1 &&
                formatOf(widen.getType()) == NumberFormat::BF16 &&
                (!widen.getScales() ||
-                formatOf(widen.getScales().getType()) == NumberFormat::E8M0);
+                multipliesExactly(from, formatOf(widen.getScales().getType())));
   return widen.getShift() || (exact && target.multipliesBf16Pairs);
 }
 

@@ -27,6 +27,7 @@ using arith::CmpFPredicate;
 static constexpr float log2e = std::numbers::log2e_v<float>;
 static constexpr float ln2 = std::numbers::ln2_v<float>;
 static constexpr float infinity = std::numeric_limits<float>::infinity();
+static constexpr int32_t exponentField = 0x7F800000;
 
 namespace {
 
@@ -50,6 +51,10 @@ struct TileBuilder : FormulaBuilder {
     auto type = cast<RankedTensorType>(tile.getType());
     return make<ReduceOp>(type.clone({type.getDimSize(1 - axis)}), kind, tile,
                           getI32IntegerAttr(axis));
+  }
+
+  Value fromBits(Value bits) {
+    return make<arith::BitcastOp>(shaped(bits, getF32Type()), bits);
   }
 
   Value exp(Value x) { return make<math::Exp2Op>(multiply(x, log2e)); }
@@ -129,6 +134,63 @@ static Results decompose(TileBuilder &b, SplitReduceOp op) {
   return {b.multiply(sum, b.spread(norm, sum)), b.add(top, b.log(total))};
 }
 
+/// `size` rounded to `semantics`, as if that had no largest exponent. Adding a
+/// power of two whose last bit is worth one step does the rounding. `size` must
+/// be far enough below f32's largest to leave room for that.
+static Value roundSize(TileBuilder &b, Value size,
+                       const llvm::fltSemantics &semantics) {
+  int64_t lowest = 127 + APFloat::semanticsMinExponent(semantics);
+  int64_t dropped = 24 - APFloat::semanticsPrecision(semantics);
+  Value power = b.with<arith::MaxUIOp>(
+      b.with<arith::AndIOp>(b.bitsOf(size), exponentField), lowest << 23);
+  Value large = b.fromBits(b.with<arith::AddIOp>(power, dropped << 23));
+  return b.subtract(b.add(size, large), large);
+}
+
+static Value roundToPowerOfTwo(TileBuilder &b, Value size) {
+  size = b.clamp(size, 0, 0x1p127F);
+  Value nearest = b.fromBits(b.with<arith::AndIOp>(
+      b.with<arith::AddIOp>(b.bitsOf(size), 1 << 22), exponentField));
+  // The lowest power is a subnormal.
+  return b.select(b.compare(CmpFPredicate::OLT, size, 0x1.8p-127F),
+                  b.real(size, 0x1p-127F), nearest);
+}
+
+static Value roundTo(TileBuilder &b, Value x, FloatType type) {
+  if (type.isF32())
+    return x;
+  Value isNan = b.compare(CmpFPredicate::UNO, x, 0);
+  if (type.isBF16()) {
+    Value bits = b.bitsOf(x);
+    Value odd = b.with<arith::AndIOp>(b.with<arith::ShRUIOp>(bits, 16), 1);
+    bits = b.make<arith::AddIOp>(bits, b.with<arith::AddIOp>(odd, 0x7FFF));
+    return b.select(isNan, x, b.fromBits(b.with<arith::AndIOp>(bits, -65536)));
+  }
+  Value size = b.make<math::AbsFOp>(x);
+  if (isa<Float8E8M0FNUType>(type))
+    return b.select(isNan, x, roundToPowerOfTwo(b, size));
+
+  const llvm::fltSemantics &semantics = type.getFloatSemantics();
+  float largest = APFloat::getLargest(semantics).convertToFloat();
+  size = roundSize(b, b.clamp(size, 0, 2 * largest), semantics);
+  size = b.select(b.compare(CmpFPredicate::OGT, size, largest),
+                  b.real(size, type.isF16() ? infinity : largest), size);
+  Value rounded = b.fromBits(
+      b.make<arith::OrIOp>(b.with<arith::AndIOp>(b.bitsOf(size), INT32_MAX),
+                           b.with<arith::AndIOp>(b.bitsOf(x), INT32_MIN)));
+  if (isa<Float8E4M3FNUZType>(type))
+    return b.select(b.compare(CmpFPredicate::OEQ, size, 0), b.real(x, 0),
+                    rounded);
+  return APFloat::semanticsHasNaN(semantics)
+             ? rounded
+             : b.select(isNan, b.real(x, 0), rounded);
+}
+
+static Results decompose(TileBuilder &b, RoundOp op) {
+  Type type = cast<TypeAttr>(op.getStored()).getValue();
+  return {roundTo(b, op.getSource(), cast<FloatType>(type))};
+}
+
 static void exposeWidening(TileBuilder &b, LoadOp op) {
   Type wide = op.getType();
   Type stored = b.shaped(op, op.getView().getType().getStoredType());
@@ -136,15 +198,21 @@ static void exposeWidening(TileBuilder &b, LoadOp op) {
     return;
   b.setInsertionPointAfter(op);
   op.getResult().setType(stored);
-  Value widened = b.make<arith::ExtFOp>(wide, op.getResult());
+  Value widened = getElementTypeOrSelf(wide).isInteger()
+                      ? b.make<arith::TruncIOp>(wide, op.getResult())
+                      : b.make<arith::ExtFOp>(wide, op.getResult());
   op.getResult().replaceAllUsesExcept(widened, widened.getDefiningOp());
 }
 
 static void exposeRounding(TileBuilder &b, StoreOp op) {
   Value value = op.getValue();
-  Type stored = b.shaped(value, op.getView().getType().getStoredType());
-  if (stored != value.getType())
-    op.getValueMutable().set(b.make<arith::TruncFOp>(stored, value));
+  Type element = op.getView().getType().getStoredType();
+  Type stored = b.shaped(value, element);
+  if (stored == value.getType())
+    return;
+  if (element.getIntOrFloatBitWidth() <= 8)
+    value = roundTo(b, value, cast<FloatType>(element));
+  op.getValueMutable().set(b.make<arith::TruncFOp>(stored, value));
 }
 
 static void decomposeOp(Operation *op) {
@@ -154,7 +222,7 @@ static void decomposeOp(Operation *op) {
     op->erase();
   };
   TypeSwitch<Operation *>(op)
-      .Case<OnlineSoftmaxOp, SplitReduceOp>(
+      .Case<OnlineSoftmaxOp, SplitReduceOp, RoundOp>(
           [&](auto composite) { replace(decompose(b, composite)); })
       .Case([&](math::ExpOp exp) { replace({b.exp(exp.getOperand())}); })
       .Case([&](math::LogOp log) { replace({b.log(log.getOperand())}); })

@@ -143,6 +143,14 @@ static LogicalResult checkPieces(Operation *op, Value value, Value viewValue,
                                    "more, along the view's last dimension");
   if (!runs)
     return success();
+  auto isEven = [](Value count) {
+    return getConstantIntValue(count).value_or(1) % 2 == 0;
+  };
+  if (isa<StoreOp>(op) && elementBits < 8 &&
+      !(isEven(indices.back()) && isEven(view.getSizes().back())))
+    return emitError(op->getLoc(),
+                     "4-bit elements are stored in whole bytes, so the first "
+                     "column and the view's last size must be even constants");
   if (isa<TensorType>(indices.back().getType()))
     return emitError(op->getLoc(), "the last index must be a scalar when a "
                                    "tile runs along the view");
@@ -161,6 +169,16 @@ static LogicalResult checkPieces(Operation *op, Value value, Value viewValue,
                  llvm::all_of(view.getStrides(), [&](Value stride) {
                    return check("a stride", stride, 8);
                  }));
+}
+
+static LogicalResult checkOrder(DequantizeOp op) {
+  std::optional<ArrayRef<int32_t>> order = op.getOrder();
+  if (!order || movesWholeBits(*order))
+    return success();
+  return emitError(op.getLoc())
+         << "order must be an aligned run of columns, or one whose bits are "
+            "permuted, but is "
+         << op.getOrderAttr();
 }
 
 static LogicalResult checkDivision(Operation *op) {
@@ -240,6 +258,8 @@ LogicalResult mla::checkFolded(func::FuncOp kernel) {
     if (auto store = dyn_cast<StoreOp>(op))
       return checkPieces(op, store.getValue(), store.getView(),
                          store.getIndices());
+    if (auto dequantize = dyn_cast<DequantizeOp>(op))
+      return checkOrder(dequantize);
     return checkDefined(op);
   });
 }
@@ -259,8 +279,8 @@ static bool isDecomposed(Operation *op) {
   if (isa<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(op))
     return true;
   return isInLanguage(op) &&
-         !isa<ParamOp, OnlineSoftmaxOp, SplitReduceOp, math::ExpOp, math::LogOp,
-              math::TanhOp, arith::CeilDivSIOp, arith::CeilDivUIOp,
+         !isa<ParamOp, RoundOp, OnlineSoftmaxOp, SplitReduceOp, math::ExpOp,
+              math::LogOp, math::TanhOp, arith::CeilDivSIOp, arith::CeilDivUIOp,
               arith::FloorDivSIOp, func::CallOp>(op);
 }
 

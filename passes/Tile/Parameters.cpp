@@ -196,11 +196,29 @@ static LogicalResult replaceByConstant(ParamOp op, DictionaryAttr values) {
   return success();
 }
 
+static LogicalResult substituteStored(RoundOp op, DictionaryAttr values) {
+  auto name = dyn_cast<StringAttr>(op.getStored());
+  if (!name)
+    return success();
+  FailureOr<Attribute> stored = lookUp(op.getLoc(), values, name);
+  if (failed(stored))
+    return failure();
+  if (!isa<TypeAttr>(*stored))
+    return emitError(op.getLoc())
+           << "parameter '" << name.getValue()
+           << "' is a type to round to, but is " << *stored;
+  op.setStoredAttr(*stored);
+  return success();
+}
+
 LogicalResult mla::substituteParameters(func::FuncOp kernel,
                                         DictionaryAttr values) {
   auto visit = [&](Operation *op) -> WalkResult {
     if (auto param = dyn_cast<ParamOp>(op))
       return replaceByConstant(param, values);
+    if (auto round = dyn_cast<RoundOp>(op);
+        round && failed(substituteStored(round, values)))
+      return failure();
     SmallVector<Value> defined(op->getResults());
     for (Region &region : op->getRegions())
       llvm::append_range(defined, region.getArguments());

@@ -47,9 +47,10 @@ def DecomposePass : Pass<"mla-decompose", "::mlir::ModuleOp"> {
   let summary = "Rewrites composite ops in simpler ones, which changes rounding";
   let description = [{
     Needs a specialised kernel. Leaves no `mla.online_softmax`,
-    `mla.split_reduce`, `math.exp`, `math.log`, `math.tanh`, rounding division or
+    `mla.split_reduce`, `mla.round`, `math.exp`, `math.log`, `math.tanh`, rounding division or
     constant tile. Loads and stores then have their view's stored type, next to
-    an `arith.extf` or `arith.truncf`.
+    an `arith.extf`, `arith.trunci` or `arith.truncf`. What is truncated to 8 bits
+    or fewer has been rounded already.
   }];
   let dependentDialects = ["::mla::MlaDialect", "::mlir::math::MathDialect",
                            "::mlir::scf::SCFDialect"];

@@ -50,7 +50,8 @@ static void issue(LaneBuilder &b, const BulkCopy &copy, Value signal) {
   // Each strip is reached from its own start, past the bytes ahead of the tile.
   auto ahead = int32_t(getConstantIntValue(op.getFirst().back()).value_or(0) *
                        storageBits(tile) / 8);
-  SmallVector<Attribute> sizes{b.getI32IntegerAttr(ahead + stripBytes)}, strides;
+  SmallVector<Attribute> sizes{b.getI32IntegerAttr(ahead + stripBytes)},
+      strides;
   SmallVector<int32_t> box{stripBytes};
   SmallVector<Value> coordinates{b.word(ahead)};
   auto addDimension = [&](Attribute size, Attribute stride, int32_t extent,

@@ -237,9 +237,15 @@ void LaneConverter::convert(Operation *op) {
       })
       .Case([&](arith::TruncFOp round) {
         if (!isTile(result))
-          return scalars.map(result, scalars.lookup(round.getIn()));
-        define(result,
-               [&](uint32_t index) { return tile(round.getIn()).at(index); });
+          return scalars.map(
+              result, truncateTo(b, Element{scalars.lookup(round.getIn())},
+                                 result.getType())
+                          .front()
+                          .value);
+        LaneTile made(result.getType());
+        made.elements =
+            truncateTo(b, tile(round.getIn()).elements, made.elementType());
+        define(result, std::move(made));
       })
       .Case([&](WidenOp convert) {
         define(result,

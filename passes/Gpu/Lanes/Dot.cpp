@@ -33,24 +33,36 @@ struct Operand {
 class DotUnroller {
 public:
   DotUnroller(LaneBuilder &b, BlockDotOp op, const LaneTile &lhs,
-              const LaneTile &rhs, const LaneTile &acc)
-      : b(b), op(op), lhs(lhs), rhs(rhs),
+              const LaneTile &rhs, const LaneTile &acc, const LaneTile *scales)
+      : b(b), op(op), lhs(lhs), rhs(rhs), scales(scales),
         instruction(*b.target.findMatrixInstruction(op.getInstruction()),
                     op.getSwapped()),
         left(lhs, instruction.lhs), right(rhs, instruction.rhs),
-        sums(acc, instruction.result) {}
+        sums(acc, instruction.result) {
+    if (scales)
+      order = scaleColumns(scales->type, op.getOrder());
+  }
 
   SmallVector<uint32_t> kSteps() const { return left.steps(1); }
   /// `acc` plus the products at the given steps along K.
   LaneTile accumulate(LaneTile acc, ArrayRef<uint32_t> steps);
   LaneTile zeros() const;
+  uint32_t blockOf(uint32_t column) const {
+    return column * order.size() / right.shape.columns();
+  }
+  Value scaleAt(uint32_t row, uint32_t block) const {
+    return scales->at(row * scales->type.getDimSize(1) + order[block]).value;
+  }
 
 private:
+  SmallVector<Value> packLhs(uint32_t m, uint32_t k,
+                             std::optional<uint32_t> block);
   void step(LaneTile &acc, uint32_t k);
 
   LaneBuilder &b;
   BlockDotOp op;
-  const LaneTile &lhs, &rhs;
+  const LaneTile &lhs, &rhs, *scales;
+  SmallVector<int32_t> order;
   OrientedInstruction instruction;
   Operand left, right, sums;
 };
@@ -62,13 +74,30 @@ LaneTile DotUnroller::zeros() const {
   return tile;
 }
 
+/// One instruction's part of lhs, times the scales of a `block` along N.
+SmallVector<Value> DotUnroller::packLhs(uint32_t m, uint32_t k,
+                                        std::optional<uint32_t> block) {
+  SmallVector<Element> elements =
+      lhs.gather(m * left.shape.columns() + k, left.inner);
+  if (block)
+    multiplyEach(b, elements, [&](size_t i) {
+      return scaleAt(k + applyMap(left.inner, i) % left.shape.columns(),
+                     *block);
+    });
+  return b.pack(elements, rhs.elementType());
+}
+
 void DotUnroller::step(LaneTile &acc, uint32_t k) {
   unsigned nAxis = op.getTransposed() ? 0 : 1;
   for (uint32_t m : left.steps(0)) {
-    SmallVector<Value> x =
-        b.pack(lhs.gather(m * left.shape.columns() + k, left.inner),
-               lhs.elementType());
+    SmallVector<Value> x;
+    std::optional<uint32_t> packed;
     for (uint32_t n : right.steps(nAxis)) {
+      std::optional<uint32_t> block;
+      if (scales && !op.getTransposed())
+        block = blockOf(n);
+      if (x.empty() || block != packed)
+        x = packLhs(m, k, packed = block);
       uint32_t first =
           n * right.shape.stride(nAxis) + k * right.shape.stride(1 - nAxis);
       SmallVector<Value> y =
@@ -101,24 +130,21 @@ LaneTile DotUnroller::accumulate(LaneTile acc, ArrayRef<uint32_t> steps) {
 
 LaneTile multiply(LaneBuilder &b, BlockDotOp op, const LaneTile &lhs,
                   const LaneTile &rhs, LaneTile acc, const LaneTile *scales) {
-  DotUnroller unroller(b, op, lhs, rhs, acc);
+  DotUnroller unroller(b, op, lhs, rhs, acc, scales);
   SmallVector<uint32_t> steps = unroller.kSteps();
-  if (!scales)
+  if (!scales || !op.getTransposed())
     return unroller.accumulate(acc, steps);
 
-  uint32_t blocks = scales->type.getDimSize(1),
-           blockSize = lhs.type.getDimSize(1) / blocks;
   for (ArrayRef<uint32_t> rest = steps; !rest.empty();) {
-    uint32_t block = rest.front() / blockSize;
-    ArrayRef<uint32_t> own =
-        rest.take_while([&](uint32_t k) { return k / blockSize == block; });
+    uint32_t block = unroller.blockOf(rest.front());
+    ArrayRef<uint32_t> own = rest.take_while(
+        [&](uint32_t k) { return unroller.blockOf(k) == block; });
     rest = rest.drop_front(own.size());
     LaneTile sums = unroller.accumulate(unroller.zeros(), own);
     for (auto [reg, total] : llvm::enumerate(acc.elements)) {
       uint32_t n = acc.layout.indexOf(reg) % acc.type.getShape().back();
-      total.value = math::FmaOp::create(b, sums.elements[reg].value,
-                                        scales->at(n * blocks + block).value,
-                                        total.value);
+      total.value = math::FmaOp::create(
+          b, sums.elements[reg].value, unroller.scaleAt(n, block), total.value);
     }
   }
   return acc;

@@ -14,6 +14,12 @@ namespace mla {
 /// Float elements of any type, as f32.
 llvm::SmallVector<Element>
 extendToF32(LaneBuilder &b, llvm::ArrayRef<Element> elements, mlir::Type type);
+/// f32 elements as `type`, which must hold them exactly if it has 8 bits or
+/// fewer and no instruction rounds to it. Half bytes come in pairs.
+llvm::SmallVector<Element>
+truncateTo(LaneBuilder &b, llvm::ArrayRef<Element> elements, mlir::Type type);
+void multiplyEach(LaneBuilder &b, llvm::MutableArrayRef<Element> elements,
+                  llvm::function_ref<mlir::Value(size_t)> factorOf);
 /// Whether a scale in the warp is too large to take the shift of a widening
 /// along, which saves a multiplication. Null if that would gain nothing.
 mlir::Value hasLargeScales(LaneBuilder &b, WidenOp op, const LaneTile &scales);

@@ -1,10 +1,12 @@
-// Widens stored floats in a lane's registers.
+// Converts stored floats in a lane's registers.
 //
-// Four routes, best first: an instruction from the target's table, moving the
-// bits of two elements into a pair of bf16, recoding a word as the fp8 that the
-// chip does convert, and going through f32 one by one.
+// Widening has four routes, best first: an instruction from the target's table,
+// moving the bits of two elements into a pair of bf16, recoding a word as the
+// fp8 that the chip does convert, and going through f32 one by one.
 
 #include "Lanes.h"
+
+#include "../../Encode.h"
 
 using namespace mlir;
 
@@ -125,11 +127,14 @@ static Value extend(LaneBuilder &b, Element element, Type type) {
           b.target.findConversion(format, NumberFormat::F16))
     return arith::ExtFOp::create(b, f32,
                                  pick(convertPair(b, *conversion, element)));
+  // An e5m2 is the high byte of an f16.
+  if (format == NumberFormat::E5M2)
+    return extend(b, {b.mask(align(b, element, 8, 8), 0xff00)}, b.getF16Type());
   return decodeFp8(b, element, format);
 }
 
-static void multiplyEach(LaneBuilder &b, MutableArrayRef<Element> elements,
-                         function_ref<Value(size_t)> factorOf) {
+void multiplyEach(LaneBuilder &b, MutableArrayRef<Element> elements,
+                  function_ref<Value(size_t)> factorOf) {
   if (!b.target.pairsF32Arithmetic || elements.size() == 1) {
     for (auto [i, element] : llvm::enumerate(elements))
       element.value = arith::MulFOp::create(b, element.value, factorOf(i));
@@ -146,7 +151,8 @@ static void multiplyEach(LaneBuilder &b, MutableArrayRef<Element> elements,
 
 SmallVector<Element> extendToF32(LaneBuilder &b, ArrayRef<Element> elements,
                                  Type type) {
-  if (formatOf(type) != NumberFormat::E2M1)
+  if (formatOf(type) != NumberFormat::E2M1 ||
+      b.target.findConversion(NumberFormat::E2M1, NumberFormat::F32))
     return llvm::map_to_vector(elements, [&](Element element) {
       return Element{extend(b, element, type)};
     });
@@ -163,12 +169,59 @@ SmallVector<Element> extendToF32(LaneBuilder &b, ArrayRef<Element> elements,
   return results;
 }
 
+SmallVector<Element> truncateTo(LaneBuilder &b, ArrayRef<Element> elements,
+                                Type type) {
+  // Packing rounds to the types that the matrix instructions take.
+  if (llvm::any_of(b.target.matrixInstructions,
+                   [&](const MatrixInstruction &instruction) {
+                     return instruction.operands == formatOf(type);
+                   }))
+    return llvm::to_vector(elements);
+  FormulaBuilder formula(b);
+  SmallVector<Element> codes =
+      llvm::map_to_vector(elements, [&](Element element) {
+        return Element{
+            encodeExactly(formula, element.value, cast<FloatType>(type))};
+      });
+  for (size_t i = 0; storageBits(type) < 8 && i < codes.size(); i += 2) {
+    Value byte = arith::OrIOp::create(b, codes[i].value,
+                                      b.shiftLeft(codes[i + 1].value, 4));
+    codes[i] = {byte, 0};
+    codes[i + 1] = {byte, 1};
+  }
+  return codes;
+}
+
+/// The index in `op`'s scales for each register of its values.
+static SmallVector<uint32_t> findScales(WidenOp op) {
+  if (!op.getScales())
+    return {};
+  Type scales = op.getScales().getType();
+  SmallVector<int32_t> order = scaleColumns(scales, op.getOrder());
+  Layout layout = layoutOf(op.getType());
+  uint32_t length = blockLength(op, op.getValues()), blocks = order.size(),
+           columns = shapeOf(scales).columns();
+  return llvm::map_to_vector(
+      llvm::seq(layout.numRegisters()), [&](unsigned reg) -> uint32_t {
+        uint32_t block = layout.indexOf(reg) / length;
+        return block / blocks * columns + order[block % blocks];
+      });
+}
+
+static Value multiplyPairs(LaneBuilder &b, Value word, Value factors) {
+  auto pair = VectorType::get(2, b.getBF16Type());
+  return b.reinterpret(arith::MulFOp::create(b, b.reinterpret(word, pair),
+                                             b.reinterpret(factors, pair)),
+                       b.getI32Type());
+}
+
 namespace {
 class Widener {
 public:
   Widener(LaneBuilder &b, WidenOp op, const LaneTile &values,
           const LaneTile *scales)
-      : b(b), op(op), values(values), scales(scales), result(op.getType()) {}
+      : b(b), op(op), values(values), scales(scales),
+        scaleIndices(findScales(op)), result(op.getType()) {}
 
   LaneTile byInstruction(const Conversion &conversion);
   LaneTile byShifting(bool smallScales);
@@ -176,11 +229,11 @@ public:
   LaneTile throughF32();
 
 private:
-  uint32_t scaleIndex(unsigned reg) const {
-    return values.layout.indexOf(reg) /
-           (values.type.getDimSize(1) / scales->type.getDimSize(1));
-  }
+  uint32_t scaleIndex(unsigned reg) const { return scaleIndices[reg]; }
+  LaneTile scalesAsF32();
+  bool isExact() const;
   LaneTile narrowed();
+  LaneTile scaledInPairs();
   Value shifted(unsigned reg);
   Value exponents(unsigned reg);
 
@@ -188,6 +241,7 @@ private:
   WidenOp op;
   const LaneTile &values;
   const LaneTile *scales;
+  SmallVector<uint32_t> scaleIndices;
   LaneTile result;
 };
 } // namespace
@@ -242,25 +296,47 @@ Value Widener::exponents(unsigned reg) {
 
 LaneTile Widener::byShifting(bool smallScales) {
   unsigned missing = widenShift(formatOf(values.type)) - op.getShift();
-  auto pair = VectorType::get(2, b.getBF16Type()),
-       halves = VectorType::get(2, b.getI16Type());
+  auto halves = VectorType::get(2, b.getI16Type());
+  bool hasPowers = scales && formatOf(scales->type) == NumberFormat::E8M0;
   for (unsigned reg = 0; reg < values.elements.size(); reg += 2) {
     Value word = shifted(reg);
     auto multiplyBy = [&](Value factors) {
-      word = b.reinterpret(arith::MulFOp::create(b, b.reinterpret(word, pair),
-                                                 b.reinterpret(factors, pair)),
-                           b.getI32Type());
+      word = multiplyPairs(b, word, factors);
     };
-    Value powers = scales ? b.shiftLeft(exponents(reg), 7) : nullptr;
+    Value powers = hasPowers ? b.shiftLeft(exponents(reg), 7) : nullptr;
     if (smallScales)
       multiplyBy(b.with<arith::AddIOp>(powers, missing * 0x00800080));
     else if (missing)
       multiplyBy(b.word((127 + missing) * 0x00800080));
     // Byte 0 is a subnormal. NaN becomes infinity, which is as fatal.
-    if (scales && !smallScales)
+    if (hasPowers && !smallScales)
       multiplyBy(
           arith::MaxUIOp::create(b, b.reinterpret(powers, halves),
                                  b.reinterpret(b.word(0x00400040), halves)));
+    result.elements[reg] = {word, 0};
+    result.elements[reg + 1] = {word, 1};
+  }
+  return scales && !hasPowers ? scaledInPairs() : result;
+}
+
+LaneTile Widener::scalesAsF32() {
+  LaneTile factors = *scales;
+  factors.elements = extendToF32(b, scales->elements, scales->elementType());
+  return factors;
+}
+
+/// The result, which is bf16 so far without its scales.
+LaneTile Widener::scaledInPairs() {
+  LaneTile factors = scalesAsF32();
+  auto factorOf = [&](unsigned reg) {
+    return Element{
+        b.reinterpret(factors.at(scaleIndex(reg)).value, b.getI32Type()), 1};
+  };
+  Type type = b.getBF16Type();
+  for (unsigned reg = 0; reg < result.elements.size(); reg += 2) {
+    Value word = multiplyPairs(
+        b, b.pack(ArrayRef(result.elements).slice(reg, 2), type).front(),
+        b.pack({factorOf(reg), factorOf(reg + 1)}, type).front());
     result.elements[reg] = {word, 0};
     result.elements[reg + 1] = {word, 1};
   }
@@ -278,8 +354,7 @@ LaneTile Widener::throughFnuz(const Conversion &conversion) {
   NumberFormat format = formatOf(values.type);
   std::optional<LaneTile> factors;
   if (scales) {
-    factors.emplace(*scales).elements =
-        extendToF32(b, scales->elements, scales->elementType());
+    factors = scalesAsF32();
     for (Element &factor : factors->elements)
       factor.value = inTwoRegisters(b, factor.value);
   }
@@ -298,35 +373,45 @@ LaneTile Widener::throughFnuz(const Conversion &conversion) {
 
 LaneTile Widener::throughF32() {
   result.elements = extendToF32(b, values.elements, values.elementType());
+  if (scales && isExact() && b.target.multipliesBf16Pairs) {
+    narrowed();
+    return scaledInPairs();
+  }
   if (scales) {
-    LaneTile factors = *scales;
-    factors.elements = extendToF32(b, scales->elements, scales->elementType());
+    LaneTile factors = scalesAsF32();
     multiplyEach(b, result.elements,
                  [&](size_t reg) { return factors.at(scaleIndex(reg)).value; });
   }
   return narrowed();
 }
 
+/// Whether the result is bf16, and needs no rounding.
+bool Widener::isExact() const {
+  return result.elementType().isBF16() && storageBits(values.type) <= 8 &&
+         (!scales ||
+          multipliesExactly(formatOf(values.type), formatOf(scales->type)));
+}
+
 /// The result, whose elements are still f32.
 LaneTile Widener::narrowed() {
   // Where nothing needs rounding, a bf16 is the high half of the f32.
-  bool exact = storageBits(values.type) <= 8 &&
-               (!scales || formatOf(scales->type) == NumberFormat::E8M0);
-  if (exact && result.elementType().isBF16())
+  if (isExact())
     for (Element &element : result.elements)
       element = {b.reinterpret(element.value, b.getI32Type()), 1};
   return result;
 }
 
 Value hasLargeScales(LaneBuilder &b, WidenOp op, const LaneTile &scales) {
+  SetVector<uint32_t> used(llvm::from_range, findScales(op));
   // A branch pays once it saves several multiplications for each scale.
   if (!widensByShifting(op, b.target) ||
-      layoutOf(op.getType()).numRegisters() < 16 * scales.elements.size())
+      formatOf(scales.type) != NumberFormat::E8M0 ||
+      layoutOf(op.getType()).numRegisters() < 16 * used.size())
     return nullptr;
   Value largest = b.word(0);
-  for (const Element &scale : scales.elements)
+  for (uint32_t index : used)
     largest = b.createOrFold<arith::MaxUIOp>(
-        b.mask(align(b, scale, 8, 0), 0xff), largest);
+        b.mask(align(b, scales.at(index), 8, 0), 0xff), largest);
   unsigned limit =
       254 - widenShift(formatOf(op.getValues().getType())) + op.getShift();
   return VoteOp::create(b, arith::CmpIOp::create(b, arith::CmpIPredicate::ugt,
