@@ -17,5 +17,6 @@ mla_tablegen(TileOps.td Docs/ops.md -gen-dialect-doc -dialect=mla)
 mla_add_library(MlaDialect
   Dialect.cpp
   GpuOps.cpp
+  Records.cpp
   TileOps.cpp
 )

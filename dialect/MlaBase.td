@@ -15,10 +15,10 @@ def Mla_Dialect : Dialect {
   let summary = "Tile-level kernels, and the stages that they are lowered through";
   let description = [{
     A kernel is a public `func.func` with no results. Its arguments are
-    `!mla.ptr`, `i32`, `i64` and `f32`. One run of it is a *program*, and a
+    views, `!mla.rows`, `!mla.ptr`, `i32`, `i64` and `f32`. One run of it is a *program*, and a
     launch is a grid of programs. It computes on scalars and on *tiles*: builtin
     tensors of `i1`, `i32`, `i64` or `f32`, of rank 1 or 2, whose sizes are
-    powers of two. `arith`, `math`, `scf.for` and `scf.if` work on both.
+    powers of two, but for the columns of rank 2. `arith`, `math`, `scf.for` and `scf.if` work on both.
 
     The module's `mla.params` dictionary declares the compile-time parameters
     and their defaults. A tile's encoding names the parameter behind each `?`,
@@ -67,6 +67,8 @@ def Mla_ViewType : Mla_Type<"View", "view"> {
     ::mlir::Type getStoredType() const;
   }];
 }
+
+include "Records.td"
 
 def Mla_SharedType : Mla_Type<"Shared", "shared"> {
   let summary = "ring of tiles in shared memory";

@@ -327,7 +327,8 @@ def Mla_OnlineSoftmaxOp : Mla_Op<"online_softmax", [Pure,
 }
 
 def Mla_SplitReduceOp : Mla_Op<"split_reduce", [Pure,
-    AllTypesMatch<["row", "new_row"]>]> {
+    AllTypesMatch<["row", "new_row"]>,
+    OptionalTypesMatchWith<"scales are like part_lse", "part_lse", "scales", "$_self">]> {
   let summary = "Merges normalised partial rows by their log-sum-exp";
   let description = [{
     Each row of `parts` is a softmax-weighted mean, and `part_lse` holds the
@@ -335,19 +336,25 @@ def Mla_SplitReduceOp : Mla_Op<"split_reduce", [Pure,
     `row` and `lse`. A part whose lse is -inf is left out even if it holds NaN;
     with nothing else, the result is 0 and -inf.
 
+    With `times %scales`, each row of `parts` counts times its scale, and must be
+    finite even if it is left out.
+
     ```mlir
     %row2, %lse2 = mla.split_reduce %parts, %part_lse into %row, %lse
         : tensor<8x512xf32>, tensor<8xf32>, tensor<512xf32>
     ```
   }];
   let arguments = (ins Mla_FloatTile:$parts, Mla_FloatRow:$part_lse,
-                       Mla_FloatRow:$row, F32:$lse);
+                       Mla_FloatRow:$row, F32:$lse,
+                       Optional<Mla_FloatRow>:$scales);
   let results = (outs Mla_FloatRow:$new_row, F32:$new_lse);
   let assemblyFormat = [{
-    $parts `,` $part_lse `into` $row `,` $lse attr-dict `:` type($parts) `,`
-    type($part_lse) `,` type($row)
+    $parts (`times` $scales^)? `,` $part_lse `into` $row `,` $lse attr-dict `:`
+    type($parts) `,` type($part_lse) `,` type($row)
   }];
   let hasVerifier = 1;
 }
+
+include "RowOps.td"
 
 #endif // MLA_TILE_OPS_TD

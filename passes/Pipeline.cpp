@@ -76,7 +76,9 @@ void mla::buildPipeline(OpPassManager &passes, const PipelineConfig &config) {
   passes.addPass(createLinkImportsPass());
   passes.addPass(createSpecializePass(
       {config.target, config.entry, llvm::to_vector(config.params)}));
+  passes.addPass(createExpandArgumentsPass());
   passes.addPass(createDecomposePass());
+  passes.addPass(createSplitColumnsPass());
   passes.addPass(createCSEPass());
   // mla-specialize reports a target that is neither a GPU nor the CPU.
   if (const GpuTarget *gpu = findGpuTarget(config.target))

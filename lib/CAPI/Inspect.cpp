@@ -42,6 +42,10 @@ MlaString *mlaKernelTensorMaps(const MlaKernel *kernel) {
       llvm::formatv("{0}", llvm::json::Value(std::move(maps)))};
 }
 
+MlaString *mlaKernelSignature(const MlaKernel *kernel) {
+  return new MlaString{kernel->value.signature};
+}
+
 static llvm::Error simulate(const Kernel &simulated, const MlaLaunch *launch,
                             MlaStatistics *statistics) {
   auto program = sim::Program::load(simulated.bitcode);

@@ -5,6 +5,11 @@
 #include "Backend.h"
 #include "Translate.h"
 
+#include "mla/Dialect/Dialect.h"
+
+#include "mlir/AsmParser/AsmParser.h"
+#include "mlir/AsmParser/AsmParserState.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassInstrumentation.h"
@@ -25,6 +30,33 @@ void mla::registerCompilerDialects(DialectRegistry &registry) {
   registerLLVMDialectTranslation(registry);
   registerNVVMDialectTranslation(registry);
   registerROCDLDialectTranslation(registry);
+}
+
+/// Parses the one file in `files`. The parser would forget arguments' names.
+static OwningOpRef<ModuleOp> parseWithNames(const llvm::SourceMgr &files,
+                                            MLIRContext *context) {
+  Block block;
+  AsmParserState state;
+  if (failed(parseAsmSourceFile(files, &block, context, &state)))
+    return nullptr;
+  for (const AsmParserState::BlockDefinition &parsed : state.getBlockDefs()) {
+    auto kernel =
+        dyn_cast_if_present<func::FuncOp>(parsed.block->getParentOp());
+    if (!kernel || !kernel.isPublic() || !parsed.block->isEntryBlock())
+      continue;
+    for (auto [number, argument] : llvm::enumerate(parsed.arguments)) {
+      SMRange place = argument.loc;
+      StringRef name(place.Start.getPointer(),
+                     place.End.getPointer() - place.Start.getPointer());
+      if (!kernel.getArgAttr(number, nameAttrName))
+        kernel.setArgAttr(number, nameAttrName,
+                          StringAttr::get(context, name.drop_front()));
+    }
+  }
+  StringRef filename =
+      files.getMemoryBuffer(files.getMainFileID())->getBufferIdentifier();
+  return mlir::detail::constructContainerOpForParserIfNecessary<ModuleOp>(
+      &block, context, FileLineColLoc::get(context, filename, 0, 0));
 }
 
 using Driver = function_ref<LogicalResult(PassManager &, ModuleOp)>;
@@ -50,7 +82,7 @@ static llvm::Error drivePipeline(const Source &source, Driver drive) {
   llvm::raw_string_ostream stream(messages);
   SourceMgrDiagnosticHandler handler(files, &context, stream);
 
-  if (OwningOpRef module = parseSourceFile<ModuleOp>(files, &context)) {
+  if (OwningOpRef module = parseWithNames(files, &context)) {
     auto passes = PassManager::on<ModuleOp>(&context);
     buildPipeline(passes, config);
     if (succeeded(drive(passes, *module)))

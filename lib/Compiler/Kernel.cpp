@@ -52,7 +52,7 @@ std::string Kernel::serialize() const {
   std::string maps(reinterpret_cast<const char *>(tensorMaps.data()),
                    tensorMaps.size() * sizeof(TensorMap));
   for (const std::string &field :
-       {target, maker(target), name, kinds, maps, binary, bitcode}) {
+       {target, maker(target), name, signature, kinds, maps, binary, bitcode}) {
     writer.write<uint64_t>(field.size());
     stream << field;
   }
@@ -76,6 +76,7 @@ Expected<Kernel> Kernel::deserialize(StringRef bytes) {
   kernel.target = field();
   StringRef madeBy = field();
   kernel.name = field();
+  kernel.signature = field();
   for (char kind : field())
     kernel.arguments.push_back(static_cast<MlaArgumentKind>(kind));
   for (StringRef maps = field(); maps.size() >= sizeof(TensorMap);

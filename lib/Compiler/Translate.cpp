@@ -106,6 +106,8 @@ FailureOr<Translation> Translation::create(ModuleOp module,
     if (failed(kernel))
       return failure();
     kernel->target = target.str();
+    if (auto signature = module->getAttrOfType<StringAttr>("mla.signature"))
+      kernel->signature = signature.str();
     kernels.push_back(std::move(*kernel));
   }
 

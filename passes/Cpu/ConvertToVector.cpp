@@ -346,7 +346,8 @@ struct ConvertToVector
     }
     for (func::FuncOp kernel :
          llvm::to_vector(getOperation().getOps<func::FuncOp>()))
-      if (failed(checkDecomposed(kernel)) || failed(convert(kernel, lanes)))
+      if (failed(checkDecomposed(kernel)) || failed(checkSplit(kernel)) ||
+          failed(convert(kernel, lanes)))
         return signalPassFailure();
   }
 };

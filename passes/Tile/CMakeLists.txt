@@ -2,9 +2,13 @@ mla_tablegen(TilePasses.td Passes/TilePasses.h.inc -gen-pass-decls -name Tile)
 
 mla_add_library(MlaTilePasses
   Decompose.cpp
+  ExpandArguments.cpp
   Language.cpp
   LinkImports.cpp
   Nesting.cpp
   Parameters.cpp
+  Quantize.cpp
+  Records.cpp
   Specialize.cpp
+  SplitColumns.cpp
 )

@@ -118,15 +118,21 @@ static Results decompose(TileBuilder &b, SplitReduceOp op) {
   Value weight = b.exp(b.subtract(lse, top));
   Value total = b.add(b.reduceAll(ReduceKind::Add, weights), weight);
 
+  auto times = [&](Value rows, Value factors) {
+    return b.make<arith::MulFOp>(rows, b.spread(factors, rows),
+                                 arith::FastMathFlags::contract);
+  };
   auto weigh = [&](Value rows, Value rowLse, Value rowWeights) {
     Value absent =
         b.compare(CmpFPredicate::OEQ, b.spread(rowLse, rows), -infinity);
-    Value kept = b.select(absent, b.real(rows, 0), rows);
-    return b.make<arith::MulFOp>(kept, b.spread(rowWeights, rows),
-                                 arith::FastMathFlags::contract);
+    return times(b.select(absent, b.real(rows, 0), rows), rowWeights);
   };
+  Value parts = op.getParts(), scales = op.getScales();
   Value merged =
-      b.reduceAlong(ReduceKind::Add, weigh(op.getParts(), partLse, weights), 0);
+      b.reduceAlong(ReduceKind::Add,
+                    scales ? times(parts, b.multiply(weights, scales))
+                           : weigh(parts, partLse, weights),
+                    0);
   Value sum = b.add(merged, weigh(op.getRow(), lse, weight));
   Value inverse = b.quickDivide(b.real(total, 1), total);
   Value empty = b.compare(CmpFPredicate::OEQ, total, 0);

@@ -37,9 +37,11 @@ LogicalResult mla::checkSignature(func::FuncOp kernel) {
            << "a kernel has no results, but @" << kernel.getName() << " has "
            << kernel.getNumResults();
   for (BlockArgument argument : kernel.getArguments())
-    if (!isa<PtrType>(argument.getType()) && !isNumber(argument.getType()))
+    if (!isa<PtrType, ViewType, RowsType>(argument.getType()) &&
+        !isNumber(argument.getType()))
       return emitError(argument.getLoc())
-             << "a kernel's arguments are !mla.ptr, i32, i64 and f32, but "
+             << "a kernel's arguments are views, !mla.rows, !mla.ptr, i32, i64 "
+                "and f32, but "
                 "argument "
              << argument.getArgNumber() << " is " << argument.getType();
   return success();
@@ -79,7 +81,7 @@ LogicalResult mla::checkOps(func::FuncOp function) {
 }
 
 static LogicalResult checkType(Location loc, Type type) {
-  if (isa<PtrType, ViewType>(type))
+  if (isa<PtrType, ViewType, RowsType>(type))
     return success();
   auto tile = dyn_cast<RankedTensorType>(type);
   Type element = tile ? tile.getElementType() : type;
@@ -91,9 +93,10 @@ static LogicalResult checkType(Location loc, Type type) {
     return success();
   if (tile.getRank() != 1 && tile.getRank() != 2)
     return emitError(loc) << "a tile has rank 1 or 2, but found " << type;
-  if (!tile.hasStaticShape() ||
-      !llvm::all_of(tile.getShape(), llvm::isPowerOf2_64))
-    return emitError(loc) << "a tile's sizes are powers of two, but found "
+  if (!tile.hasStaticShape() || !llvm::isPowerOf2_64(tile.getDimSize(0)) ||
+      tile.getShape().back() < 1)
+    return emitError(loc) << "a tile's first size is a power of two, and its "
+                             "second is positive, but found "
                           << type;
   if (*llvm::max_element(tile.getShape()) > maxTileElements ||
       tile.getNumElements() > maxTileElements)
@@ -133,6 +136,9 @@ LogicalResult mla::checkTypes(func::FuncOp kernel) {
 static LogicalResult checkPieces(Operation *op, Value value, Value viewValue,
                                  ValueRange indices) {
   auto view = viewValue.getDefiningOp<ViewOp>();
+  // An argument is checked once it is expanded.
+  if (!view)
+    return success();
   int64_t pieceBits = int64_t{8} * view.getAlign();
   int64_t elementBits = view.getType().getStoredType().getIntOrFloatBitWidth();
   bool runs = runsAlongView(value.getType(), indices);
@@ -249,10 +255,15 @@ LogicalResult mla::checkFolded(func::FuncOp kernel) {
                  << "a view's sizes may not be negative, but one is " << known;
       return success();
     }
-    if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<PtrType, ViewType>))
+    if (llvm::any_of(op->getResultTypes(),
+                     llvm::IsaPred<PtrType, ViewType, RowsType>))
       return emitError(op->getLoc(),
                        "a view or a pointer cannot be chosen at run time; put "
                        "the load or store in each branch");
+    if (auto slice = dyn_cast<SliceOp>(op);
+        slice && !getConstantIntValue(slice.getFirst()))
+      return emitError(op->getLoc(),
+                       "a slice's first column must be known when compiling");
     if (auto load = dyn_cast<LoadOp>(op))
       return checkPieces(op, load, load.getView(), load.getIndices());
     if (auto store = dyn_cast<StoreOp>(op))
@@ -279,8 +290,9 @@ static bool isDecomposed(Operation *op) {
   if (isa<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(op))
     return true;
   return isInLanguage(op) &&
-         !isa<ParamOp, RoundOp, OnlineSoftmaxOp, SplitReduceOp, math::ExpOp,
-              math::LogOp, math::TanhOp, arith::CeilDivSIOp, arith::CeilDivUIOp,
+         !isa<ParamOp, SizeOp, LoadRowsOp, StoreRowsOp, RoundOp,
+              OnlineSoftmaxOp, SplitReduceOp, math::ExpOp, math::LogOp,
+              math::TanhOp, arith::CeilDivSIOp, arith::CeilDivUIOp,
               arith::FloorDivSIOp, func::CallOp>(op);
 }
 
@@ -290,6 +302,9 @@ LogicalResult mla::checkDecomposed(func::FuncOp kernel) {
            << "cannot lower this '" << op->getName()
            << "'; run mla-specialize and mla-decompose first";
   };
+  if (llvm::any_of(kernel.getArgumentTypes(),
+                   llvm::IsaPred<ViewType, RowsType>))
+    return emitError(kernel.getLoc(), "run mla-expand-arguments first");
   if (!kernel.getBody().hasOneBlock())
     return refuse(kernel);
   auto check = [&](Operation *op) -> LogicalResult {
@@ -314,4 +329,27 @@ LogicalResult mla::checkDecomposed(func::FuncOp kernel) {
   return success(succeeded(checkSignature(kernel)) &&
                  succeeded(checkEach(kernel, check)) &&
                  succeeded(checkFolded(kernel)));
+}
+
+LogicalResult mla::checkSplit(func::FuncOp kernel) {
+  auto isAwkward = [](Type type) {
+    auto tile = dyn_cast<RankedTensorType>(type);
+    return tile && !llvm::all_of(tile.getShape(), llvm::isPowerOf2_64);
+  };
+  return checkEach(kernel, [&](Operation *op) -> LogicalResult {
+    if (isa<SliceOp, ConcatOp>(op) ||
+        llvm::any_of(op->getResultTypes(), isAwkward))
+      return emitError(op->getLoc()) << "cannot lower this '" << op->getName()
+                                     << "'; run mla-split-columns first";
+    return success();
+  });
+}
+
+FailureOr<func::FuncOp> mla::findSpecialized(ModuleOp module) {
+  auto kernels = module.getOps<func::FuncOp>();
+  if (!module->hasAttr(targetAttrName) ||
+      !module->getAttrOfType<DictionaryAttr>(paramsAttrName) ||
+      !llvm::hasSingleElement(kernels) || (*kernels.begin()).isDeclaration())
+    return emitError(module.getLoc(), "run mla-specialize first");
+  return *kernels.begin();
 }

@@ -20,6 +20,12 @@ mlir::LogicalResult checkTypes(mlir::func::FuncOp kernel);
 /// sizes, strides and columns, and constants that leave an op undefined.
 mlir::LogicalResult checkFolded(mlir::func::FuncOp kernel);
 
+/// The one kernel of a module that mla-specialize has left.
+mlir::FailureOr<mlir::func::FuncOp> findSpecialized(mlir::ModuleOp module);
+
+/// Checks that `kernel` is as mla-split-columns leaves it.
+mlir::LogicalResult checkSplit(mlir::func::FuncOp kernel);
+
 /// Checks that `kernel` is as mla-decompose leaves it, for a pass that may have
 /// been run on its own.
 mlir::LogicalResult checkDecomposed(mlir::func::FuncOp kernel);

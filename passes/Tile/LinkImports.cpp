@@ -26,7 +26,6 @@ using namespace mla;
 static constexpr size_t maxImportDepth = 32;
 static constexpr uint64_t maxFileBytes = 4 << 20;
 
-static constexpr StringLiteral nameAttrName = "mla.name";
 static constexpr StringLiteral withAttrName = "mla.with";
 
 namespace {
@@ -49,6 +48,9 @@ struct Renaming {
     function.walk([&](Operation *op) {
       if (auto param = dyn_cast<ParamOp>(op))
         param.setNameAttr((*this)(param.getNameAttr()));
+      if (auto round = dyn_cast<RoundOp>(op))
+        if (auto name = dyn_cast<StringAttr>(round.getStored()))
+          round.setStoredAttr((*this)(name));
       SmallVector<Value> defined(op->getResults());
       for (Region &region : op->getRegions())
         llvm::append_range(defined, region.getArguments());
@@ -111,6 +113,8 @@ private:
     Renaming rename;
   };
 
+  /// Gives a body to each declaration that has the attribute `mark`.
+  LogicalResult define(ModuleOp module, StringRef mark);
   FailureOr<Import> findDefinition(func::FuncOp declaration);
   FailureOr<ModuleOp> open(func::FuncOp declaration, StringRef path);
 
@@ -163,27 +167,32 @@ FailureOr<ModuleOp> Linker::open(func::FuncOp declaration, StringRef path) {
 
 FailureOr<Linker::Import> Linker::findDefinition(func::FuncOp declaration) {
   Location loc = declaration.getLoc();
-  auto name = declaration->getAttrOfType<StringAttr>(fromAttrName);
-  if (!name || !declaration.isDeclaration())
-    return emitError(loc) << "'mla.from' must be a file's name, on a function "
-                             "without a body";
-  SmallString<128> path;
-  auto place = loc->findInstanceOf<FileLineColLoc>();
-  if (place && llvm::sys::path::is_relative(name.getValue()))
-    path = llvm::sys::path::parent_path(place.getFilename().getValue());
-  llvm::sys::path::append(path, name.getValue());
-  FailureOr<ModuleOp> library = open(declaration, path);
-  if (failed(library))
-    return failure();
+  auto library = declaration->getParentOfType<ModuleOp>();
+  SmallString<128> path("this file");
+  if (declaration->hasAttr(fromAttrName)) {
+    auto name = declaration->getAttrOfType<StringAttr>(fromAttrName);
+    if (!name || !declaration.isDeclaration())
+      return emitError(loc) << "'mla.from' must be a file's name, on a "
+                               "function without a body";
+    path.clear();
+    auto place = loc->findInstanceOf<FileLineColLoc>();
+    if (place && llvm::sys::path::is_relative(name.getValue()))
+      path = llvm::sys::path::parent_path(place.getFilename().getValue());
+    llvm::sys::path::append(path, name.getValue());
+    FailureOr<ModuleOp> opened = open(declaration, path);
+    if (failed(opened))
+      return failure();
+    library = *opened;
+  }
 
   auto symbol = declaration->getAttrOfType<StringAttr>(nameAttrName);
   if (!symbol)
     symbol = declaration.getNameAttr();
-  auto definition = library->lookupSymbol<func::FuncOp>(symbol);
+  auto definition = library.lookupSymbol<func::FuncOp>(symbol);
   if (!definition || definition.isDeclaration())
     return emitError(loc) << "'" << path << "' does not define @"
                           << symbol.getValue();
-  FailureOr<Renaming> rename = readRenaming(declaration, *library);
+  FailureOr<Renaming> rename = readRenaming(declaration, library);
   if (failed(rename))
     return failure();
   Type defined = (*rename)(definition.getFunctionType());
@@ -197,10 +206,17 @@ FailureOr<Linker::Import> Linker::findDefinition(func::FuncOp declaration) {
 }
 
 LogicalResult Linker::link(ModuleOp module) {
+  // A second instance of one of the file's own functions may call its imports.
+  return success(succeeded(define(module, fromAttrName)) &&
+                 succeeded(define(module, nameAttrName)));
+}
+
+LogicalResult Linker::define(ModuleOp module, StringRef mark) {
   SmallVector<Import> imports;
   DenseMap<std::pair<func::FuncOp, Attribute>, func::FuncOp> copies;
   for (auto declaration : module.getOps<func::FuncOp>()) {
-    if (!declaration->hasAttr(fromAttrName))
+    if (!declaration->hasAttr(mark) ||
+        (mark == nameAttrName && !declaration.isDeclaration()))
       continue;
     FailureOr<Import> found = findDefinition(declaration);
     if (failed(found))
@@ -228,6 +244,9 @@ LogicalResult Linker::link(ModuleOp module) {
           original->getParentOp(), call.getCalleeAttr());
       // A call in a nested module names a function of that module.
       if (call->getParentOfType<ModuleOp>() != module)
+        return;
+      if (callee->getParentOp() == module &&
+          (!rename.names || callee.isDeclaration()))
         return;
       func::FuncOp &ours = copies[{callee, rename.names}];
       if (!ours) {

@@ -2,8 +2,10 @@
 
 #include "Parameters.h"
 
+#include "mla/Compiler/Compiler.h"
 #include "mla/Dialect/TileOps.h"
 
+#include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/ScopedPrinter.h"
@@ -21,6 +23,8 @@ static std::string namesIn(ArrayRef<NamedAttribute> params) {
 
 /// Whether `value` can be a parameter's.
 static bool isParameterValue(Attribute value) {
+  if (isa<RecordAttr>(value))
+    return true;
   if (auto type = dyn_cast<TypeAttr>(value))
     return llvm::is_contained(storedTypes(value.getContext()), type.getValue());
   if (auto integer = dyn_cast<IntegerAttr>(value))
@@ -67,6 +71,15 @@ static FailureOr<Attribute> parseValue(Location loc, StringRef name,
       return refuse("a number that fits an f32");
     return Attribute(builder.getFloatAttr(builder.getF32Type(), real));
   }
+  if (isa<RecordAttr>(example)) {
+    llvm::Expected<StringRef> nested = prepareText(text, name);
+    if (!nested)
+      return emitError(loc) << llvm::toString(nested.takeError());
+    Attribute record = parseAttribute(*nested, loc.getContext());
+    if (!isa_and_present<RecordAttr>(record))
+      return refuse("a valid #mla.record");
+    return record;
+  }
   SmallVector<std::string> names;
   for (Type type : storedTypes(loc.getContext()))
     if (text.equals_insensitive(names.emplace_back(llvm::to_string(type))))
@@ -86,10 +99,11 @@ mla::resolveParameters(ModuleOp module, ArrayRef<std::string> settings) {
   for (NamedAttribute param : values) {
     StringRef name = param.getName();
     if (!isParameterValue(param.getValue()))
-      return emitError(loc) << "the default of parameter '" << name
-                            << "' must be an i32, an i1, an f32 or a stored "
-                               "type, but is "
-                            << param.getValue();
+      return emitError(loc)
+             << "the default of parameter '" << name
+             << "' must be an i32, an i1, an f32, a record or a stored "
+                "type, but is "
+             << param.getValue();
     auto example = cast_if_present<TypedAttr>(scheduleExample(builder, name));
     auto value = dyn_cast<TypedAttr>(param.getValue());
     if (example && (!value || value.getType() != example.getType()))
@@ -140,6 +154,20 @@ static FailureOr<Type> substituteIn(ViewType view, Location loc,
   return Type(ViewType::get(view.getContext(), view.getRank(), *stored));
 }
 
+static FailureOr<Type> substituteIn(RowsType rows, Location loc,
+                                    DictionaryAttr values) {
+  auto name = dyn_cast<StringAttr>(rows.getStored());
+  if (!name)
+    return Type(rows);
+  FailureOr<Attribute> record = lookUp(loc, values, name);
+  if (failed(record))
+    return failure();
+  if (!isa<RecordAttr>(*record))
+    return emitError(loc) << "parameter '" << name.getValue()
+                          << "' is a record, but is " << *record;
+  return Type(RowsType::get(rows.getContext(), rows.getRank(), *record));
+}
+
 static FailureOr<Type> substituteIn(RankedTensorType tile, Location loc,
                                     DictionaryAttr values) {
   if (tile.hasStaticShape() && !tile.getEncoding())
@@ -159,12 +187,15 @@ static FailureOr<Type> substituteIn(RankedTensorType tile, Location loc,
     if (failed(value))
       return failure();
     auto size = dyn_cast<IntegerAttr>(*value);
+    int64_t *unknown = llvm::find(shape, ShapedType::kDynamic);
+    bool isColumns = unknown == shape.begin() + 1;
     if (!size || isa<BoolAttr>(size) || size.getInt() < 1 ||
-        !size.getValue().isPowerOf2())
+        !(isColumns || size.getValue().isPowerOf2()))
       return emitError(loc)
-             << "parameter '" << name << "' is a tile's size and "
-             << "must be a power of two, but is " << *value;
-    *llvm::find(shape, ShapedType::kDynamic) = size.getInt();
+             << "parameter '" << name << "' is a tile's size and must be "
+             << (isColumns ? "positive" : "a power of two") << ", but is "
+             << *value;
+    *unknown = size.getInt();
   }
   return Type(RankedTensorType::get(shape, tile.getElementType()));
 }
@@ -173,6 +204,8 @@ static LogicalResult substituteType(Value value, DictionaryAttr values) {
   FailureOr<Type> type = value.getType();
   if (auto view = dyn_cast<ViewType>(*type))
     type = substituteIn(view, value.getLoc(), values);
+  else if (auto rows = dyn_cast<RowsType>(*type))
+    type = substituteIn(rows, value.getLoc(), values);
   else if (auto tile = dyn_cast<RankedTensorType>(*type))
     type = substituteIn(tile, value.getLoc(), values);
   if (succeeded(type))
@@ -226,5 +259,9 @@ LogicalResult mla::substituteParameters(func::FuncOp kernel,
       return succeeded(substituteType(value, values));
     }));
   };
-  return failure(kernel.getBody().walk(visit).wasInterrupted());
+  if (kernel.walk(visit).wasInterrupted())
+    return failure();
+  kernel.setType(FunctionType::get(kernel.getContext(),
+                                   kernel.front().getArgumentTypes(), {}));
+  return success();
 }

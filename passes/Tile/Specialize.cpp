@@ -248,7 +248,9 @@ static void simplify(func::FuncOp kernel) {
       .add(foldConstantSplat)
       .add(foldUniformBroadcast)
       .add(foldUniformIndex<LoadOp>)
-      .add(foldUniformIndex<StoreOp>);
+      .add(foldUniformIndex<StoreOp>)
+      .add(foldUniformIndex<LoadRowsOp>)
+      .add(foldUniformIndex<StoreRowsOp>);
   FrozenRewritePatternSet frozen(std::move(patterns));
 
   // Merging duplicates lets more folds apply, and those leave more duplicates.

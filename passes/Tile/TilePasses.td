@@ -13,6 +13,10 @@ def LinkImportsPass : Pass<"mla-link-imports", "::mlir::ModuleOp"> {
     `mla.params` become further defaults; the importer's own win. Files may
     import others, but not in a cycle, and 32 deep at most. An imported file is
     4 MiB at most.
+
+    `mla.name` names the function to take, if the declaration has another name;
+    without `mla.from` it is one of the same file. `mla.with` renames parameters
+    in that function and in all that it calls.
   }];
   let dependentDialects = ["::mla::MlaDialect", "::mlir::math::MathDialect",
                            "::mlir::scf::SCFDialect"];
@@ -54,6 +58,30 @@ def DecomposePass : Pass<"mla-decompose", "::mlir::ModuleOp"> {
   }];
   let dependentDialects = ["::mla::MlaDialect", "::mlir::math::MathDialect",
                            "::mlir::scf::SCFDialect"];
+}
+
+def ExpandArgumentsPass : Pass<"mla-expand-arguments", "::mlir::ModuleOp"> {
+  let summary = "Turns views and records into pointers, integers and plain accesses";
+  let description = [{
+    Needs a specialised kernel. Each argument that is a view or a `!mla.rows`
+    becomes its run-time sizes, and a base and strides for each plane; what the
+    kernel does not use is left out. The module's `mla.signature` says where a
+    launch gets each word. Leaves no `mla.size`, `mla.load_rows` or
+    `mla.store_rows`.
+  }];
+  let dependentDialects = ["::mla::MlaDialect", "::mlir::math::MathDialect"];
+}
+
+def SplitColumnsPass : Pass<"mla-split-columns", "::mlir::ModuleOp"> {
+  let summary = "Cuts tiles into pieces whose widths are powers of two";
+  let description = [{
+    Needs a decomposed kernel. A tile is cut where it is sliced or concatenated,
+    where its width demands it, and wherever a tile that it must line up with
+    is, into 128 pieces at most. Leaves no `mla.slice` or `mla.concat`. A dot
+    becomes a chain along K if it is transposed, and otherwise a dot for each
+    piece of N.
+  }];
+  let dependentDialects = ["::mla::MlaDialect"];
 }
 
 #endif // MLA_TILE_PASSES_TD

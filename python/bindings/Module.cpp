@@ -151,6 +151,10 @@ PYBIND11_MODULE(_core, module) {
                              })
       .def("llvm_ir", textOf<mlaKernelLlvmIr>)
       .def("assembly", textOf<mlaKernelAssembly>)
+      .def("signature_json",
+           [](const Kernel &self) {
+             return take(mlaKernelSignature(self.handle.get()));
+           })
       .def("tensor_maps_json",
            [](const Kernel &self) {
              return take(mlaKernelTensorMaps(self.handle.get()));

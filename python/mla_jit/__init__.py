@@ -1,12 +1,12 @@
 """DeepSeek MLA decode, compiled just in time for AMD and NVIDIA GPUs and for the CPU."""
 
 from . import quantize
+from ._attention.decode import decode
+from ._attention.merge import merge
+from ._attention.plan import Plan, plan
+from ._attention.warmup import warmup
 from ._core import CompileError
-from ._decode import decode
-from ._kernel import Kernel, compile, copy_kernels
-from ._merge import merge
-from ._plan import Plan, plan
-from ._warmup import warmup
+from ._runtime.kernel import Kernel, compile, copy_kernels
 
 __version__ = "0.2.0"
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
-from . import _decode
-from ._formats import LATENT
+from ._attention import decode as _decode
+from ._attention.formats import LATENT
 
 __all__ = ["decode"]
 

@@ -6,9 +6,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from . import _checks
-from ._arrays import Array, is_tensor
-from ._formats import LATENT, MX_BLOCK, PACKED_BLOCK, WIDTH
+from ._attention.formats import LATENT, MX_BLOCK, PACKED_BLOCK, WIDTH
+from ._runtime import checks
+from ._runtime.arrays import Array, is_tensor
 
 __all__ = ["fp8", "mxfp4", "packed_fp8"]
 
@@ -34,9 +34,9 @@ def fp8(
     if scale is None:
         peak = xp.amax(_finite_magnitudes(xp, wide)) if 0 not in wide.shape else wide.sum()
         scale = xp.clip(peak / largest, _SMALLEST_NORMAL, None)
-    elif not isinstance(scale, _checks.NUMBERS):
-        _checks.computable_scale("scale", scale)
-    elif _checks.number("scale", scale) < _SMALLEST_NORMAL:
+    elif not isinstance(scale, checks.NUMBERS):
+        checks.computable_scale("scale", scale)
+    elif checks.number("scale", scale) < _SMALLEST_NORMAL:
         raise ValueError(f"scale is {scale}; expected a positive, normal float32")
     factor = xp.asarray(scale, dtype=xp.float32, device=wide.device).reshape(1)
     return _narrow(xp, xp.clip(wide / factor, -largest, largest), f"float8_{name}"), factor
@@ -86,7 +86,7 @@ def _widen(values: Array, width: int | None = None) -> tuple[Any, Any]:
         raise TypeError(
             f"values is a {type(values).__name__}; expected a NumPy array or a PyTorch tensor"
         )
-    shape = _checks.computable("values", values, _FLOATS)
+    shape = checks.computable("values", values, _FLOATS)
     if width is not None and shape[-1:] != (width,):
         raise ValueError(f"values has shape {shape}; expected (..., {width})")
     if is_tensor(values):

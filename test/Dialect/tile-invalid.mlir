@@ -146,9 +146,33 @@ func.func @f(%v: !mla.view<1, i32>, %n: i32, %x: f32) {
 
 // -----
 
-func.func @f(%v: !mla.view<1, f8E4M3FN>, %n: i32, %x: f32) {
-  // expected-error @+1 {{the view must hold i32, i64, f32, bf16 or f16, but holds 'f8E4M3FN'}}
-  mla.store %x, %v[%n] : f32 -> !mla.view<1, f8E4M3FN>[i32]
+func.func @f(%v: !mla.view<1, i64>, %n: i32) {
+  // expected-error @+1 {{value must hold 'i64' for a view of 'i64', but holds 'i32'}}
+  mla.store %n, %v[%n] : i32 -> !mla.view<1, i64>[i32]
+  return
+}
+
+// -----
+
+func.func @f(%x: f32) {
+  // expected-error @+1 {{cannot round to i32; expected a parameter's name or one of}}
+  %y = mla.round %x to i32 : f32
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4x8xf32>, %s: tensor<4x2xf32>) {
+  // expected-error @+1 {{order names column 2, which 'tensor<4x2xf32>' does not have}}
+  %y = mla.dequantize %x, %s {order = array<i32: 2>} : tensor<4x8xf32>, tensor<4x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4x8xf32>, %s: tensor<4x4xf32>) {
+  // expected-error @+1 {{the entries of order must divide the columns of values, but they are 3 and 8}}
+  %y = mla.dequantize %x, %s {order = array<i32: 0, 1, 2>} : tensor<4x8xf32>, tensor<4x4xf32>
   return
 }
 

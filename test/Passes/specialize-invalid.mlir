@@ -320,3 +320,48 @@ func.func @f(%base: !mla.ptr, %n: i32) {
   mla.store %x, %view[%starts] : tensor<16x16xf32> -> !mla.view<1, f32>[tensor<16xi32>]
   return
 }
+
+// -----
+
+func.func @f(%p: !mla.ptr, %n: i32) {
+  %c0 = arith.constant 0 : i32
+  %codes = mla.view %p[%n] : !mla.view<1, f4E2M1FN>
+  %x = arith.constant dense<1.0> : tensor<8xf32>
+  // expected-error @+1 {{4-bit elements are stored in whole bytes}}
+  mla.store %x, %codes[%c0] : tensor<8xf32> -> !mla.view<1, f4E2M1FN>[i32]
+  return
+}
+
+// -----
+
+func.func @f(%p: !mla.ptr, %n: i32) {
+  %rows = mla.range %n : tensor<4xi32>
+  %view = mla.view %p[%n, %n] strides [%n] : !mla.view<2, f32>
+  %x = arith.constant dense<1.0> : tensor<4x8xf32>
+  // expected-error @+1 {{order must be an aligned run of columns, or one whose bits are permuted}}
+  %y = mla.dequantize %x, %x {order = array<i32: 3, 4>} : tensor<4x8xf32>, tensor<4x8xf32>
+  mla.store %y, %view[%rows, %n] : tensor<4x8xf32> -> !mla.view<2, f32>[tensor<4xi32>, i32]
+  return
+}
+
+// -----
+
+module attributes {mla.params = {kind = 4 : i32}} {
+func.func @f(%x: f32) {
+  // expected-error @+1 {{parameter 'kind' is a type to round to, but is 4 : i32}}
+  %y = mla.round %x to "kind" : f32
+  return
+}
+}
+
+// -----
+
+module attributes {mla.params = {kind = i64}} {
+func.func @f(%p: !mla.ptr, %n: i32, %x: f32) {
+  %view = mla.view %p[%n] : !mla.view<1, f32>
+  // expected-error @+1 {{cannot round to i64}}
+  %y = mla.round %x to "kind" : f32
+  mla.store %y, %view[%n] : f32 -> !mla.view<1, f32>[i32]
+  return
+}
+}

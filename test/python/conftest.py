@@ -18,7 +18,7 @@ from compat_places import GPUS, HOSTS
 from places import GPU_TARGETS, PLACES, Place
 
 from mla_jit import compat
-from mla_jit._call import Call
+from mla_jit._attention.call import Call
 
 
 def pytest_addoption(parser):

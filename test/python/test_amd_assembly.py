@@ -8,10 +8,10 @@ import re
 
 import pytest
 
-from mla_jit import _cache
-from mla_jit._inspect import report
-from mla_jit._inspect.case import Case
-from mla_jit._shapes import LEADERBOARD, SERVING
+from mla_jit._runtime import cache
+from mla_jit._tools.inspect import report
+from mla_jit._tools.inspect.case import Case
+from mla_jit._tools.shapes import LEADERBOARD, SERVING
 
 LARGEST = LEADERBOARD[-1]
 # gfx942's own fp8 is the fnuz encoding.
@@ -151,4 +151,4 @@ def test_fp8_products_take_fewer_instructions_on_the_fp8_mfma():
 def test_gfx950_instructions_in_some_kernel(pattern):
     cases = [Case("gfx950", LARGEST, name, 1) for name in FORMATS["gfx950"]]
     variants = [variant for case in cases for variant in case.call.variants.values()]
-    assert any(re.search(pattern, _cache.kernel(variant).assembly()) for variant in variants)
+    assert any(re.search(pattern, cache.kernel(variant).assembly()) for variant in variants)

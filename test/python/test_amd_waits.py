@@ -14,9 +14,9 @@ from attention import ADDRESSING, KV_FORMATS, Q_FORMATS, random_call
 from places import Place
 
 import mla_jit
-from mla_jit import _cache
-from mla_jit._inspect.case import Case
-from mla_jit._shapes import LEADERBOARD
+from mla_jit._runtime import cache
+from mla_jit._tools.inspect.case import Case
+from mla_jit._tools.shapes import LEADERBOARD
 
 SEEDS = range(int(os.environ.get("MLA_TEST_SEEDS", "6")))
 LLVM = Path(os.environ.get("MLA_LLVM_ROOT", "/usr/lib/llvm-22"), "bin")
@@ -81,7 +81,7 @@ def test_the_assembly_is_the_code_that_is_emitted():
         listing = run("llvm-objdump", "-d", "-", data=elf).decode()
         return re.findall(r"^\t(s_waitcnt[^/]*|\w+)", listing, re.MULTILINE)
 
-    kernel = _cache.kernel(Case("gfx950", LEADERBOARD[-1], "bf16", 1).variant("decode"))
+    kernel = cache.kernel(Case("gfx950", LEADERBOARD[-1], "bf16", 1).variant("decode"))
     options = ["-triple=amdgcn-amd-amdhsa", "-mcpu=gfx950", "-filetype=obj"]
     assembled = run("llvm-mc", *options, data=kernel.assembly().encode())
     assert "global_load_lds_dwordx4" in waits_and_opcodes(kernel.binary)

@@ -6,8 +6,8 @@ import pytest
 from attention import KV_FORMATS
 from places import TORCH_PLACES
 
-from mla_jit import _cli, _shapes
-from mla_jit._bench import data, timer
+from mla_jit._tools import cli, shapes
+from mla_jit._tools.bench import data, timer
 
 PEER = """
 import torch
@@ -42,7 +42,7 @@ def bench(request, tmp_path, monkeypatch):
     def run(words, *more):
         file = tmp_path / "results.json"
         options = ["--device", request.param.device, "--json", str(file), *words.split(), *more]
-        return _cli.main(["bench", *options]), json.loads(file.read_text())
+        return cli.main(["bench", *options]), json.loads(file.read_text())
 
     return run
 
@@ -102,10 +102,10 @@ def test_a_chart_and_its_redrawing(bench, tmp_path, capsys):
 
     saved = tmp_path / "results.json"
     redraw = ["bench", f"--from-json={saved}", f"--chart={second}"]
-    assert _cli.main(redraw) == 0
+    assert cli.main(redraw) == 0
     assert second.read_text() == drawn
     saved.write_text('{"device": "H100"}')
-    assert _cli.main(redraw) == 1
+    assert cli.main(redraw) == 1
     assert "it lacks the field 'tables'" in capsys.readouterr().err
 
 
@@ -130,11 +130,11 @@ def test_a_failure_of_our_own_is_the_exit_status(bench, capsys):
 )
 def test_bad_options(words, message, capsys):
     with pytest.raises(SystemExit, match=r"[12]"):
-        raise SystemExit(_cli.main(["bench", *words.split()]))
+        raise SystemExit(cli.main(["bench", *words.split()]))
     assert message in capsys.readouterr().err
 
 
 def test_the_named_shapes():
-    assert [len(_shapes.parse_shapes(name)) for name in ("Leaderboard", "serving")] == [8, 6]
-    assert _shapes.parse_shapes("32x8K") == (_shapes.LEADERBOARD[3],)
-    assert _shapes.parse_shapes("ragged")[0].lengths[:4] == (65536, 256, 2624, 1152)
+    assert [len(shapes.parse_shapes(name)) for name in ("Leaderboard", "serving")] == [8, 6]
+    assert shapes.parse_shapes("32x8K") == (shapes.LEADERBOARD[3],)
+    assert shapes.parse_shapes("ragged")[0].lengths[:4] == (65536, 256, 2624, 1152)

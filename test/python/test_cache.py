@@ -14,8 +14,12 @@ from attention import assert_close, bounds, random_call
 from places import TARGETS
 
 import mla_jit
-from mla_jit import _cache, _chips, _core, _formats, _schedule, _source, _variants
-from mla_jit._problem import Problem
+from mla_jit import _core
+from mla_jit._attention import formats
+from mla_jit._attention import schedule as _schedule
+from mla_jit._attention import variants as _variants
+from mla_jit._attention.problem import Problem
+from mla_jit._runtime import cache, chips, source
 
 KERNEL = """
 module attributes {mla.params = {extra = 0 : i32, warps = 1 : i32}} {
@@ -71,8 +75,8 @@ class Project:
         self.restart()
 
     def restart(self):
-        self._monkeypatch.setattr(_cache, "_kernels", {})
-        self._monkeypatch.setattr(_cache, "_functions", {})
+        self._monkeypatch.setattr(cache, "_kernels", {})
+        self._monkeypatch.setattr(cache, "_functions", {})
 
     def run(self, target="cpu", **params):
         result = np.zeros(3, np.int32)
@@ -245,12 +249,12 @@ def test_an_edit_to_a_copy_of_the_kernels_takes_effect_at_once(tmp_path):
 @pytest.mark.parametrize("heads", [16, 128])
 @pytest.mark.parametrize("kv_format", ["bf16", "fp8", "mxfp4"])
 def test_a_sweep_of_shapes_needs_few_variants(target, heads, kv_format):
-    chip, sources = _chips.chip_for(target), _source.sources_for(None)
+    chip, sources = chips.chip_for(target), source.sources_for(None)
     lengths = [1, 33, *(int(2 ** (power / 2)) for power in range(12, 35))]
     problems = {}
     for batch, length in itertools.product(range(1, 513), lengths):
         problem = Problem(
-            batch, length, batch * length, heads, kv_format=_formats.FORMATS[kv_format]
+            batch, length, batch * length, heads, kv_format=formats.FORMATS[kv_format]
         )
         problems[_schedule.choose(problem, chip)] = problem
     variants = {
@@ -264,11 +268,11 @@ def test_a_sweep_of_shapes_needs_few_variants(target, heads, kv_format):
 @pytest.mark.parametrize("target", ["cpu", "gfx950"])
 def test_after_a_warm_up_nothing_compiles(target, monkeypatch, capsys):
     example = random_call([5], addressing="indices", page_size=64, target=target)
-    monkeypatch.setattr(_cache, "_kernels", {})
-    monkeypatch.setattr(_cache, "_functions", {})
+    monkeypatch.setattr(cache, "_kernels", {})
+    monkeypatch.setattr(cache, "_functions", {})
     count = mla_jit.warmup(**example, max_batch=300, max_kv_len=40000)
     assert f"{count}/{count}" in capsys.readouterr().err
-    assert len(_cache._kernels) == count
+    assert len(cache._kernels) == count
 
     rng = np.random.default_rng(0)
     for batch, pages in np.exp(rng.uniform(0, np.log([300, 625]), (60, 2))).astype(int).tolist():
@@ -280,4 +284,4 @@ def test_after_a_warm_up_nothing_compiles(target, monkeypatch, capsys):
         }
         mla_jit.plan(**example | shape)
     mla_jit.decode(**example)
-    assert len(_cache._kernels) == count
+    assert len(cache._kernels) == count

@@ -13,7 +13,8 @@ from places import GPU_TARGETS, TARGETS
 from test_properties import SEEDS, pick
 
 import mla_jit
-from mla_jit import _cache, _core
+from mla_jit import _core
+from mla_jit._runtime import cache
 
 TOOLS = Path(mla_jit.__file__).with_name("bin")
 
@@ -52,7 +53,7 @@ def test_schedules_change_the_code_and_not_the_result(place, seed):
             assert "shared memory" in str(error), schedule
             continue
         place.check(**call, schedule=schedule)
-        binaries[tiling] = _cache.kernel(variants["decode"]).binary
+        binaries[tiling] = cache.kernel(variants["decode"]).binary
         if len(binaries) == 2:
             break
     assert len(set(binaries.values())) == 2
@@ -71,7 +72,7 @@ def test_the_tools_give_the_binary_that_the_jit_loads(target):
             [TOOLS / "mla-opt", f"--mla-pipeline={options}", variant.source.path]
         )
         binary = subprocess.check_output([TOOLS / "mla-translate", "--emit=binary"], input=lowered)
-        assert binary == _cache.kernel(variant).binary
+        assert binary == cache.kernel(variant).binary
 
 
 def with_ir(kernel, ir):
@@ -116,13 +117,13 @@ DELETIONS = [
 def test_the_simulator_reports_deleted_synchronisation(target, kind, monkeypatch):
     call = random_call([400, 100], target=target, splits=1, schedule={"bulk": kind == "signal"})
     variant = mla_jit.plan(**call)._call.variants["decode"]
-    kernel = _cache.kernel(variant)
+    kernel = cache.kernel(variant)
     lines = kernel.llvm_ir().splitlines()
 
     def run_without(deleted):
         ir = "\n".join(line for at, line in enumerate(lines) if at != deleted)
         function = with_ir(kernel, ir.encode()).load(("cpu", 0))
-        monkeypatch.setitem(_cache._functions, (variant, ("cpu", 0)), function)
+        monkeypatch.setitem(cache._functions, (variant, ("cpu", 0)), function)
         assert_close(mla_jit.plan(**call).run(call["q"], call["kv"]), None, call)
 
     run_without(None)

@@ -17,8 +17,9 @@ from attention import assert_close, random_call
 from compat_places import GPUS, HOSTS
 from hip_stand_in import DEVICES, StandInHip, load_another_hip, own_process
 
-from mla_jit import _cache, _export
-from mla_jit._cli import main
+from mla_jit._runtime import cache
+from mla_jit._tools import export as _export
+from mla_jit._tools.cli import main
 
 FORMATS = ["fp8", "bf16", "mxfp4"]
 
@@ -76,7 +77,7 @@ def test_amd_files_through_hip(tmp_path):
     for target, name in [*(("gfx950", name) for name in FORMATS), ("gfx942", "fp8")]:
         options = "--target", target, "--format", name, "--shapes", "2x300", "3x40x16x2"
         kernel = runpy.run_path(str(export(tmp_path, *options)))["custom_kernel"]
-        for compiled in _cache._kernels.values():
+        for compiled in cache._kernels.values():
             hip.add_kernel(compiled)
         hip.library.hipSetDevice(DEVICES[target][1])
         for *shape, columns in [(2, 300, 1, 24), (2, 300, 1, 18), (3, 40, 2, 24)]:
@@ -159,7 +160,7 @@ def test_refusals(tmp_path, capsys, monkeypatch):
 
 def test_the_package_and_the_command_need_no_pytorch(tmp_path):
     code = (
-        "import sys; sys.modules['torch'] = None; import mla_jit.compat, mla_jit._cli as cli; "
+        "import sys; sys.modules['torch'] = None; import mla_jit.compat, mla_jit._tools.cli as cli; "
         "sys.exit(cli.main(['export', '--shapes', '4x1k']))"
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -8,11 +8,12 @@ from attention import assert_close, blank_results, bounds, ints, random_call
 from test_plan import captured, layer_of
 
 import mla_jit
-from mla_jit import _call, _tuning
-from mla_jit._bench.moves import moves_from
-from mla_jit._chips import CHIPS
-from mla_jit._problem import Problem
-from mla_jit._schedule import schedule_for
+from mla_jit._attention import call as _call
+from mla_jit._attention import tuning
+from mla_jit._attention.problem import Problem
+from mla_jit._attention.schedule import schedule_for
+from mla_jit._runtime.chips import CHIPS
+from mla_jit._tools.bench.moves import moves_from
 
 FUSED = {"fused": True}
 # Sequences that are empty, whole, cut into a few parts, and cut into more than one round's four.
@@ -103,9 +104,9 @@ def test_the_tuner_tries_it_and_only_plans_take_it_from_the_file(monkeypatch):
     problem, chip = Problem(batch=4, kv_len=1024, capacity=4096), CHIPS["sm_90"]
     unfused = schedule_for(problem, chip, {"fused": False})
     assert FUSED in moves_from(unfused, problem, chip)
-    monkeypatch.setattr(_tuning, "entries", lambda: {_tuning.key_for(problem, chip): FUSED})
-    assert _tuning.tuned_schedule(replace(problem, planned=True), chip, None).fused
-    assert not _tuning.tuned_schedule(problem, chip, None).fused
+    monkeypatch.setattr(tuning, "entries", lambda: {tuning.key_for(problem, chip): FUSED})
+    assert tuning.tuned_schedule(replace(problem, planned=True), chip, None).fused
+    assert not tuning.tuned_schedule(problem, chip, None).fused
 
 
 def test_counters_take_a_word_for_each_program():

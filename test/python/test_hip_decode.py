@@ -6,18 +6,18 @@ from attention import assert_close, blank_results, random_call
 from hip_stand_in import DEVICES, StandInHip, own_process
 
 import mla_jit
-from mla_jit import _cache
+from mla_jit._runtime import cache
 
 
 @own_process
 def test_decode_and_plan_launch_through_hip():
-    hip, compiled = StandInHip(), _cache.kernel
+    hip, compiled = StandInHip(), cache.kernel
 
     def known_to_hip(variant):
         hip.add_kernel(compiled(variant))
         return compiled(variant)
 
-    _cache.kernel = known_to_hip
+    cache.kernel = known_to_hip
     call = random_call([300, 0, 70], addressing="table", page_size=64)
     for target, device in DEVICES.items():
 

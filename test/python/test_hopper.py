@@ -7,7 +7,7 @@ from attention import KV_FORMATS, as_pair, padded, random_call
 from places import PLACES
 
 import mla_jit
-from mla_jit import _cache
+from mla_jit._runtime import cache
 
 # Tiles that are whole, cut short and absent, and more of them than a ring has slots.
 LENGTHS = [0, 1, 32, 33, 64, 95, 128, 300, 7, 256]
@@ -25,7 +25,7 @@ def place(request):
 
 def decode_ir(call):
     variant = mla_jit.plan(**call, target="sm_90")._call.variants["decode"]
-    return _cache.kernel(variant).llvm_ir()
+    return cache.kernel(variant).llvm_ir()
 
 
 def check_in_bulk(place, lengths=LENGTHS, schedule=None, **options):

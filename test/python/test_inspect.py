@@ -10,18 +10,19 @@ import pytest
 from places import GPU_TARGETS, TARGETS
 
 import mla_jit
-from mla_jit import _cache, _cli
-from mla_jit._call import Call
-from mla_jit._inspect import amd
-from mla_jit._inspect.case import Case
-from mla_jit._shapes import LEADERBOARD, Shape
-from mla_jit._source import KERNELS
+from mla_jit._attention.call import Call
+from mla_jit._runtime import cache
+from mla_jit._runtime.source import KERNELS
+from mla_jit._tools import cli
+from mla_jit._tools.inspect import amd
+from mla_jit._tools.inspect.case import Case
+from mla_jit._tools.shapes import LEADERBOARD, Shape
 
 
 @pytest.fixture
 def inspect(capsys):
     def run(*arguments, status=0):
-        assert _cli.main(["inspect", *arguments]) == status
+        assert cli.main(["inspect", *arguments]) == status
         printed = capsys.readouterr()
         return printed.err if status else printed.out
 
@@ -94,14 +95,14 @@ def test_the_sm_90_path_copies_in_bulk_and_widens_once(report):
 
 def test_the_replay_of_vmcnt_agrees_with_the_simulator():
     case = Case("gfx950", LEADERBOARD[-1])
-    kernel = _cache.kernel(case.variant("decode"))
+    kernel = cache.kernel(case.variant("decode"))
     flight = amd.in_flight(amd.main_loop(kernel.assembly()).steady)
     assert flight.least * kernel.threads // amd.LANES == case.simulate_trip()[2]
 
 
 @pytest.mark.parametrize("target", ["gfx950", "gfx942"])
 def test_the_assembly_is_the_code_that_is_loaded(target, tmp_path):
-    kernel = _cache.kernel(Case(target, LEADERBOARD[-1], "fp8", 1).variant("decode"))
+    kernel = cache.kernel(Case(target, LEADERBOARD[-1], "fp8", 1).variant("decode"))
     (tmp_path / "code").write_bytes(kernel.binary)
     dump = subprocess.check_output(["llvm-objdump-22", "-d", tmp_path / "code"], text=True)
     loaded = re.findall(r"^\t(\w+)", dump, re.MULTILINE)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mla_jit._inspect import amd, layouts, ptx
+from mla_jit._tools.inspect import amd, layouts, ptx
 
 GFX950, GFX942 = amd.MACHINES["gfx950"], amd.MACHINES["gfx942"]
 MFMA = "v_mfma_f32_16x16x32_bf16 v[0:3], v[4:7], v[8:11], v[0:3]"

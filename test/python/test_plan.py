@@ -14,7 +14,10 @@ from places import TORCH_PLACES
 from test_cases import assert_same_bits
 
 import mla_jit
-from mla_jit import _arguments, _cache, _call, _core
+from mla_jit import _core
+from mla_jit._attention import arguments
+from mla_jit._attention import call as _call
+from mla_jit._runtime import cache
 
 PAGED = {"page_size": 64, "addressing": "table"}
 
@@ -108,7 +111,7 @@ def test_a_warm_call_neither_checks_nor_compiles_nor_reads(place, monkeypatch):
     plan.run(**layer_of(arrays))
     mla_jit.decode(**arrays)
     with monkeypatch.context() as patch:
-        for owner, name in ((_call, "check_inputs"), (_cache, "function"), (torch.Tensor, "cpu")):
+        for owner, name in ((_call, "check_inputs"), (cache, "function"), (torch.Tensor, "cpu")):
             patch.setattr(owner, name, None)
         plan.update()
         outs = plan.run(**layer_of(arrays)), mla_jit.decode(**arrays)
@@ -181,7 +184,7 @@ def test_bad_indices_and_lengths_touch_nothing_outside_the_arrays(place, options
     """The simulator refuses any such access; elsewhere guards and a later call must be intact."""
     rng = np.random.default_rng(0)
     call = random_call([100, 30, 0, 200], **options)
-    names = [name for name in _arguments.INDICES if name in call]
+    names = [name for name in arguments.INDICES if name in call]
     guarded = place.put(blank_results(np.concatenate([call["q"]] * 3)))
     tokens = len(call["q"])
     results = {name: array[tokens:-tokens] for name, array in guarded.items()}

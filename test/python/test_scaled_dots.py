@@ -1,11 +1,15 @@
 """Attention over rows that come in pieces, each with its own type and block scales."""
 
+import math
 import random
 from dataclasses import dataclass
 
+import ml_dtypes
+import numpy as np
 import pytest
+from attention import random_call
 from dot_kernels import Input, check
-from places import GPU_TARGETS, TARGETS
+from places import GPU_TARGETS, HOST_PLACES, TARGETS
 
 VALUES = ["f8E4M3FN", "f8E4M3FNUZ", "f8E5M2", "f4E2M1FN", "bf16", "f16"]
 SCALES = ["f8E8M0FNU", "f8E4M3FN", "f32", "bf16", "f16"]
@@ -109,3 +113,20 @@ def test_tma_takes_the_pieces_at_any_column_and_leaves_the_scales(path, scale_co
     attention = Attention(pieces, scale_columns=scale_columns, tokens=64)
     kernel = check(path, attention, target="sm_90", stages=stages, bulk=True)
     assert kernel.llvm_ir().count("byval") == len(pieces)
+
+
+@pytest.mark.parametrize("place", HOST_PLACES, ids=str)
+def test_packed_rows_with_any_scales_and_an_outlier_channel(place):
+    """One channel is all of a row's size, so its roundings do not average out."""
+    # The weight of all tokens but the first, and the outlier, lie just past ties of bf16.
+    weight, outlier = (1 + 2**-8 + 2**-14) / 2, 1.1875 + 2**-8 + 2**-14
+    call = random_call([16], kv_format="packed", sm_scale=-math.log(weight))
+    call["q"][:] = np.arange(576) == 512
+    latent = np.where(np.arange(512) == 200, 288, 2**-6).astype(ml_dtypes.float8_e4m3fn)
+    rope = np.zeros((16, 64), ml_dtypes.bfloat16)
+    rope[1:, 0] = -1
+    rows = call["kv"][:16, 0]
+    rows[:, :512] = latent.view(np.uint8)
+    rows[:, 512:528] = np.float32([0.003, outlier / 288, 0.011, 0.007]).view(np.uint8)
+    rows[:, 528:] = rope.view(np.uint8)
+    place.check(**call)

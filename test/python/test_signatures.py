@@ -5,7 +5,6 @@ import inspect
 import torch
 
 import mla_jit
-from mla_jit import ops  # noqa: F401
 
 DECODE = inspect.signature(mla_jit.decode).parameters
 

@@ -11,9 +11,11 @@ from attention import random_call
 from places import TORCH_PLACES
 
 import mla_jit
-from mla_jit import _cache, _cli, _tuning
-from mla_jit._bench import data, search, timer
-from mla_jit._shapes import parse_shapes
+from mla_jit._attention import tuning
+from mla_jit._runtime import cache
+from mla_jit._tools import cli
+from mla_jit._tools.bench import data, search, timer
+from mla_jit._tools.shapes import parse_shapes
 
 TUNED = {"tile": 16, "workers": 3}
 
@@ -28,7 +30,7 @@ def file(tmp_path, monkeypatch):
 
 def key_of(call):
     planned = mla_jit.plan(**call, schedule={})._call
-    return _tuning.key_for(planned.problem, planned.chip)
+    return tuning.key_for(planned.problem, planned.chip)
 
 
 def is_tuned(call, **options):
@@ -56,10 +58,10 @@ def start_search(monkeypatch, cost, target="cpu", budget=math.inf, shape="2x200"
 def test_the_command(device, words, file, tmp_path, capsys):
     saved = tmp_path / "results.json"
     options = ["--device", device, "--budget", "0.7", "--json", str(saved), *words.split()]
-    assert _cli.main(["tune", *options]) == 0
+    assert cli.main(["tune", *options]) == 0
     results, output = json.loads(saved.read_text()), capsys.readouterr().out
     rows = results["rows"]
-    assert _tuning.read(file) == {_tuning.Key(**row["key"]): row["winner"] for row in rows}
+    assert tuning.read(file) == {tuning.Key(**row["key"]): row["winner"] for row in rows}
     ratios = [row["default_us"] / row["winner_us"] for row in rows]
     assert results["geomean_ratio"] == pytest.approx(math.prod(ratios) ** (1 / len(rows)))
     assert f"{results['geomean_ratio']:.3f}" in output
@@ -119,7 +121,7 @@ def test_gpu_moves_reach_every_field_but_the_inaccurate_one(target):
 
 def test_calls_take_the_entry_for_their_key(file):
     call = random_call([200, 250])
-    _tuning.add(file, {key_of(call): TUNED})
+    tuning.add(file, {key_of(call): TUNED})
     assert is_tuned(call)
     assert is_tuned(random_call([10, 400]))
     for other in ([200, 400], [200, 200, 200]):
@@ -132,10 +134,10 @@ def test_calls_take_the_entry_for_their_key(file):
 
 def test_decode_and_warmup_consult_the_file(file, monkeypatch):
     call = random_call([211] * 23, heads=3)
-    _tuning.add(file, {key_of(call): TUNED})
-    monkeypatch.setattr(_cache, "_kernels", {})
+    tuning.add(file, {key_of(call): TUNED})
+    monkeypatch.setattr(cache, "_kernels", {})
     mla_jit.warmup(**call, max_batch=24, max_kv_len=300, progress=False)
-    assert "16" in [dict(variant.params).get("tile") for variant in _cache._kernels]
+    assert "16" in [dict(variant.params).get("tile") for variant in cache._kernels]
     expected = mla_jit.decode(**call, schedule=TUNED)
     assert (mla_jit.decode(**call) == expected).all()
     assert (mla_jit.decode(**call, schedule={}) != expected).any()
@@ -145,7 +147,7 @@ def test_an_entry_that_does_not_fit_the_chip_is_named(file):
     fields, error = {"warps": 32}, mla_jit.CompileError
     call = random_call([200, 250]) | {"target": "gfx942"}
     key = key_of(call)
-    _tuning.add(file, {key._replace(batch=77): TUNED, key: fields})
+    tuning.add(file, {key._replace(batch=77): TUNED, key: fields})
     warmup = functools.partial(mla_jit.warmup, max_batch=2, max_kv_len=256, progress=False)
     for use in (mla_jit.decode, mla_jit.plan, warmup):
         with pytest.raises(error) as raised:
@@ -161,14 +163,14 @@ def test_writers_merge(file):
     key = key_of(random_call([9]))
     keys = [key._replace(batch=batch) for batch in range(1, 25)]
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda key: _tuning.add(file, {key: {"tile": 64}}), keys))
-    _tuning.add(file, {keys[0]: TUNED})
-    assert _tuning.entries() == {key: {"tile": 64} for key in keys} | {keys[0]: TUNED}
+        list(pool.map(lambda key: tuning.add(file, {key: {"tile": 64}}), keys))
+    tuning.add(file, {keys[0]: TUNED})
+    assert tuning.entries() == {key: {"tile": 64} for key in keys} | {keys[0]: TUNED}
 
 
 def test_an_edited_file(file):
     call = random_call([200, 250])
-    _tuning.add(file, {key_of(call): TUNED})
+    tuning.add(file, {key_of(call): TUNED})
     text = file.read_text().replace("bf16", "BF16").replace('"length": 256', '"length": 200')
     file.write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert is_tuned(call)
@@ -192,13 +194,13 @@ def test_an_edited_file(file):
 )
 def test_a_bad_file_is_named_and_left_alone(old, new, message, file, capsys):
     call = random_call([9])
-    _tuning.add(file, {key_of(call)._replace(batch=batch): {"tile": 16} for batch in (1, 2)})
+    tuning.add(file, {key_of(call)._replace(batch=batch): {"tile": 16} for batch in (1, 2)})
     text = file.read_text().replace(old, new)
     file.write_text(text)
     with pytest.raises(ValueError, match="cannot use the tuning file") as raised:
         mla_jit.plan(**call)
     assert message in str(raised.value) and str(file) in str(raised.value)
-    assert _cli.main(["tune", "--shapes", "1x9"]) == 1
+    assert cli.main(["tune", "--shapes", "1x9"]) == 1
     assert message in capsys.readouterr().err
     assert file.read_text() == text
 
@@ -213,5 +215,5 @@ def test_a_bad_file_is_named_and_left_alone(old, new, message, file, capsys):
 )
 def test_bad_options(words, message, capsys):
     with pytest.raises(SystemExit, match=r"[12]"):
-        raise SystemExit(_cli.main(["tune", "--shapes", "1x9", *words.split()]))
+        raise SystemExit(cli.main(["tune", "--shapes", "1x9", *words.split()]))
     assert message in capsys.readouterr().err

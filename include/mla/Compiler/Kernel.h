@@ -18,6 +18,8 @@ struct Kernel {
   std::string target;
   std::string name;
   std::vector<MlaArgumentKind> arguments;
+  /// JSON; see mlaKernelSignature.
+  std::string signature;
   std::vector<TensorMap> tensorMaps;
   uint32_t threads = 0;
   uint32_t sharedBytes = 0;

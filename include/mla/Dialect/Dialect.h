@@ -29,6 +29,11 @@ inline constexpr llvm::StringLiteral paramsAttrName = "mla.params";
 inline constexpr llvm::StringLiteral targetAttrName = "mla.target";
 /// On a declaration: the file that holds the function's body.
 inline constexpr llvm::StringLiteral fromAttrName = "mla.from";
+/// On a declaration: the function's name in that file. On a kernel's argument:
+/// the name that launches know it by.
+inline constexpr llvm::StringLiteral nameAttrName = "mla.name";
+/// On a module whose arguments are expanded: JSON that says how they were.
+inline constexpr llvm::StringLiteral signatureAttrName = "mla.signature";
 
 /// The types that a view can hold.
 llvm::SmallVector<mlir::Type> storedTypes(mlir::MLIRContext *context);

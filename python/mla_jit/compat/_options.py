@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .. import _checks
+from .._runtime import checks
 
 
 def require(name: str, value: object, *supported: object) -> None:
@@ -22,8 +22,8 @@ def tensor(name: str, value: object, *shape: int | str, dtype: torch.dtype | Non
     if dtype is not None and value.dtype != dtype:
         raise TypeError(f"{name} has dtype {value.dtype}; expected {dtype}")
     if shape:
-        _checks.shape(name, _checks.array(name, value), *shape)
+        checks.shape(name, checks.array(name, value), *shape)
     else:
         # PyTorch's own operations can crash on a storage that was freed.
-        _checks.computable(name, value)
+        checks.computable(name, value)
     return value

@@ -2,8 +2,8 @@
 
 import sys
 
-from .._arrays import Array
-from .._chips import Chip, best_device, chip_for, target_name
+from .._runtime.arrays import Array
+from .._runtime.chips import Chip, best_device, chip_for, target_name
 
 _host_target: str | None = None
 

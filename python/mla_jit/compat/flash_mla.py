@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import decode, merge
-from .._formats import LATENT, PACKED, WIDTH
+from .._attention.formats import LATENT, PACKED, WIDTH
 from . import _overlay
 from ._options import require, tensor
 from ._target import target_for

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _checks, decode
-from .._formats import LATENT, ROPE
-from .._problem import MAX_Q_LEN
+from .. import decode
+from .._attention.formats import LATENT, ROPE
+from .._attention.problem import MAX_Q_LEN
+from .._runtime import checks
 from . import _overlay
 from ._options import require, tensor
 from ._target import target_for
@@ -121,7 +122,7 @@ class BatchMLAPagedAttentionWrapper:
         require("o_scale", o_scale, None)
         require("ckv_scale_arr", ckv_scale_arr, None)
         if ckv_scale is not None:
-            _checks.number("ckv_scale", ckv_scale)
+            checks.number("ckv_scale", ckv_scale)
         require("kpe_scale, which must equal ckv_scale,", kpe_scale, ckv_scale)
         planned = self._planned
         if planned is None:

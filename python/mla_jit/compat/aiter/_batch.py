@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ... import _checks
-from ..._problem import INT32_MAX
+from ..._attention.problem import INT32_MAX
+from ..._runtime import checks
 from .._options import tensor
 
 
@@ -58,7 +58,7 @@ def sharded(batch: Batch, tokens: int, g_kv_indptr: Tensor | None, ranks: int, r
     query before it does. So each query becomes a sequence. They share entries, which kv_indptr
     can only say by stepping back between them, over sequences that have no query and no length.
     """
-    _checks.integer("cp_rank", rank, 0, _checks.integer("cp_world_size", ranks, 1, INT32_MAX) - 1)
+    checks.integer("cp_rank", rank, 0, checks.integer("cp_world_size", ranks, 1, INT32_MAX) - 1)
     if ranks == 1 or batch.max_q_len == 1 or not batch.causal:
         return batch
     if batch.kv_lens is not None:

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import _checks, _formats
-from ..._formats import WIDTH
-from ..._problem import INT32_MAX, MAX_BATCH, MAX_HEADS, MAX_KV_LEN, MAX_Q_LEN, Problem
-from ..._schedule import choose
+from ..._attention import formats
+from ..._attention.formats import WIDTH
+from ..._attention.problem import INT32_MAX, MAX_BATCH, MAX_HEADS, MAX_KV_LEN, MAX_Q_LEN, Problem
+from ..._attention.schedule import choose
+from ..._runtime import checks
 from .._options import require, tensor
 from .._target import default_chip
 from ._notes import Notes
@@ -59,8 +60,8 @@ def get_mla_metadata_info_v1(
     The order is work_meta_data, work_indptr, work_info_set, reduce_indptr, reduce_final_map and
     reduce_partial_map, whose size is the number of slots that the caller's partials should have.
     """
-    batch = _checks.integer("batch_size", batch_size, 0, MAX_BATCH)
-    q_len = _checks.integer("max_seqlen_qo", max_seqlen_qo, 1, MAX_Q_LEN)
+    batch = checks.integer("batch_size", batch_size, 0, MAX_BATCH)
+    q_len = checks.integer("max_seqlen_qo", max_seqlen_qo, 1, MAX_Q_LEN)
     if is_sparse:
         batch, q_len = batch * q_len, 1
     # One long sequence gets the most workers.
@@ -68,10 +69,10 @@ def get_mla_metadata_info_v1(
         batch=1,
         kv_len=MAX_KV_LEN,
         capacity=MAX_KV_LEN,
-        heads=_checks.integer("num_head_qo", num_head_qo, 1, MAX_HEADS),
+        heads=checks.integer("num_head_qo", num_head_qo, 1, MAX_HEADS),
         q_len=q_len,
         q_dtype=_name(q_dtype),
-        kv_format=_formats.recognise(_name(kv_dtype), (WIDTH,)),
+        kv_format=formats.recognise(_name(kv_dtype), (WIDTH,)),
     )
     workers = choose(longest, default_chip()).workers
     shapes = workers + 1, (workers, 8), batch + 1, (batch, 2), 2 * workers
@@ -114,11 +115,11 @@ def get_mla_metadata_v1(
     else:
         _check_later_options(*rest, **named)
     require("num_heads_k", num_heads_k, 1)
-    _checks.integer("num_heads_per_head_k", num_heads_per_head_k, 1, MAX_HEADS)
-    _checks.integer("max_seqlen_qo", max_seqlen_qo, -1, MAX_Q_LEN)
+    checks.integer("num_heads_per_head_k", num_heads_per_head_k, 1, MAX_HEADS)
+    checks.integer("max_seqlen_qo", max_seqlen_qo, -1, MAX_Q_LEN)
     tensor("seqlens_qo_indptr", seqlens_qo_indptr, "batch + 1", dtype=torch.int32)
     tensor("seqlens_kv_indptr", seqlens_kv_indptr, "batch + 1", dtype=torch.int32)
-    _checks.integer("topk", topk, -1, INT32_MAX)
+    checks.integer("topk", topk, -1, INT32_MAX)
     plan = Plan(-1 if intra_batch_mode and not fast_mode else int(topk))
     _plans.put(tensor("work_metadata_ptrs", work_metadata_ptrs), plan)
     _plans.put(tensor("work_indptr", work_indptr), plan)

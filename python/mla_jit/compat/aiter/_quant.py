@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ... import _checks
+from ..._runtime import checks
 from .._options import require, tensor
 
 _LARGEST = {torch.float8_e4m3fn: 448.0, torch.float8_e4m3fnuz: 240.0, torch.int8: 127.0}
@@ -50,5 +50,5 @@ def _check(out: Tensor, input: Tensor, scale: Tensor) -> float:
     require("out's dtype", tensor("out", out).dtype, *_LARGEST)
     if out.numel() != tensor("input", input).numel():
         raise ValueError(f"out has {out.numel()} elements; expected input's {input.numel()}")
-    _checks.computable_scale("scale", scale)
+    checks.computable_scale("scale", scale)
     return _LARGEST[out.dtype]

@@ -11,18 +11,28 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ... import _checks, _core, _source
-from ..._arguments import INDICES, LAYER, Inputs, Options, Outputs, check_inputs, check_outputs
-from ..._cache import Variant
-from ..._chips import chip_for
-from ..._formats import LATENT, MLIR_TYPES
-from ..._indices import check_indices
-from ..._launches import Partials, decode_launch, prepare, reduce_launch
-from ..._memo import Memo
-from ..._operands import OUT_OVER_Q, Operand, Signature
-from ..._problem import MAX_SPLITS
-from ..._schedule import schedule_for
-from ..._variants import Work, decode_variant, reduce_variant, work_for
+from ... import _core
+from ..._attention.arguments import (
+    INDICES,
+    LAYER,
+    Inputs,
+    Options,
+    Outputs,
+    check_inputs,
+    check_outputs,
+)
+from ..._attention.formats import LATENT, MLIR_TYPES
+from ..._attention.indices import check_indices
+from ..._attention.launches import Partials, decode_launch, prepare, reduce_launch
+from ..._attention.problem import MAX_SPLITS
+from ..._attention.schedule import schedule_for
+from ..._attention.variants import Work, decode_variant, reduce_variant, work_for
+from ..._runtime import checks
+from ..._runtime import source as _source
+from ..._runtime.cache import Variant
+from ..._runtime.chips import chip_for
+from ..._runtime.memo import Memo
+from ..._runtime.operands import OUT_OVER_Q, Operand, Signature
 from .._target import target_for
 from ._batch import Batch
 
@@ -147,7 +157,7 @@ def _prepare_reduce(values: tuple[object, ...], deal: Deal) -> _core.Prepared:
     call = Signature((*_BUFFERS, "qo_indptr"), values, in_place)
     outputs = check_outputs(call, deal.tokens, work.heads, _FLOATS)
     partials, described = _partials(call, work.heads, work.q_len, deal.tokens, work.balanced, False)
-    _checks.shape("partial_output", described, *deal.partials_shape)
+    checks.shape("partial_output", described, *deal.partials_shape)
     variant = reduce_variant(
         _source.builtin("reduce"), deal.target, work, deal.tiling, outputs.dtype, described.dtype
     )
@@ -160,15 +170,15 @@ def _partials(
 ) -> tuple[Partials, _core.Array]:
     rows, lse = call.describe("splitData", _FLOATS), call.describe("splitLse", ("float32",))
     outer = ("slots x max_seqlen_q", 1) if balanced else (tokens, "splits")
-    count, splits, _, _ = _checks.shape("splitData", rows, *outer, heads, LATENT)
-    _checks.shape("splitLse", lse, count, splits, heads, 1)
-    _checks.integer("the number of splits in splitData", splits, 1, MAX_SPLITS)
+    count, splits, _, _ = checks.shape("splitData", rows, *outer, heads, LATENT)
+    checks.shape("splitLse", lse, count, splits, heads, 1)
+    checks.integer("the number of splits in splitData", splits, 1, MAX_SPLITS)
     if heads > 1 and count and lse.strides[2] != 1:
         raise ValueError(f"splitLse has strides {lse.strides}; expected 1 between heads")
 
     def by_slot(operand: Operand, rank: int) -> Operand:
         token, split, head = operand.strides
-        slot = _checks.stride_fits("a slot of splitData", token * q_len) if balanced else split
+        slot = checks.stride_fits("a slot of splitData", token * q_len) if balanced else split
         return operand._replace(strides=(slot, token, head)[:rank])
 
     partials = Partials(

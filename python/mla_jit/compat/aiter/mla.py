@@ -6,11 +6,12 @@ import math
 import torch
 from torch import Tensor
 
-from ... import _checks, _core
-from ..._chips import chip_for
-from ..._formats import LATENT
-from ..._problem import MAX_BATCH, MAX_Q_LEN, MAX_SPLITS
-from ..._schedule import ceil_div
+from ... import _core
+from ..._attention.formats import LATENT
+from ..._attention.problem import MAX_BATCH, MAX_Q_LEN, MAX_SPLITS
+from ..._attention.schedule import ceil_div
+from ..._runtime import checks
+from ..._runtime.chips import chip_for
 from .._options import require, tensor
 from .._target import default_chip, default_device, target_for
 from ._direct import mla_decode_stage1_asm_fwd, mla_reduce_v1
@@ -58,17 +59,17 @@ def mla_decode_fwd(
     With `work_meta_data` the batch is balanced and `num_kv_splits` is a hint; without it, that
     count is exact. One split returns `o` itself, with the split's lse unless `return_lse`.
     """
-    require("logit_cap", max(_checks.number("logit_cap", logit_cap), 0), 0)
+    require("logit_cap", max(checks.number("logit_cap", logit_cap), 0), 0)
     tokens, heads, _ = tensor("o", o, "query tokens", "heads", LATENT).shape
-    q_len = _checks.integer("max_seqlen_q", max_seqlen_q, 1, MAX_Q_LEN)
+    q_len = checks.integer("max_seqlen_q", max_seqlen_q, 1, MAX_Q_LEN)
     if work_meta_data is not None:
         outer = tensor("reduce_partial_map", reduce_partial_map).numel() * q_len, 1
     elif num_kv_splits is not None:
-        outer = tokens, _checks.integer("num_kv_splits", num_kv_splits, 1, MAX_SPLITS)
+        outer = tokens, checks.integer("num_kv_splits", num_kv_splits, 1, MAX_SPLITS)
     else:
         batch = len(tensor("qo_indptr", qo_indptr)) - 1
         length = tensor("kv_indices", kv_indices).numel() * page_size / max(1, batch)
-        chip = chip_for(target_for(o), _checks.array("o", o).device)
+        chip = chip_for(target_for(o), checks.array("o", o).device)
         outer = tokens, _best_splits(batch, length, chip.units)
         # As in AITER, the list only counts together with the number.
         num_kv_splits_indptr = None
@@ -77,9 +78,9 @@ def mla_decode_fwd(
     rows = o.unsqueeze(1) if in_place else o.new_empty((*outer, heads, LATENT), dtype=torch.float32)
     rows_lse = o.new_empty((*outer, heads, 1), dtype=torch.float32)
     # The launch's own check of this would come after `o` is cleared.
-    cleared = _checks.array("o", o)
+    cleared = checks.array("o", o)
     for name, read in (("q", q), ("kv_buffer", kv_buffer)):
-        if _core.overlap(cleared, _checks.array(name, read)):
+        if _core.overlap(cleared, checks.array(name, read)):
             raise ValueError(f"o overlaps {name}; expected memory of its own")
     # Padding that qo_indptr gives to no sequence is never written.
     o.zero_()
@@ -116,12 +117,12 @@ def get_meta_param(
     ignore_total_kv: int = 0,
 ) -> tuple[int, Tensor]:
     """The number of splits that AITER would use, and the tensor 0, splits, ..., bs x splits."""
-    length = total_kv / _checks.integer("bs", bs, 1, MAX_BATCH)
+    length = total_kv / checks.integer("bs", bs, 1, MAX_BATCH)
     if num_kv_splits is None:
         weighed = math.inf if ignore_total_kv else length
         splits = _best_splits(bs * max(1, tg_factor), weighed, default_chip().units)
     else:
-        splits = _checks.integer("num_kv_splits", num_kv_splits, 1, MAX_SPLITS)
+        splits = checks.integer("num_kv_splits", num_kv_splits, 1, MAX_SPLITS)
     if dtype in (torch.float8_e4m3fn, torch.float8_e4m3fnuz) and not ignore_total_kv:
         # No more splits than there are tiles that every query sees some of.
         rows = nhead * max_seqlen_q

@@ -1,0 +1,1 @@
+"""MLA decode on the host: arguments, formats, schedules and plans."""

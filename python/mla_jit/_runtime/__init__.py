@@ -1,0 +1,1 @@
+"""Compiles, caches and launches any kernel. It knows nothing of attention."""

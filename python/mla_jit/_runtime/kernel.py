@@ -1,0 +1,96 @@
+"""Kernels of one's own."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from . import cache, checks
+from . import source as _source
+from .arrays import HOST, Array, Device
+from .cache import Variant
+from .chips import best_device, chip_for, target_name
+
+
+class Kernel:
+    """A compiled kernel. Make one with `mla_jit.compile`."""
+
+    def __init__(self, variant: Variant) -> None:
+        self._variant = variant
+        self._compiled = cache.kernel(variant)
+
+    @property
+    def name(self) -> str:
+        return self._compiled.name
+
+    @property
+    def target(self) -> str:
+        return self._compiled.target
+
+    @property
+    def binary(self) -> bytes:
+        """An AMD code object, PTX, or a host object file."""
+        return self._compiled.binary
+
+    def llvm_ir(self) -> str:
+        return self._compiled.llvm_ir()
+
+    def assembly(self) -> str:
+        return self._compiled.assembly()
+
+    def launch(
+        self, grid: int | Sequence[int], *arguments: Array | float | None, stream: int | None = None
+    ) -> None:
+        """Runs a grid of programs, of up to three dimensions, on the arrays' device.
+
+        A `!mla.ptr` takes an array or None, and the other types take a number. Host arrays with
+        a GPU target run in the simulator. `stream` defaults to PyTorch's current one.
+        """
+        device: Device | None = None
+        kinds = self._compiled.argument_kinds
+        for place, (kind, argument) in enumerate(zip(kinds, arguments, strict=False)):
+            if kind == "ptr" and argument is not None:
+                device = checks.array(f"argument {place}", argument, device=device).device
+        sizes = [int(grid)] if isinstance(grid, int | np.integer) else grid
+        cache.function(self._variant, device or HOST).launch(sizes, arguments, stream)
+
+
+def compile(
+    path: str | os.PathLike[str],
+    /,
+    *,
+    target: str | None = None,
+    entry: str | None = None,
+    **params: bool | int | float | str,
+) -> Kernel:
+    """Compiles a kernel in the `mla` dialect, or takes it from the cache.
+
+    Args:
+        path: The `.mlir` file.
+        target: "gfx950", "gfx942", "sm_90" or "cpu"; by default the first GPU, or else the CPU.
+        entry: The kernel's name, if the file has several.
+        params: Values for the file's `mla.params`. A type is a string, such as "bf16".
+    """
+    for name, value in params.items():
+        if not isinstance(value, (str, *checks.NUMBERS)):
+            raise TypeError(f"{name} is {value!r}; expected a bool, a number or a type's name")
+    chip = chip_for(None, best_device()).name if target is None else target_name(target)
+    return Kernel(Variant.of(_source.read(path), chip, entry or "", params))
+
+
+def copy_kernels(folder: str | os.PathLike[str]) -> Path:
+    """Copies the MLA kernels into a folder, to be edited, and returns its decode.mlir.
+
+    That path is for the `kernel` option of `decode` and `plan`. No file is overwritten.
+    """
+    folder = checks.path(folder)
+    copies = {source: folder / source.name for source in _source.KERNELS.glob("*.mlir")}
+    for copy in copies.values():
+        if copy.exists():
+            raise FileExistsError(f"{copy} exists; expected a folder without the kernels")
+    folder.mkdir(parents=True, exist_ok=True)
+    for source, copy in copies.items():
+        shutil.copyfile(source, copy)
+    return folder / "decode.mlir"

@@ -1,0 +1,89 @@
+"""Kernel files, and a digest of each that covers the files that it imports."""
+
+import functools
+import hashlib
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import checks
+
+KERNELS = Path(__file__).parents[1] / "kernels"
+
+_IMPORT = re.compile(rb'mla\.from"?\s*=\s*"((?:[^"\\\n]|\\.)*)"')
+_ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path = field(compare=False)
+    text: str = field(compare=False, repr=False)
+    digest: str
+
+    @property
+    def is_unmarked(self) -> bool:
+        """Kernels that were copied from release 0.1 have no `mla.interface`."""
+        return "mla.interface" not in self.text
+
+
+def read(path: str | os.PathLike[str]) -> Source:
+    file = checks.path(path).absolute()
+    data = file.read_bytes()
+    try:
+        text = data.decode()
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{file} is not UTF-8 text: {error}") from None
+    digests = [hashlib.sha256(content).digest() for content in _with_imports(file, data, set())]
+    return Source(file, text, hashlib.sha256(b"".join(digests)).hexdigest())
+
+
+@functools.cache
+def builtin(name: str) -> Source:
+    return read(KERNELS / f"{name}.mlir")
+
+
+def _with_imports(file: Path, data: bytes, seen: set[Path]) -> list[bytes]:
+    contents = [data]
+    for literal in _IMPORT.findall(data):
+        imported = file.parent / os.fsdecode(_ESCAPE.sub(_unescape, literal))
+        # The compiler reports a missing file, with the place that names it.
+        if imported.is_file() and imported.resolve() not in seen:
+            seen.add(imported.resolve())
+            contents += _with_imports(imported, imported.read_bytes(), seen)
+    return contents
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    code = match[1]
+    return (
+        bytes.fromhex(code.decode())
+        if len(code) == 2
+        else {b"n": b"\n", b"t": b"\t"}.get(code, code)
+    )
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The three kernels of a decode call."""
+
+    decode: Source
+    reduce: Source
+    plan: Source
+
+
+def sources_for(kernel: str | os.PathLike[str] | None) -> Sources:
+    """An edited decode kernel takes the other two from its own folder, as they share work.mlir."""
+    if kernel is None:
+        return Sources(builtin("decode"), builtin("reduce"), builtin("plan"))
+    if not isinstance(kernel, str | os.PathLike):
+        raise TypeError(f"kernel is {kernel!r}; expected the path of a copy of decode.mlir")
+    decode = checks.path(kernel)
+    paths = [decode, *(decode.with_name(f"{name}.mlir") for name in ("reduce", "plan"))]
+    for path in paths:
+        if not path.is_file():
+            raise FileNotFoundError(
+                f"kernel is {os.fspath(kernel)!r}, but there is no file {path}; "
+                "expected a folder like the one that mla_jit.copy_kernels makes"
+            )
+    return Sources(*map(read, paths))

@@ -1,0 +1,1 @@
+"""The command line: bench, tune, inspect and export."""

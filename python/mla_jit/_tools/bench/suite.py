@@ -1,0 +1,194 @@
+"""Measures every contender on a shape."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from ..._attention import plan as _plan
+from ..._attention.formats import LATENT, WIDTH
+from ..shapes import LEADERBOARD, SERVING, Shape
+from . import data, peers
+from .data import Pool, Workload
+from .floor import Floor
+from .peers import PEER_FORMATS, Peer
+from .timer import REPLAYS, time_calls
+
+OURS = "mla-jit"
+_CPU_TOKENS = 65536
+_TORCH_DTYPES = {"torch bf16": torch.bfloat16, "torch f32": torch.float32}
+
+
+@dataclass(frozen=True)
+class Group:
+    """One table: shapes with the same format and pages. A page size of 0 is contiguous."""
+
+    suite: str
+    kv_format: str
+    page_size: int
+    shapes: tuple[Shape, ...]
+
+
+@dataclass
+class Result:
+    ours: bool
+    us: float | None = None
+    error: float | None = None
+    failure: str | None = None
+    # For our own kernels: the schedule, and the time of planning where that takes a launch.
+    schedule: dict[str, int] | None = None
+    plan_us: float | None = None
+
+
+@dataclass
+class Row:
+    shape: str
+    moved_bytes: int
+    floor_us: float | None = None
+    results: dict[str, Result] = field(default_factory=dict)
+
+
+def groups_for(
+    device: torch.device,
+    shapes: Sequence[Shape] | None,
+    formats: Sequence[str] | None,
+    page_sizes: Sequence[int] | None,
+) -> list[Group]:
+    if not shapes:
+        small = [shape for shape in LEADERBOARD if sum(shape.lengths) <= _CPU_TOKENS]
+        shapes = small if device.type == "cpu" else LEADERBOARD + SERVING
+    suites: dict[str, list[Shape]] = {}
+    for shape in dict.fromkeys(shapes):
+        name = "leaderboard" if shape in LEADERBOARD else "serving" if shape in SERVING else "other"
+        suites.setdefault(name, []).append(shape)
+    return [
+        Group(suite, kv_format, page_size, tuple(members))
+        for suite, members in suites.items()
+        for kv_format in formats or (("bf16",) if suite == "serving" else PEER_FORMATS)
+        for page_size in page_sizes or ((64,) if suite == "serving" else (0,))
+    ]
+
+
+def plan_for(workload: Workload, schedule: Mapping[str, int] | None) -> _plan.Plan:
+    first = workload.layers[0]
+    return _plan.plan(
+        first.q,
+        first.kv,
+        q_scale=workload.q_scale,
+        kv_scale=first.kv_scale,
+        schedule=schedule,
+        validate=False,
+        **workload.options,
+    )
+
+
+def time_plan(workload: Workload, plan: _plan.Plan, replays: int = REPLAYS) -> tuple[float, float]:
+    """The microseconds and error of a plan's runs, with the copies as an engine's layers."""
+    out = workload.new_out()
+    run = functools.partial(plan.run, q_scale=workload.q_scale, out=out)
+    calls = [
+        functools.partial(run, layer.q, layer.kv, kv_scale=layer.kv_scale)
+        for layer in workload.layers
+    ]
+    return time_calls(calls, out.device, replays)[0], workload.error(out)
+
+
+def time_ours(workload: Workload, schedule: Mapping[str, int] | None = None) -> Result:
+    plan = plan_for(workload, schedule)
+    us, error = time_plan(workload, plan)
+    result = Result(ours=True, us=us, error=error, schedule=plan.schedule)
+    if plan._planning is not None:
+        result.plan_us = time_calls([plan.update], workload.layers[0].q.device)[0]
+    return result
+
+
+class Bench:
+    def __init__(
+        self,
+        device: torch.device,
+        groups: Sequence[Group],
+        schedules: Sequence[Mapping[str, int]],
+        others: Sequence[Peer],
+        with_floor: bool,
+    ) -> None:
+        self._device, self._peers = device, others
+        self._schedules = {OURS: None} | {
+            ",".join(f"{name}={value}" for name, value in schedule.items()): schedule
+            for schedule in schedules
+        }
+        cases = [(shape, group) for group in groups for shape in group.shapes]
+        slots: dict[str, int] = {}
+        for shape, group in cases:
+            needed = data.pool_slots(shape, group.kv_format, group.page_size)
+            for name in PEER_FORMATS if self._peers_for(group) else (group.kv_format,):
+                slots[name] = max(slots.get(name, 0), needed)
+        self._pools = {name: Pool(name, count, device) for name, count in slots.items()}
+        sizes = (data.moved_bytes(shape, group.kv_format) for shape, group in cases)
+        self._floor = Floor(sizes, device) if with_floor else None
+
+    def contenders(self, group: Group) -> list[str]:
+        return list(self._contenders(group))
+
+    def measure(self, group: Group, shape: Shape) -> Row:
+        row = Row(shape.name, data.moved_bytes(shape, group.kv_format))
+        if self._floor:
+            row.floor_us = self._floor.microseconds(row.moved_bytes)
+        workload = Workload(shape, self._pools[group.kv_format], group.page_size)
+        for name, measure in self._contenders(group).items():
+            result: Result | None
+            try:
+                result = measure(workload)
+            except Exception as error:  # A peer may raise anything, and the others go on.
+                failure = f"{type(error).__name__}: {error}"
+                result = Result(ours=name in self._schedules, failure=failure)
+            if result:
+                row.results[name] = result
+        return row
+
+    def _contenders(self, group: Group) -> dict[str, Callable[[Workload], Result | None]]:
+        found: dict[str, Callable[[Workload], Result | None]] = {
+            name: functools.partial(time_ours, schedule=schedule)
+            for name, schedule in self._schedules.items()
+        }
+        if self._device.type == "cpu" and group.kv_format == "bf16" and not group.page_size:
+            for name, dtype in _TORCH_DTYPES.items():
+                found[name] = functools.partial(_time_torch, dtype)
+        for peer in self._peers_for(group):
+            name = peer.name
+            while name in found:
+                name += "'"
+            found[name] = functools.partial(self._time_peer, peer, group.kv_format)
+        return found
+
+    def _peers_for(self, group: Group) -> Sequence[Peer]:
+        fits = group.kv_format in PEER_FORMATS and any(map(peers.takes, group.shapes))
+        return self._peers if fits and not group.page_size else ()
+
+    def _time_peer(self, peer: Peer, kv_format: str, workload: Workload) -> Result | None:
+        calls = peers.takes(workload.shape) and peer.calls(workload, kv_format, self._pools)
+        return _time_other(workload, calls) if calls else None
+
+
+def _time_other(workload: Workload, calls: Sequence[Callable[[], Tensor]]) -> Result:
+    us, out = time_calls(calls, workload.layers[0].q.device)
+    return Result(ours=False, us=us, error=workload.error(out))
+
+
+def _time_torch(dtype: torch.dtype, workload: Workload) -> Result | None:
+    """PyTorch's matmul, softmax, matmul. Converting the inputs is not timed."""
+    shape = workload.shape
+    if not shape.is_uniform or shape.q_len > 1:
+        return None
+
+    def attend(q: Tensor, kv: Tensor) -> Tensor:
+        return torch.matmul((q @ kv.mT * WIDTH**-0.5).softmax(dim=-1), kv[..., :LATENT])
+
+    calls = [
+        functools.partial(
+            attend, layer.q.to(dtype), layer.kv.view(shape.batch, -1, WIDTH).to(dtype)
+        )
+        for layer in workload.layers
+    ]
+    return _time_other(workload, calls)

@@ -1,0 +1,196 @@
+"""Show a decode call's IR, assembly or layouts, or a report on its machine code.
+
+It needs no GPU and allocates no cache. Nothing is timed: the figures are counts from the
+assembly, counts from the simulator, or a model, and the report says which.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+
+from ... import _core
+from ..._attention.formats import FORMATS, Q_TYPES
+from ..._runtime import cache
+from ..._runtime.cache import Variant
+from ..._runtime.chips import CHIPS
+from ..inspect import layouts, report, text
+from ..inspect.case import Case
+from ..shapes import parse_page_size, parse_schedule, parse_shapes
+
+# Layouts are gone from the IR after this pass.
+_TO_LANES = "convert-mla-to-lanes"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    call = parser.add_argument_group("the call")
+    call.add_argument(
+        "--target", type=str.lower, choices=CHIPS, default="gfx950", help="(default: gfx950)"
+    )
+    call.add_argument(
+        "--shape",
+        nargs="+",
+        type=parse_shapes,
+        default=[parse_shapes("256x8k")],
+        help="BATCHxLENGTH[xHEADS[xQUERY_TOKENS]], leaderboard, serving or a serving shape's name "
+        "(default: 256x8k)",
+    )
+    call.add_argument(
+        "--format",
+        nargs="+",
+        type=str.lower,
+        choices=FORMATS,
+        default=["bf16"],
+        help="of the cache (default: bf16)",
+    )
+    call.add_argument(
+        "--q-dtype", type=str.lower, choices=Q_TYPES, help="(default: bfloat16; for fp16, float16)"
+    )
+    call.add_argument(
+        "--pages",
+        type=parse_page_size,
+        default=0,
+        metavar="SIZE",
+        help="'contiguous' (the default), or the size of the pages that kv_indices lists",
+    )
+    call.add_argument("--block-table", action="store_true", help="list the pages in a block table")
+    call.add_argument("--capped", action="store_true", help="with a logit cap")
+    call.add_argument("--deterministic", action="store_true", help="as decode's option")
+    call.add_argument(
+        "--schedule",
+        action="append",
+        type=parse_schedule,
+        metavar="FIELD=N,...",
+        help="a change to the default schedule; repeat it for a report on each",
+    )
+    call.add_argument("--kernel", metavar="FILE", help="an edited copy of decode.mlir")
+    call.add_argument(
+        "--stage",
+        type=str.lower,
+        choices=("decode", "reduce", "plan"),
+        default="decode",
+        help="which of the call's kernels (default: decode)",
+    )
+
+    output = parser.add_argument_group("what to show (default: the report)")
+    view = output.add_mutually_exclusive_group()
+    view.add_argument(
+        "--show",
+        type=str.lower,
+        choices=("passes", "llvm", "asm", "loop", "layouts"),
+        help="the passes' names, the final LLVM IR, the assembly, the main loop's steady path, "
+        "or a numbered list of the kernel's layouts",
+    )
+    view.add_argument("--ir", type=str.lower, metavar="PASS", help="the IR after a pass")
+    view.add_argument(
+        "--layout", help="draw a layout: its number in the list, or 'SHAPE #mla.layout<...>'"
+    )
+    view.add_argument("--json", action="store_true", help="a list of reports, as JSON")
+    view.add_argument(
+        "--opcodes", action="store_true", help="the report, with every opcode's count"
+    )
+    output.add_argument(
+        "--window",
+        type=_window,
+        default=(32, 8),
+        metavar="ROWSxCELLS",
+        help="how much of a layout to draw (default: 32x8)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        for output in _outputs(arguments):
+            print(output.rstrip(), flush=True)
+    except BrokenPipeError:
+        # A pager has seen enough. Python would try to flush once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _outputs(arguments: argparse.Namespace) -> Iterator[str]:
+    if arguments.block_table and not arguments.pages:
+        raise ValueError("--block-table is given for a contiguous cache; expected --pages SIZE too")
+    cases = [
+        Case(
+            arguments.target,
+            shape,
+            kv_format,
+            page_size=arguments.pages,
+            block_table=arguments.block_table,
+            q_dtype=arguments.q_dtype,
+            capped=arguments.capped,
+            deterministic=arguments.deterministic,
+            schedule=schedule,
+            kernel=arguments.kernel,
+        )
+        for kv_format, shape, schedule in itertools.product(
+            arguments.format, itertools.chain(*arguments.shape), arguments.schedule or [{}]
+        )
+    ]
+    if (arguments.show, arguments.ir, arguments.layout) != (None, None, None):
+        if len(cases) > 1:
+            raise ValueError(
+                f"the shapes, formats and schedules make {len(cases)} calls; "
+                "expected one, as only the report takes several"
+            )
+        yield _view(cases[0].variant(arguments.stage), arguments)
+    elif arguments.json:
+        yield json.dumps([report.report(case, arguments.stage) for case in cases], indent=1)
+    else:
+        for case in cases:
+            yield text.format_report(report.report(case, arguments.stage), arguments.opcodes)
+
+
+def _view(variant: Variant, arguments: argparse.Namespace) -> str:
+    if arguments.ir is not None:
+        return _core.ir_after(arguments.ir, *_source_of(variant))
+    if arguments.layout is not None:
+        return layouts.draw(_chosen_tile(variant, arguments.layout), arguments.window)
+    if arguments.show == "passes":
+        return "\n".join(_core.pass_names(*_source_of(variant)))
+    if arguments.show == "layouts":
+        return layouts.list_tiles(_tiles(variant))
+    kernel = cache.kernel(variant)
+    if arguments.show == "llvm":
+        return kernel.llvm_ir()
+    assembly = kernel.assembly()
+    if arguments.show == "asm":
+        return assembly
+    loop = report.main_loop(variant.target, assembly)
+    if loop is None:
+        raise ValueError(f"the {variant.entry} kernel has no loop with matrix instructions")
+    return text.format_loop(loop, assembly)
+
+
+def _source_of(variant: Variant) -> tuple[str, str, str, dict[str, str], str]:
+    source = variant.source
+    return source.text, variant.target, variant.entry, dict(variant.params), str(source.path)
+
+
+def _tiles(variant: Variant) -> dict[layouts.Tile, dict[str, set[int]]]:
+    if variant.target == "cpu":
+        raise ValueError("the cpu target has no layouts; expected a GPU target")
+    source = _source_of(variant)
+    passes = _core.pass_names(*source)
+    scheduled = passes[passes.index(_TO_LANES) - 1]
+    return layouts.find_tiles(_core.ir_after(scheduled, *source, locations=True))
+
+
+def _chosen_tile(variant: Variant, choice: str) -> layouts.Tile:
+    if not choice.isdecimal():
+        return layouts.parse_tile(choice)
+    tiles = list(_tiles(variant))
+    if not 1 <= int(choice) <= len(tiles):
+        raise ValueError(f"--layout is {choice}; expected 1 to {len(tiles)}, as in --show layouts")
+    return tiles[int(choice) - 1]
+
+
+def _window(spelling: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", spelling.lower())
+    if not match:
+        raise argparse.ArgumentTypeError(f"got {spelling!r}; expected ROWSxCELLS, as in 16x32")
+    return int(match[1]), int(match[2])

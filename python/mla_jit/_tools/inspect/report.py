@@ -1,0 +1,135 @@
+"""The report on one kernel of a call, as data that JSON can hold."""
+
+import re
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from ..._attention.schedule import ceil_div
+from ..._runtime import cache
+from . import amd, flow, ptx
+from .case import Case
+
+Report = dict[str, Any]
+
+
+def main_loop(target: str, assembly: str) -> flow.Loop | None:
+    _require_gpu(target)
+    return amd.main_loop(assembly) if target in amd.MACHINES else ptx.main_loop(assembly)
+
+
+def report(case: Case, stage: str = "decode") -> Report:
+    call = case.call
+    _require_gpu(call.chip.name)
+    machine = amd.MACHINES.get(call.chip.name)
+    kernel = cache.kernel(case.variant(stage))
+    assembly = kernel.assembly()
+    waves = kernel.threads // (amd.LANES if machine else ptx.LANES)
+    result: Report = {
+        "target": call.chip.name,
+        "stage": stage,
+        "shape": case.shape.name,
+        "heads": case.shape.heads,
+        "q_len": case.shape.q_len,
+        "q_dtype": call.problem.q_dtype,
+        "format": case.kv_format,
+        "page_size": case.page_size,
+        "block_table": case.block_table,
+        "schedule": asdict(call.schedule),
+        "resources": (
+            amd.resources(assembly, machine, waves)._asdict()
+            if machine
+            else {"shared_bytes": kernel.shared_bytes}
+        ),
+        "launch": {"blocks": case.launch(stage).programs, "waves_per_block": waves},
+    }
+    if stage != "decode":
+        return result
+    result["launch"] |= spread(case)
+    loop = main_loop(call.chip.name, assembly)
+    if loop is None:
+        return result
+
+    tile = call.schedule.tile
+    # Every tile of query rows goes through the tokens once.
+    blocks_a_token = case.row_tiles / tile
+    result["loop"] = _counts(loop, tile, waves * blocks_a_token)
+    ideal, conflicts, least = case.simulate_trip()
+    result["simulated"] = {
+        "bank_cycles_per_token": ideal * blocks_a_token,
+        "conflict_cycles_per_token": conflicts * blocks_a_token,
+    }
+    if machine:
+        result["model"] = _model(case, result, loop, machine)
+    else:
+        result["simulated"]["least_bytes_in_flight_per_block"] = least
+    return result
+
+
+def _require_gpu(target: str) -> None:
+    if target == "cpu":
+        raise ValueError(
+            "the cpu target has only IR and assembly; expected --ir or --show passes, llvm or asm"
+        )
+
+
+def spread(case: Case) -> Report:
+    """How the decode kernel's work lies on the compute units, if each gets a block in turn."""
+    units = case.call.chip.units
+    tokens = case.tokens_of_workers()
+    tiles = sum(ceil_div(length, case.call.schedule.tile) for length in case.shape.lengths)
+    working = case.row_tiles * sum(count > 0 for count in tokens)
+    return {
+        "units": units,
+        "blocks_with_tokens": working,
+        "most_tokens_per_block": max(tokens),
+        "busy_units": min(units, working),
+        "possible_units": min(units, tiles * case.row_tiles),
+    }
+
+
+def _counts(loop: flow.Loop, tile: int, waves_a_token: float) -> Report:
+    def tally(names: list[str]) -> dict[str, float]:
+        return {name: count * waves_a_token for name, count in Counter(names).most_common()}
+
+    return {
+        "first_line": loop.steady[0].line,
+        "tokens_per_trip": tile,
+        "instructions_per_trip": len(loop.steady),
+        "instructions_per_token": len(loop.steady) * waves_a_token,
+        "classes_per_token": tally([each.kind for each in loop.steady]),
+        "opcodes_per_token": tally([re.sub("_e(32|64)$", "", each.opcode) for each in loop.steady]),
+        "skipped": [
+            {"first_line": piece[0].line, "instructions": len(piece)} for piece in loop.skipped
+        ],
+    }
+
+
+def _model(case: Case, facts: Report, loop: flow.Loop, machine: amd.Machine) -> Report:
+    launch, tile = facts["launch"], case.call.schedule.tile
+    waves, token_bytes = launch["waves_per_block"], case.call.problem.kv_format.token_bytes
+    # The blocks that a busy CU can count on holding at once.
+    resident = max(1, launch["blocks_with_tokens"] // launch["units"])
+    resident = min(resident, facts["resources"]["blocks_per_unit"])
+
+    waves_a_token = waves * case.row_tiles / tile
+    cycles = {unit: each * waves_a_token for unit, each in amd.cycles(loop.steady, machine).items()}
+    cycles["lds"] += amd.SIMDS * facts["simulated"]["conflict_cycles_per_token"]
+    # A SIMD with no wave idles while the others work.
+    for unit in ("matrix", "vector"):
+        cycles[unit] *= amd.SIMDS / min(amd.SIMDS, resident * waves)
+    cycles["memory"] = amd.memory_cycles(token_bytes, machine, launch["units"])
+
+    flight = amd.in_flight(loop.steady)
+    # Lanes that fetch the same bytes do not add to what memory moves.
+    distinct = min(waves, tile * token_bytes / max(1, flight.requested))
+    return {
+        "cycles_per_token": cycles,
+        "bound_by": max(cycles, key=lambda unit: (cycles[unit], unit == "memory")),
+        "resident_blocks": resident,
+        "least_bytes_in_flight": round(flight.least * distinct * resident),
+        "most_bytes_in_flight": round(flight.most * distinct * resident),
+        "bytes_in_flight_under_matrix": round(flight.under_matrix * distinct * resident),
+        "lowest_wait": flight.wait and {"line": flight.wait.line, "counters": flight.wait.operands},
+        "drains": flight.least == 0,
+    }
