@@ -4,6 +4,7 @@ from . import quantize
 from ._attention.decode import decode
 from ._attention.merge import merge
 from ._attention.plan import Plan, plan
+from ._attention.records import Format, Scales, Segment
 from ._attention.warmup import warmup
 from ._core import CompileError
 from ._runtime.kernel import Kernel, compile, copy_kernels
@@ -12,8 +13,11 @@ __version__ = "0.2.0"
 
 __all__ = [
     "CompileError",
+    "Format",
     "Kernel",
     "Plan",
+    "Scales",
+    "Segment",
     "compile",
     "copy_kernels",
     "decode",

@@ -1,9 +1,24 @@
-"""The KV formats, as data."""
+"""The KV formats that have names."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import functools
 
-# A cached row's values: V is the latent part, and K is both.
+from .records import (
+    E8M0,
+    ELEMENTS,
+    FP4,
+    FP8_TYPES,
+    PLAIN_TYPES,
+    Format,
+    Plane,
+    Scales,
+    Segment,
+    bytes_of,
+    record_text,
+)
+
+__all__ = ["FP8_TYPES", "Format", "Scales", "Segment"]
+
+# DeepSeek V3's row, which is the default: V is the latent part, and K is both.
 LATENT = 512
 ROPE = 64
 WIDTH = LATENT + ROPE
@@ -11,90 +26,88 @@ WIDTH = LATENT + ROPE
 MX_BLOCK = 32
 PACKED_BLOCK = 128
 
+Q_TYPES = PLAIN_TYPES
 # The dialect's names for the arrays' element types.
-MLIR_TYPES = {
-    "float32": "f32",
-    "bfloat16": "bf16",
-    "float16": "f16",
-    "float8_e4m3fn": "f8E4M3FN",
-    "float8_e4m3fnuz": "f8E4M3FNUZ",
+MLIR_TYPES = {dtype: ELEMENTS[dtype].mlir for dtype in ("float32", *PLAIN_TYPES)}
+
+_E4M3 = "float8_e4m3fn"
+PLAIN_DTYPES = {
+    "bf16": "bfloat16",
+    "fp16": "float16",
+    "fp8": _E4M3,
+    "fp8_fnuz": "float8_e4m3fnuz",
+    "fp8_e5m2": "float8_e5m2",
 }
-FP8_TYPES = ("float8_e4m3fn", "float8_e4m3fnuz")
-Q_TYPES = ("bfloat16", "float16", *FP8_TYPES)
 
 
-@dataclass(frozen=True)
-class Format:
-    name: str
-    dtypes: tuple[str, ...]
-    # The last dimension of a cache that is one array, and of a (latent, rope) pair.
-    width: int
-    pair_widths: tuple[int, int] | None
-    # Where the rope part starts in a row, in bytes.
-    rope_offset: int
-    # What a token takes in memory, block scales included.
-    token_bytes: int
-    # decode.mlir's parameters.
-    params: Mapping[str, str | int | bool] = field(compare=False, repr=False)
+def _fixed() -> list[Format]:
+    rope = Segment(ROPE, "bfloat16")
+    mx = Scales(E8M0, MX_BLOCK, "array", rule="mx", least=2**-127)
+    packed = Segment(LATENT, _E4M3, Scales("float32", PACKED_BLOCK, least=2**-13))
+    v4 = Segment(448, _E4M3, Scales(E8M0, 64, "page", least=2**-22))
+    nvfp4 = Scales(_E4M3, 16, offset=320, interleave=4, rule="reciprocal", least=2**-9)
+
+    def v41(place: str) -> list[Segment]:
+        return [Segment(LATENT, _E4M3, Scales(E8M0, 32, place, least=2**-13))]
+
+    def v41_fp4(place: str) -> list[Segment]:
+        return [Segment(LATENT, FP4, Scales(_E4M3, 16, place, rule="nearest", least=2**-9))]
+
+    return [
+        Format("mxfp4", [Segment(LATENT, FP4, mx), Segment(ROPE, FP4, mx)]),
+        Format("packed", [packed, rope]),
+        Format("packed_no_rope", [packed]),
+        Format("v4", [v4, rope], scale_bytes=8),
+        Format("v41", v41("row")),
+        Format("v41_planar", v41("page")),
+        Format("v41_fp4", v41_fp4("row")),
+        Format("v41_fp4_planar", v41_fp4("page")),
+        Format("nvfp4", [Segment(LATENT, FP4, nvfp4), Segment(ROPE, _E4M3, offset=256)]),
+        Format("mxfp4_no_rope", [Segment(LATENT, FP4, Scales(E8M0, 32, least=2**-126, zero=1))]),
+    ]
 
 
-def _plain(name: str, dtype: str, itemsize: int) -> Format:
-    params = {"latent_type": MLIR_TYPES[dtype], "rope_type": MLIR_TYPES[dtype]}
-    return Format(
-        name, (dtype,), WIDTH, (LATENT, ROPE), LATENT * itemsize, WIDTH * itemsize, params
-    )
+@functools.lru_cache(None)
+def _plain(name: str, width: int) -> Format:
+    return Format(name, [Segment(width, PLAIN_DTYPES[name])])
 
 
-BF16 = _plain("bf16", "bfloat16", 2)
-FP16 = _plain("fp16", "float16", 2)
-FP8 = _plain("fp8", "float8_e4m3fn", 1)
-FP8_FNUZ = _plain("fp8_fnuz", "float8_e4m3fnuz", 1)
-MXFP4 = Format(
-    "mxfp4",
-    ("uint8", "float4_e2m1fn_x2"),
-    width=WIDTH // 2,
-    pair_widths=(LATENT // 2, ROPE // 2),
-    rope_offset=LATENT // 2,
-    token_bytes=WIDTH // 2 + WIDTH // MX_BLOCK,
-    params={
-        "latent_type": "f4E2M1FN",
-        "rope_type": "f4E2M1FN",
-        "scale_type": "f8E8M0FNU",
-        "latent_scaled": True,
-        "rope_scaled": True,
-        "latent_blocks": LATENT // MX_BLOCK,
-    },
-)
-# A row is the latent part in fp8, its four f32 scales, and the rope part in bf16.
-PACKED = Format(
-    "packed",
-    ("uint8",),
-    width=656,
-    pair_widths=None,
-    rope_offset=528,
-    token_bytes=656,
-    params={
-        "latent_type": "f8E4M3FN",
-        "rope_type": "bf16",
-        "scale_type": "f32",
-        "latent_scaled": True,
-        "latent_blocks": LATENT // PACKED_BLOCK,
-    },
-)
-
-FORMATS = {form.name: form for form in (BF16, FP16, FP8, FP8_FNUZ, MXFP4, PACKED)}
+FORMATS = {name: _plain(name, WIDTH) for name in PLAIN_DTYPES} | {f.name: f for f in _fixed()}
+NAMES = tuple(FORMATS)
+BF16, FP16, FP8, FP8_FNUZ = (FORMATS[name] for name in ("bf16", "fp16", "fp8", "fp8_fnuz"))
+MXFP4, PACKED = FORMATS["mxfp4"], FORMATS["packed"]
 
 
-def recognise(dtype: str, widths: tuple[int, ...]) -> Format:
-    """The format of a cache, from the last dimension of its one or two arrays."""
-    candidates = [form for form in FORMATS.values() if dtype in form.dtypes]
-    if not candidates:
-        known = dict.fromkeys(name for form in FORMATS.values() for name in form.dtypes)
-        raise TypeError(f"kv has dtype {dtype}; expected one of {', '.join(known)}")
-    paired = len(widths) == 2
-    by_width = {form.pair_widths if paired else form.width: form for form in candidates}
-    found = (widths[0], widths[1]) if paired else widths[0]
-    if found not in by_width:
-        expected = " or ".join(f"{key} ({form.name})" for key, form in by_width.items() if key)
-        raise ValueError(f"kv of dtype {dtype} has last dimension {found}; expected {expected}")
-    return by_width[found]
+def named(name: str | Format, width: int | None = None) -> Format:
+    """The format that a `kv_format` argument means, for rows of `width` values."""
+    if isinstance(name, Format):
+        form = name
+    elif not isinstance(name, str):
+        raise TypeError(f"kv_format is a {type(name).__name__}; expected a name or a Format")
+    elif name.lower() not in FORMATS:
+        raise ValueError(f"kv_format is {name!r}; expected one of {', '.join(NAMES)}, or a Format")
+    elif name.lower() in PLAIN_DTYPES and width is not None:
+        if width < 16 or width % 16:
+            raise ValueError(f"rows have {width} values; expected a multiple of 16")
+        return _plain(name.lower(), width)
+    else:
+        form = FORMATS[name.lower()]
+    if width not in (None, form.width):
+        raise ValueError(
+            f"kv_format is {form.name}, whose rows have {form.width} values; expected {width}"
+        )
+    return form
+
+
+def plain(dtype: str, width: int = WIDTH) -> Format:
+    """The format of a cache of floats."""
+    for name, own in PLAIN_DTYPES.items():
+        if own == dtype:
+            return named(name, width)
+    raise TypeError(f"kv has dtype {dtype}; expected one of {', '.join(PLAIN_TYPES)}")
+
+
+def plain_record(dtype: str, widths: tuple[int, ...]) -> str:
+    """The record of one array of plain values, or of a pair."""
+    planes = [Plane.dense(bytes_of(width, dtype)) for width in widths]
+    return record_text([Segment(width, dtype) for width in widths], planes, paired=True)

@@ -94,8 +94,13 @@ def shape(name: str, described: _core.Array, *expected: int | str) -> tuple[int,
     return found
 
 
-def byte_strides(name: str, described: _core.Array, alignment: int) -> tuple[int, ...]:
-    """The strides of all but the dense last dimension; 0 where a stride is never used."""
+def byte_strides(
+    name: str, described: _core.Array, alignment: int, aligned_axes: int | None = None
+) -> tuple[int, ...]:
+    """The strides of all but the dense last dimension; 0 where a stride is never used.
+
+    `aligned_axes` limits the alignment to so many of the first strides.
+    """
     if is_empty(described):
         return (0,) * (len(described.shape) - 1)
     *outer, last = (
@@ -109,13 +114,12 @@ def byte_strides(name: str, described: _core.Array, alignment: int) -> tuple[int
             f"{name} starts at address {described.pointer:#x}; "
             f"expected a multiple of {alignment} bytes"
         )
-    for stride in outer:
+    for stride in outer[:aligned_axes]:
         if stride % alignment:
             raise ValueError(
                 f"{name} has a stride of {stride} bytes; expected a multiple of {alignment}"
             )
-        stride_fits(name, stride)
-    return tuple(outer)
+    return tuple(stride_fits(name, stride) for stride in outer)
 
 
 def stride_fits(name: str, stride: int) -> int:

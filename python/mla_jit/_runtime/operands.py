@@ -77,10 +77,11 @@ class Signature:
         alignment: int = 16,
         written: bool = False,
         label: str = "",
+        aligned_axes: int | None = None,
     ) -> Operand:
-        strides = (
-            checks.byte_strides(label or name, described, alignment) if described.shape else ()
-        )
+        strides: tuple[int, ...] = ()
+        if described.shape:
+            strides = checks.byte_strides(label or name, described, alignment, aligned_axes)
         if written:
             checks.writable(label or name, described)
         replaced = [self._numbers[other] for other in self._in_place.get(name, ())]

@@ -72,7 +72,7 @@ def get_mla_metadata_info_v1(
         heads=checks.integer("num_head_qo", num_head_qo, 1, MAX_HEADS),
         q_len=q_len,
         q_dtype=_name(q_dtype),
-        kv_format=formats.recognise(_name(kv_dtype), (WIDTH,)),
+        kv_format=formats.plain(_name(kv_dtype), WIDTH),
     )
     workers = choose(longest, default_chip()).workers
     shapes = workers + 1, (workers, 8), batch + 1, (batch, 2), 2 * workers
