@@ -1,21 +1,53 @@
 """Writes the KV formats, from NumPy arrays or PyTorch tensors on any device."""
 
+import math
 import sys
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from ._attention.formats import LATENT, MX_BLOCK, PACKED_BLOCK, WIDTH
+from ._attention import formats
+from ._attention.encode import SMALLEST_NORMAL, encode, finite_magnitudes, largest, narrow
+from ._attention.formats import LATENT, MXFP4, PACKED_BLOCK, ROPE, WIDTH
+from ._attention.records import E8M0, Format, Scales, Segment, outer_scales
 from ._runtime import checks
 from ._runtime.arrays import Array, is_tensor
 
-__all__ = ["fp8", "mxfp4", "packed_fp8"]
+__all__ = ["cache", "fp8", "mxfp4", "packed_fp8"]
 
-_FP8_MAX = {"e4m3fn": 448.0, "e4m3fnuz": 240.0}
-_SMALLEST_NORMAL = 2.0**-126
-_EXPONENT_BITS = 0x7F800000
 _FLOATS = ("float64", "float32", "bfloat16", "float16")
+_PACKED_WITHOUT_FLOOR = Format(
+    "packed",
+    [Segment(LATENT, "float8_e4m3fn", Scales("float32", PACKED_BLOCK)), Segment(ROPE, "bfloat16")],
+)
+
+
+def cache(
+    values: Array, kv_format: str | Format, *, scale: Array | float | None = None
+) -> tuple[Any, Any]:
+    """Returns (kv, kv_scale): a cache of any format, as `decode` and `append` take it.
+
+    Args:
+        values: (slots, D), (pages, page size, D) or (pages, page size, KV heads, D). `kv` has the
+            same dimensions, but for the last. Where scales follow a page's rows, pages are padded
+            apart to a multiple of a row's bytes.
+        kv_format: A format's name, or a `Format`.
+        scale: For a plain fp8 format, as for `fp8`.
+    """
+    xp, wide = _widen(values)
+    if wide.ndim not in (2, 3, 4):
+        raise ValueError(
+            f"values has shape {tuple(wide.shape)}; expected (slots, D), "
+            "(pages, page size, D) or (pages, page size, KV heads, D)"
+        )
+    form = formats.named(kv_format, wide.shape[-1])
+    if form.takes_factor:
+        return _with_factor(xp, wide, form.dtypes[0], scale)
+    if scale is not None:
+        raise ValueError(f"scale is given; expected None, as {form.name} takes no scale")
+    if form.is_plain:
+        return narrow(xp, wide, form.dtypes[0]), None
+    return _records(xp, wide, form)
 
 
 def fp8(
@@ -23,23 +55,15 @@ def fp8(
 ) -> tuple[Any, Any]:
     """Returns (stored, scale), with value = stored * scale, for a cache or for queries.
 
-    `encoding` is "e4m3fn" or "e4m3fnuz". The scale is a one-element float32 array. Unless it is
-    given, it takes the largest finite magnitude to the encoding's largest; values saturate there.
+    `encoding` is "e4m3fn", "e4m3fnuz" or "e5m2". The scale is a one-element float32 array. Unless
+    it is given, it takes the largest finite magnitude to the encoding's largest; values saturate
+    there.
     """
     xp, wide = _widen(values)
     name = encoding.lower() if isinstance(encoding, str) else encoding
-    if name not in _FP8_MAX:
-        raise ValueError(f"encoding is {encoding!r}; expected 'e4m3fn' or 'e4m3fnuz'")
-    largest = _FP8_MAX[name]
-    if scale is None:
-        peak = xp.amax(_finite_magnitudes(xp, wide)) if 0 not in wide.shape else wide.sum()
-        scale = xp.clip(peak / largest, _SMALLEST_NORMAL, None)
-    elif not isinstance(scale, checks.NUMBERS):
-        checks.computable_scale("scale", scale)
-    elif checks.number("scale", scale) < _SMALLEST_NORMAL:
-        raise ValueError(f"scale is {scale}; expected a positive, normal float32")
-    factor = xp.asarray(scale, dtype=xp.float32, device=wide.device).reshape(1)
-    return _narrow(xp, xp.clip(wide / factor, -largest, largest), f"float8_{name}"), factor
+    if f"float8_{name}" not in formats.FP8_TYPES:
+        raise ValueError(f"encoding is {encoding!r}; expected 'e4m3fn', 'e4m3fnuz' or 'e5m2'")
+    return _with_factor(xp, wide, f"float8_{name}", scale)
 
 
 def mxfp4(values: Array) -> tuple[Any, Any]:
@@ -47,37 +71,48 @@ def mxfp4(values: Array) -> tuple[Any, Any]:
 
     Ties round to the even code. A block that holds NaN or infinity gets the scale NaN.
     """
-    xp, wide = _widen(values, WIDTH)
-    blocks = wide.reshape(-1, WIDTH // MX_BLOCK, MX_BLOCK)
-    peak_bits = xp.amax(xp.abs(blocks), axis=-1).view(xp.int32)
-    # A peak's mantissa of 1.75 or more counts as the next power of two, which becomes code 4.
-    scales = xp.clip(((xp.clip(peak_bits, 0, _EXPONENT_BITS) + (1 << 21)) >> 23) - 2, 0, 253)
-    inverse = ((254 - scales) << 23).view(xp.float32)
-    scales = xp.where(peak_bits < _EXPONENT_BITS, scales, 255)
-
-    # The magnitudes are 0, 0.5, 1, 1.5, then 2, 3, then 4, 6.
-    size = xp.clip(_finite_magnitudes(xp, blocks) * inverse[..., None], 0, 6)
-    large = xp.where(size < 4, xp.round(size) + 2, xp.round(size / 2) + 4)
-    magnitude = xp.asarray(xp.where(size < 2, xp.round(size * 2), large), dtype=xp.uint8)
-    codes = magnitude | (xp.asarray(xp.signbit(blocks), dtype=xp.uint8) << 3)
-    pairs = codes[..., 0::2] | (codes[..., 1::2] << 4)
-    return pairs.reshape(*wide.shape[:-1], WIDTH // 2), xp.asarray(scales, dtype=xp.uint8)
+    return _records(*_widen(values, WIDTH), MXFP4)
 
 
 def packed_fp8(values: Array) -> Any:
     """Turns rows of 576 values into uint8 rows of 656.
 
     A row holds 512 e4m3fn values, a float32 power of two for each 128 of them, and 64 bfloat16.
+    Scales go down to 2^-126, where those of `cache` and `append` stop at FlashMLA's 2^-13.
     """
-    xp, wide = _widen(values, WIDTH)
-    rows, largest = wide.shape[:-1], _FP8_MAX["e4m3fn"]
-    blocks = wide[..., :LATENT].reshape(*rows, LATENT // PACKED_BLOCK, PACKED_BLOCK)
-    peaks = xp.amax(_finite_magnitudes(xp, blocks), axis=-1)
-    least = xp.clip(peaks / largest, _SMALLEST_NORMAL, None)
-    scales = ((least.view(xp.int32) + 0x7FFFFF) & _EXPONENT_BITS).view(xp.float32)
-    latent = _narrow(xp, xp.clip(blocks / scales[..., None], -largest, largest), "float8_e4m3fn")
-    parts = latent.reshape(*rows, LATENT), scales, _narrow(xp, wide[..., LATENT:], "bfloat16")
-    return xp.concatenate([part.view(xp.uint8) for part in parts], axis=-1)
+    return _records(*_widen(values, WIDTH), _PACKED_WITHOUT_FLOOR)[0]
+
+
+def _with_factor(xp: Any, wide: Any, dtype: str, scale: Array | float | None) -> tuple[Any, Any]:
+    if scale is None:
+        peak = xp.amax(finite_magnitudes(xp, wide)) if 0 not in wide.shape else wide.sum()
+        scale = xp.clip(peak / largest(dtype), SMALLEST_NORMAL, None)
+    elif not isinstance(scale, checks.NUMBERS):
+        checks.computable_scale("scale", scale)
+    elif checks.number("scale", scale) < SMALLEST_NORMAL:
+        raise ValueError(f"scale is {scale}; expected a positive, normal float32")
+    factor = xp.asarray(scale, dtype=xp.float32, device=wide.device).reshape(1)
+    return narrow(xp, wide / factor, dtype), factor
+
+
+def _records(xp: Any, wide: Any, form: Format) -> tuple[Any, Any]:
+    shape = (*wide.shape[:-1], form.columns)
+    with np.errstate(over="ignore", invalid="ignore"):
+        rows, outside = encode(xp, wide.reshape(-1, form.width), form)
+    scales = outer_scales(form)
+    if scales is None:
+        return rows.reshape(shape), None
+    if scales.place == "array":
+        dtype = "uint8" if scales.dtype == E8M0 else scales.dtype
+        return rows.reshape(shape), outside.view(dtype if xp is np else getattr(xp, dtype))
+
+    count, records = shape[0], math.prod(shape[1:-1])
+    split, used = records * form.row_bytes, records * form.token_bytes
+    padded = used + -used % form.row_bytes
+    pages = xp.zeros((count, padded), dtype=xp.uint8, device=wide.device)
+    pages[:, :split] = rows.reshape(count, split)
+    pages[:, split:used] = outside.reshape(count, used - split)
+    return pages[:, :used].reshape(shape), None
 
 
 def _widen(values: Array, width: int | None = None) -> tuple[Any, Any]:
@@ -92,11 +127,3 @@ def _widen(values: Array, width: int | None = None) -> tuple[Any, Any]:
     if is_tensor(values):
         return sys.modules["torch"], values.detach().float().contiguous()
     return np, np.ascontiguousarray(values, dtype=np.float32)
-
-
-def _finite_magnitudes(xp: Any, values: Any) -> Any:
-    return xp.abs(xp.nan_to_num(values, nan=0.0, posinf=0.0, neginf=0.0))
-
-
-def _narrow(xp: Any, values: Any, dtype: str) -> Any:
-    return xp.asarray(values, dtype=getattr(ml_dtypes if xp is np else xp, dtype))

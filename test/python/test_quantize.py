@@ -74,7 +74,7 @@ def test_a_given_fp8_scale_saturates():
 def test_bad_arguments():
     rows = random_rows()
     for work, message in (
-        (lambda: quantize.fp8(rows, encoding="e5m2"), "encoding is 'e5m2'; expected 'e4m3fn'"),
+        (lambda: quantize.fp8(rows, encoding="e3m4"), "encoding is 'e3m4'; expected 'e4m3fn'"),
         (lambda: quantize.fp8(rows, scale=0), "scale is 0; expected a positive"),
         (lambda: quantize.fp8(rows, scale=rows), "expected one element"),
         (lambda: quantize.fp8([1.0]), "values is a list; expected a NumPy array"),

@@ -191,6 +191,9 @@ class _Layout:
         if not fields:
             return checks.integer(name, given, 0, 0)
         last, align = max(fields, key=lambda field: field.end), max(f.align for f in fields)
+        if self._outer and self._outer.place == "page":
+            # They start where the rows end.
+            align = max(align, bytes_of(1, self._outer.dtype))
         size = checks.integer(name, given, 0, _MAX_BYTES) or -(-last.end // align) * align
         if size < last.end:
             raise ValueError(f"{name} is {size}; expected at least {last.end}, to hold {last.name}")
@@ -226,8 +229,8 @@ class _Layout:
             block=block,
             interleave=interleave,
             offset=self._add(name, scales.place == "row", scales.offset, blocks, scales.dtype),
-            least=_scale(f"{name}.least", scales.least),
-            zero=_scale(f"{name}.zero", scales.zero),
+            least=_scale(f"{name}.least", scales.least, scales.rule),
+            zero=_scale(f"{name}.zero", scales.zero, scales.rule),
         )
 
     def _add(self, name: str, in_row: bool, offset: int | None, count: int, dtype: str) -> int:
@@ -254,11 +257,13 @@ def _choice(name: str, value: object, choices: tuple[str, ...], reason: str = ""
         raise ValueError(f"{name} is {value!r}; expected {' or '.join(map(repr, choices))}{reason}")
 
 
-def _scale(name: str, value: float | None) -> float | None:
+def _scale(name: str, value: float | None, rule: str) -> float | None:
     if value is None:
         return None
     if checks.number(name, value) < 2.0**-127:
         raise ValueError(f"{name} is {value}; expected at least 2**-127")
+    if rule in ("up", "mx") and math.frexp(value)[0] != 0.5:
+        raise ValueError(f"{name} is {value}; expected a power of two with the rule {rule!r}")
     rounded: float = struct.unpack("f", struct.pack("f", value))[0]
     return rounded
 
