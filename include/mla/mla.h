@@ -28,12 +28,24 @@ void mlaStringFree(MlaString *string);
 
 //===--- Compiling --------------------------------------------------------===//
 
+/// A chip that kernels can be compiled for.
+typedef struct MlaTarget {
+  const char *name;
+  /// Those of its usual product. mlaQueryDevice gives a real device's.
+  uint32_t computeUnits;
+  /// The most shared memory that a program can have; 0 on the CPU.
+  uint32_t sharedBytes;
+} MlaTarget;
+
+/// The result is valid for good.
+const MlaTarget *mlaTargets(size_t *count);
+
 typedef struct MlaSource {
   const char *text;
   size_t size;
   /// Shown in diagnostics. May be NULL.
   const char *filename;
-  /// "gfx950", "gfx942", "sm_90" or "cpu".
+  /// The name of one of mlaTargets.
   const char *target;
   /// The kernel to compile. May be NULL if there is only one.
   const char *entry;
@@ -160,6 +172,58 @@ MlaError *mlaSimulate(const MlaKernel *kernel, const MlaLaunch *launch,
 /// default stream, and do not wait.
 MlaError *mlaAllocate(MlaDevice device, size_t size, uint64_t *address);
 MlaError *mlaDeallocate(MlaDevice device, uint64_t address);
+
+//===--- Bundles ----------------------------------------------------------===//
+
+/// The kernels and launches of one call, such as a decode, on a device.
+/// `mla-jit export --bundle` writes the file that it is loaded from.
+typedef struct MlaBundle MlaBundle;
+
+typedef enum MlaRole {
+  MlaRoleInput,
+  MlaRoleOutput,
+  /// An array that need not be initialised, and means nothing after a run.
+  MlaRoleScratch,
+  /// A float that is passed by value, and has a default.
+  MlaRoleNumber
+} MlaRole;
+
+/// Arrays are dense and row-major. Pointers live as long as the bundle.
+typedef struct MlaBundleArgument {
+  const char *name;
+  MlaRole role;
+  /// As PyTorch spells it: "bfloat16", "int32". NULL for a number.
+  const char *dtype;
+  const int64_t *shape;
+  size_t rank;
+  /// In bytes.
+  size_t size;
+  size_t alignment;
+  /// A number's default.
+  float number;
+} MlaBundleArgument;
+
+/// A value for the argument of this name.
+typedef struct MlaBinding {
+  const char *name;
+  /// What `data` holds. NULL for a number.
+  const char *dtype;
+  /// `size` bytes on the bundle's device, which may be more than are needed.
+  const void *data;
+  size_t size;
+  float number;
+} MlaBinding;
+
+/// Compiles a bundle's kernels, and loads them as mlaLoad does.
+MlaError *mlaBundleLoad(const char *text, size_t size, MlaDevice device,
+                        MlaBundle **bundle);
+const MlaBundleArgument *mlaBundleArguments(const MlaBundle *bundle,
+                                            size_t *count);
+/// Checks the bindings, and then launches in order on `stream`. Each array must
+/// be bound once, and one that is written may overlap no other.
+MlaError *mlaBundleRun(const MlaBundle *bundle, const MlaBinding *bindings,
+                       size_t numBindings, void *stream);
+void mlaBundleFree(MlaBundle *bundle);
 
 //===--- Tools ------------------------------------------------------------===//
 

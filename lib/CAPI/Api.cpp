@@ -3,6 +3,7 @@
 #include "Wrap.h"
 
 #include "mla/Runtime/Runtime.h"
+#include "mla/Target/Target.h"
 
 using namespace mla;
 
@@ -27,6 +28,21 @@ size_t mlaStringSize(const MlaString *string) { return string->value.size(); }
 void mlaStringFree(MlaString *string) { delete string; }
 
 const char *mlaBuildId() { return buildId().c_str(); }
+
+const MlaTarget *mlaTargets(size_t *count) {
+  static const std::vector<MlaTarget> targets = [] {
+    std::vector<MlaTarget> all;
+    // The names are literals, so each ends in a NUL.
+    for (llvm::StringRef name : gpuTargetNames()) {
+      const GpuTarget *gpu = findGpuTarget(name);
+      all.push_back({name.begin(), gpu->units, gpu->sharedBytes});
+    }
+    all.push_back({"cpu", 1, 0});
+    return all;
+  }();
+  *count = targets.size();
+  return targets.data();
+}
 
 MlaError *mlaCompile(const MlaSource *source, MlaKernel **kernel) {
   return produce(kernel, [&] { return compile(fromC(*source)); });

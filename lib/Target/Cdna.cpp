@@ -30,6 +30,7 @@ GpuTarget gfx942() {
   GpuTarget target{
       .name = "gfx942",
       .family = GpuTarget::Amd,
+      .units = 304, // MI300X
       .laneBits = 6,
       .sharedBytes = 64 * 1024,
       .residentRegisters = 80,
@@ -59,6 +60,7 @@ GpuTarget gfx942() {
 GpuTarget gfx950() {
   GpuTarget target = gfx942();
   target.name = "gfx950";
+  target.units = 256; // MI355X
   target.sharedBytes = 160 * 1024;
   target.copyBytes = {16, 4};
   target.swappingLanes = 16 | 32;

@@ -23,6 +23,7 @@ GpuTarget sm90() {
   GpuTarget target{
       .name = "sm_90",
       .family = GpuTarget::Nvidia,
+      .units = 132, // H100 SXM
       .laneBits = 5,
       .sharedBytes = 227 * 1024,
       .residentRegisters = 80,

@@ -4,6 +4,7 @@
 #include "Handles.h"
 
 #include <map>
+#include <span>
 
 using namespace mla::python;
 using namespace pybind11::literals;
@@ -98,6 +99,16 @@ static py::tuple argumentKinds(const Kernel &kernel) {
   return kinds;
 }
 
+static py::list targets() {
+  size_t count = 0;
+  const MlaTarget *first = mlaTargets(&count);
+  py::list all;
+  for (const MlaTarget &target : std::span(first, count))
+    all.append(
+        py::make_tuple(target.name, target.computeUnits, target.sharedBytes));
+  return all;
+}
+
 static py::tuple queryDevice(const DeviceName &name) {
   MlaDevice device = parseDevice(name);
   MlaDeviceInfo info{};
@@ -168,6 +179,7 @@ PYBIND11_MODULE(_core, module) {
   defineLaunches(module);
 
   module.def("allocate", allocate, "size"_a, "device"_a);
+  module.def("targets", targets);
   module.def("query_device", queryDevice, "device"_a);
   module.def("compile", compile, "source"_a, "target"_a, "entry"_a = "",
              "params"_a = py::dict(), "filename"_a = "<source>");

@@ -66,6 +66,9 @@ def layout_key(*values: object) -> bytes:
     Takes arrays, None, numbers (all alike) and tuples of those.
     """
 
+def targets() -> list[tuple[str, int, int]]:
+    """Each target's name, its usual number of compute units, and its bytes of shared memory."""
+
 def query_device(device: _Device) -> tuple[str, int]:
     """The chip ("gfx950", "sm_90", "cpu") and its compute units (threads, on the CPU)."""
 

@@ -95,6 +95,8 @@ struct GpuTarget {
 
   llvm::StringRef name;
   Family family;
+  /// The compute units of the chip's usual product.
+  unsigned units;
   unsigned laneBits;
   unsigned sharedBytes;
   /// The registers that a loop-invariant dot operand may keep to itself.

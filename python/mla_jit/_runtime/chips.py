@@ -12,17 +12,16 @@ class Chip:
     name: str
     # Compute units, or threads on the CPU.
     units: int
+    # The most shared memory that a program can have; 0 on the CPU.
+    shared_bytes: int
 
     @property
     def is_gpu(self) -> bool:
         return self.name != "cpu"
 
 
-# MI355X, MI300X and H100. A real device reports its own number of units.
-CHIPS = {
-    chip.name: chip
-    for chip in (Chip("gfx950", 256), Chip("gfx942", 304), Chip("sm_90", 132), Chip("cpu", 1))
-}
+# A real device reports its own number of units.
+CHIPS = {facts[0]: Chip(*facts) for facts in _core.targets()}
 
 
 def target_name(target: object) -> str:

@@ -16,11 +16,12 @@ from ..._attention.launches import Launch
 from ..._runtime import cache
 from ..._runtime.arrays import HOST
 from ..._runtime.cache import Variant
+from ..._runtime.chips import CHIPS
 from ..._runtime.operands import Operand
 from ..._runtime.source import sources_for
 from ..shapes import Shape
 
-TARGETS = ("gfx950", "gfx942", "sm_90")
+TARGETS = tuple(name for name, chip in CHIPS.items() if chip.is_gpu)
 KV_FORMATS = ("fp8", "bf16", "mxfp4")
 
 # The leaderboard refuses a larger file, or one that holds this word in any case.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..._attention.schedule import ceil_div
+from ..._runtime.chips import CHIPS
 from . import flow
 from .flow import Block, Facts, Instruction
 
@@ -39,8 +40,8 @@ class Machine:
 
 # MI355X and MI300X.
 MACHINES = {
-    "gfx950": Machine(160 << 10, 1280, 256, 2.4e9, 8e12),
-    "gfx942": Machine(64 << 10, 512, _LDS_RATE, 2.1e9, 5.3e12),
+    "gfx950": Machine(CHIPS["gfx950"].shared_bytes, 1280, 256, 2.4e9, 8e12),
+    "gfx942": Machine(CHIPS["gfx942"].shared_bytes, 512, _LDS_RATE, 2.1e9, 5.3e12),
 }
 
 _MEMORY = "(global|buffer|flat)_"
