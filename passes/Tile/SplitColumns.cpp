@@ -288,6 +288,17 @@ static void keepScales(DequantizeOp op, int64_t columns, int64_t first,
   op.setOrder(order == ArrayRef(all) ? std::nullopt : std::optional(order));
 }
 
+/// Leaves a piece of a tile of column numbers its own part of the range.
+static void keepColumns(BroadcastOp op, int64_t first, int64_t width) {
+  if (op.getAxis() != 0)
+    return;
+  FormulaBuilder b(op);
+  Value start = op.getSource().getDefiningOp<RangeOp>().getStart();
+  op.getSourceMutable().set(b.make<RangeOp>(
+      RankedTensorType::get({width}, start.getType()),
+      b.createOrFold<arith::AddIOp>(start, b.integer(start, first))));
+}
+
 Splitter::Values Splitter::splitDot(DotOp dot) {
   if (!dot.getTransposed())
     return repeat(dot, dot, [](Operation *, int64_t, int64_t) {});
@@ -355,10 +366,13 @@ Splitter::Values Splitter::splitBranch(scf::IfOp branch) {
 
 Splitter::Values Splitter::splitSlice(SliceOp slice) {
   int64_t at = -getConstantIntValue(slice.getFirst()).value_or(0);
-  return llvm::filter_to_vector(piecesOf(slice.getSource()), [&](Value piece) {
-    int64_t first = std::exchange(at, at + columnsOf(piece));
-    return first >= 0 && first < columnsOf(slice);
-  });
+  Values taken;
+  for (Value piece : piecesOf(slice.getSource())) {
+    if (at >= 0 && at < columnsOf(slice))
+      taken.push_back(piece);
+    at += columnsOf(piece);
+  }
+  return taken;
 }
 
 /// The operand or result whose columns `op` needs in one piece, if it is cut.
@@ -370,7 +384,9 @@ Value Splitter::findIndivisible(Operation *op) const {
           })
           .Case([](DequantizeOp dequantize) { return dequantize.getScales(); })
           .Case([](BroadcastOp broadcast) {
-            return broadcast.getAxis() == 0 ? broadcast.getResult() : Value();
+            bool isRange = broadcast.getSource().getDefiningOp<RangeOp>();
+            return broadcast.getAxis() == 0 && !isRange ? broadcast.getResult()
+                                                        : Value();
           })
           .Case([](ReduceOp reduce) {
             return reduce.getAxis() == 0u ? reduce.getSource() : Value();
@@ -401,6 +417,11 @@ std::optional<Splitter::Values> Splitter::split(Operation *op) {
       .Case([&](scf::IfOp branch) { return splitBranch(branch); })
       .Case([&](DotOp dot) { return splitDot(dot); })
       .Case([&](ReduceOp reduce) { return splitReduce(reduce); })
+      .Case([&](BroadcastOp broadcast) {
+        return repeat(op, broadcast, [](Operation *copy, auto... piece) {
+          keepColumns(cast<BroadcastOp>(copy), piece...);
+        });
+      })
       .Case<LoadOp, StoreOp>([&](auto access) {
         Value tile = isa<LoadOp>(op) ? op->getResult(0) : op->getOperand(0);
         return repeat(op, tile, [](Operation *copy, int64_t first, int64_t) {
