@@ -6,8 +6,8 @@
 // becomes a base, the size n and one stride, and this signature:
 //
 //     {"arguments": [{"name": "x", "kind": "view", "sizes": ["n", 64],
-//                     "planes": [{"type": "f32", "align": 16, "written":
-//                     false}]}],
+//                     "planes": [{"type": "f32", "align": 16,
+//                                 "written": false}]}],
 //      "words": [{"argument": 0, "size": 0}, {"argument": 0, "base": 0},
 //                {"argument": 0, "base": 0, "stride": 0}]}
 
@@ -16,6 +16,8 @@
 
 #include "mla/Passes/Passes.h"
 
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
@@ -44,6 +46,7 @@ public:
   FailureOr<std::string> run();
 
 private:
+  FailureOr<std::string> claimName(BlockArgument argument);
   Value addWord(Type type, json::Object source);
   FailureOr<json::Array> expandSizes(BlockArgument argument, unsigned rank,
                                      Unpacked &unpacked);
@@ -55,6 +58,7 @@ private:
   DictionaryAttr params;
   FormulaBuilder b;
   json::Array words;
+  llvm::StringSet<> names;
   llvm::StringMap<Value> namedSizes;
 };
 
@@ -87,6 +91,21 @@ static void replaceSizes(Value array, ValueRange sizes) {
     }
 }
 
+/// An argument without a name goes by its number.
+FailureOr<std::string> ArgumentExpander::claimName(BlockArgument argument) {
+  unsigned number = argument.getArgNumber();
+  Attribute given = kernel.getArgAttr(number, nameAttrName);
+  auto text = dyn_cast_if_present<StringAttr>(given);
+  if (given && (!text || text.empty() || llvm::isDigit(text.getValue()[0])))
+    return emitError(argument.getLoc())
+           << "'mla.name' must be a string that starts with no digit, but is "
+           << given;
+  std::string name = text ? json::fixUTF8(text) : std::to_string(number);
+  if (!names.insert(name).second)
+    return emitError(argument.getLoc()) << "two arguments are called " << given;
+  return name;
+}
+
 Value ArgumentExpander::addWord(Type type, json::Object source) {
   words.push_back(std::move(source));
   return kernel.front().addArgument(type, b.getLoc());
@@ -97,13 +116,13 @@ FailureOr<json::Array> ArgumentExpander::expandSizes(BlockArgument argument,
                                                      Unpacked &unpacked) {
   unsigned number = argument.getArgNumber();
   Attribute given = kernel.getArgAttr(number, sizesAttrName);
-  auto names = dyn_cast_if_present<ArrayAttr>(given);
-  if (given && (!names || names.size() != rank))
+  auto sizes = dyn_cast_if_present<ArrayAttr>(given);
+  if (given && (!sizes || sizes.size() != rank))
     return emitError(argument.getLoc())
            << "'mla.sizes' must list " << rank << " sizes, but is " << given;
   json::Array described;
   for (unsigned axis = 0; axis < rank; ++axis) {
-    Attribute size = names ? names[axis] : b.getStringAttr("?");
+    Attribute size = sizes ? sizes[axis] : b.getStringAttr("?");
     auto name = dyn_cast<StringAttr>(size);
     if (name && !params.contains(name)) {
       Value unshared;
@@ -118,9 +137,9 @@ FailureOr<json::Array> ArgumentExpander::expandSizes(BlockArgument argument,
     auto constant = dyn_cast<IntegerAttr>(name ? params.get(name) : size);
     if (!constant || isa<BoolAttr>(constant) || !constant.getValue().isIntN(31))
       return emitError(argument.getLoc())
-             << "a size is a name, or a number or parameter from 0 to 2^31 - "
-                "1, "
-             << "but found " << (name ? params.get(name) : size);
+             << "a size is a name, or a number or parameter from 0 to "
+                "2^31 - 1, but found "
+             << (name ? params.get(name) : size);
     unpacked.sizes.push_back(
         b.make<arith::ConstantIntOp>(constant.getValue().getZExtValue(), 32));
     described.push_back(constant.getValue().getZExtValue());
@@ -219,6 +238,9 @@ FailureOr<std::string> ArgumentExpander::run() {
   SmallVector<BlockArgument> given(kernel.getArguments());
   for (BlockArgument argument : given) {
     unsigned number = argument.getArgNumber();
+    FailureOr<std::string> name = claimName(argument);
+    if (failed(name))
+      return failure();
     b.setLoc(argument.getLoc());
     FailureOr<json::Object> entry =
         TypeSwitch<Type, FailureOr<json::Object>>(argument.getType())
@@ -232,8 +254,7 @@ FailureOr<std::string> ArgumentExpander::run() {
             });
     if (failed(entry))
       return failure();
-    auto name = kernel.getArgAttrOfType<StringAttr>(number, nameAttrName);
-    (*entry)["name"] = name ? json::fixUTF8(name) : std::to_string(number);
+    (*entry)["name"] = *name;
     described.push_back(std::move(*entry));
   }
   kernel.front().eraseArguments(0, given.size());

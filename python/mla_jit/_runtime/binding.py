@@ -86,7 +86,9 @@ def _named_sizes(
         if len(value.sizes) != len(argument["sizes"]) or any(
             size not in ("?", found) for size, found in zip(wanted, value.sizes, strict=True)
         ):
-            spelled = (f"{size} = {named[size]}" if size in named else size for size in argument["sizes"])
+            spelled = (
+                f"{size} = {named[size]}" if size in named else size for size in argument["sizes"]
+            )
             raise ValueError(
                 f"{name} has sizes {value.sizes}; @{kernel} expects ({', '.join(map(str, spelled))})"
             )

@@ -9,9 +9,10 @@ import numpy as np
 
 from . import cache, checks
 from . import source as _source
-from .arrays import HOST, Array, Device
+from .arrays import HOST, Array
 from .cache import Variant
 from .chips import best_device, chip_for, target_name
+from .declared import check_launch
 
 
 class Kernel:
@@ -41,20 +42,22 @@ class Kernel:
         return self._compiled.assembly()
 
     def launch(
-        self, grid: int | Sequence[int], *arguments: Array | float | None, stream: int | None = None
+        self,
+        grid: int | Sequence[int],
+        *arguments: Array | float | None,
+        stream: int | None = None,
+        **named: Array | float | None,
     ) -> None:
         """Runs a grid of programs, of up to three dimensions, on the arrays' device.
 
-        A `!mla.ptr` takes an array or None, and the other types take a number. Host arrays with
-        a GPU target run in the simulator. `stream` defaults to PyTorch's current one.
+        Arguments go by position or by their `mla.name`. A view takes an array, and `!mla.rows`
+        one for each plane; both are checked. A `!mla.ptr` takes any array or None, and the other
+        types take a number. Host arrays with a GPU target run in the simulator. `stream` defaults
+        to PyTorch's current one.
         """
-        device: Device | None = None
-        kinds = self._compiled.argument_kinds
-        for place, (kind, argument) in enumerate(zip(kinds, arguments, strict=False)):
-            if kind == "ptr" and argument is not None:
-                device = checks.array(f"argument {place}", argument, device=device).device
+        words, device = check_launch(self._compiled, arguments, named)
         sizes = [int(grid)] if isinstance(grid, int | np.integer) else grid
-        cache.function(self._variant, device or HOST).launch(sizes, arguments, stream)
+        cache.function(self._variant, device or HOST).launch(sizes, words, stream)
 
 
 def compile(
