@@ -41,6 +41,11 @@ def Mla_ScalesAttr : Mla_Attr<"Scales", "scales"> {
     | `reciprocal` | the same, but values are multiplied by its reciprocal, not divided by it |
 
     It is at least `least`, and is `zero`, if that is given, for a block of zeros.
+    It is then kept within the positive, finite values of `type`. Without
+    `signed_zero`, a quotient of -0 is stored as +0.
+
+    NaN and infinities do not count as a block's largest magnitude. `f4E2M1FN`
+    cannot hold them, so there they make the block's scale NaN.
   }];
   let parameters = (ins "::mlir::Type":$type, "unsigned":$block,
                         DefaultValuedParameter<"unsigned", "0">:$plane,
@@ -48,7 +53,8 @@ def Mla_ScalesAttr : Mla_Attr<"Scales", "scales"> {
                         DefaultValuedParameter<"unsigned", "1">:$interleave,
                         DefaultValuedParameter<"ScaleRule", "ScaleRule::Up">:$rule,
                         OptionalParameter<"::mlir::FloatAttr">:$least,
-                        OptionalParameter<"::mlir::FloatAttr">:$zero);
+                        OptionalParameter<"::mlir::FloatAttr">:$zero,
+                        DefaultValuedParameter<"bool", "true">:$signed_zero);
   let extraClassDeclaration = [{
     /// Where the scale of block `nth` lies among those of all `blocks`.
     unsigned columnOf(unsigned nth, unsigned blocks) const {

@@ -43,8 +43,8 @@ def Mla_StoreRowsOp : Mla_Op<"store_rows", [MemoryEffects<[MemWrite]>]> {
   let summary = "Quantises rows of values, and writes their records";
   let description = [{
     Indices are those of `mla.load_rows`. Each block's scale follows the
-    record's rule, and values are rounded as by `mla.round`. Bytes that belong to
-    no segment and no scale are left alone.
+    record's rule, and values are rounded as by `mla.round`. Padding becomes zeros
+    in a plane that holds only scales, and is left alone in the others.
 
     ```mlir
     mla.store_rows %k, %cache[%pages, %offsets]

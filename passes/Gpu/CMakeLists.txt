@@ -1,6 +1,7 @@
 mla_tablegen(GpuPasses.td Passes/GpuPasses.h.inc -gen-pass-decls -name Gpu)
 
 mla_add_library(MlaGpuPasses
+  Aliasing.cpp
   AllocateShared.cpp
   AssignLayouts.cpp
   ChooseSwizzles.cpp

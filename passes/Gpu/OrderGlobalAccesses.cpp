@@ -8,6 +8,7 @@
 // a store. A barrier that already lies between them is extended to global
 // memory; only if there is none is one added.
 
+#include "Aliasing.h"
 #include "Support.h"
 
 using namespace mlir;
@@ -25,7 +26,8 @@ using Pending = llvm::MapVector<Operation *, BarrierOp>;
 
 static bool conflict(Operation *first, Operation *second) {
   return baseOf(first) == baseOf(second) &&
-         (isa<StoreOp>(first) || isa<StoreOp>(second));
+         (isa<StoreOp>(first) || isa<StoreOp>(second)) &&
+         !storeToOtherColumns(first, second);
 }
 
 /// Looks only `depth` ops back, which is as far as the pipeliner's offsets go.

@@ -2,78 +2,133 @@
 
 #include "Records.h"
 
+#include "llvm/ADT/BitVector.h"
+
+#include <cmath>
+
 using namespace mlir;
 using namespace mla;
 
 static constexpr int mantissaBits = 23, mantissaMask = (1 << mantissaBits) - 1;
 
+static const llvm::fltSemantics &semanticsOf(Type type) {
+  return cast<FloatType>(type).getFloatSemantics();
+}
+
+static unsigned bitsOf(Type type) { return type.getIntOrFloatBitWidth(); }
+
 static float largestOf(Type type) {
-  return APFloat::getLargest(cast<FloatType>(type).getFloatSemantics())
-      .convertToFloat();
+  return APFloat::getLargest(semanticsOf(type)).convertToFloat();
 }
 
-static float valueOr(FloatAttr number, float otherwise) {
-  return number ? float(number.getValueAsDouble()) : otherwise;
+static float smallestOf(Type type) {
+  return APFloat::getSmallest(semanticsOf(type)).convertToFloat();
 }
 
-/// The scales of blocks whose largest magnitudes are `peaks`, and the values
-/// divided by them.
-static std::pair<Value, Value> quantize(RecordBuilder &b, SegmentAttr segment,
-                                        Value values, Value peaks) {
+/// The power of two that takes each of `peaks` to `top` or near it, by `rule`.
+static Value powerOfTwo(RecordBuilder &b, Value peaks, float top,
+                        ScaleRule rule) {
+  // A mantissa past the rule's limit carries into the exponent.
+  auto topBits = llvm::bit_cast<int32_t>(top);
+  int32_t carry = rule == ScaleRule::Up
+                      ? mantissaMask - (topBits & mantissaMask)
+                      : 1 << (mantissaBits - 2);
+  Value carried = b.with<arith::AddIOp>(b.bitsOf(peaks), carry);
+  Value exponent =
+      b.with<arith::SubIOp>(b.with<arith::ShRUIOp>(carried, mantissaBits),
+                            (topBits >> mantissaBits) - 127);
+  return b.make<arith::BitcastOp>(
+      peaks.getType(),
+      b.with<arith::ShLIOp>(b.with<arith::MaxSIOp>(exponent, 0), mantissaBits));
+}
+
+/// The scales of blocks whose largest magnitudes are `peaks`.
+static Value chooseScales(RecordBuilder &b, SegmentAttr segment, Value peaks) {
   ScalesAttr scales = segment.getScales();
   float top = largestOf(segment.getType());
+  ScaleRule rule = scales.getRule();
+  Value scale = rule == ScaleRule::Up || rule == ScaleRule::Mx
+                    ? powerOfTwo(b, peaks, top, rule)
+                    : b.make<arith::DivFOp>(peaks, b.real(peaks, top));
+  // Values are divided by it, so it must round to neither 0 nor infinity.
+  auto bounded = [&](FloatAttr number) {
+    float value = number ? float(number.getValueAsDouble()) : 0x1p-126F;
+    return b.real(scale, std::max(value, smallestOf(scales.getType())));
+  };
+  scale = b.make<arith::MaxNumFOp>(scale, bounded(scales.getLeast()));
+  if (FloatAttr zero = scales.getZero())
+    scale = b.select(b.compare(arith::CmpFPredicate::OEQ, peaks, 0),
+                     bounded(zero), scale);
+  scale = b.make<arith::MinNumFOp>(scale,
+                                   b.real(scale, largestOf(scales.getType())));
+  return b.make<RoundOp>(scale, TypeAttr::get(scales.getType()));
+}
+
+/// One block's scales, and its values divided by them.
+static std::pair<Value, Value> quantize(RecordBuilder &b, SegmentAttr segment,
+                                        Value values) {
+  bool hasNan = APFloat::semanticsHasNaN(semanticsOf(segment.getType()));
+  Value sizes = b.make<math::AbsFOp>(values);
+  Value isFinite = b.compare(arith::CmpFPredicate::OLT, sizes, INFINITY);
+  sizes = b.select(isFinite, sizes, b.real(sizes, hasNan ? 0 : INFINITY));
+  Value peaks = b.make<ReduceOp>(
+      RankedTensorType::get({b.tileOf(1).getDimSize(0)}, b.getF32Type()),
+      ReduceKind::Max, sizes, b.getI32IntegerAttr(1));
+  Value scale = chooseScales(b, segment, peaks), stored = scale;
+  if (!hasNan) {
+    Value signs = b.with<arith::AndIOp>(b.bitsOf(values), INT32_MIN);
+    values = b.select(isFinite, values,
+                      b.make<arith::BitcastOp>(values.getType(), signs));
+    stored = b.select(b.compare(arith::CmpFPredicate::OLT, peaks, INFINITY),
+                      scale, b.real(scale, NAN));
+  }
   auto spread = [&](Value row) {
     return b.make<BroadcastOp>(values.getType(), row, 1);
   };
-  Value scale;
-  if (scales.getRule() == ScaleRule::Up || scales.getRule() == ScaleRule::Mx) {
-    // A mantissa past the rule's limit carries into the exponent.
-    auto topBits = llvm::bit_cast<int32_t>(top);
-    int32_t carry = scales.getRule() == ScaleRule::Up
-                        ? mantissaMask - (topBits & mantissaMask)
-                        : 1 << (mantissaBits - 2);
-    Value bits =
-        b.make<arith::BitcastOp>(b.shaped(peaks, b.getI32Type()), peaks);
-    Value exponent = b.with<arith::SubIOp>(
-        b.with<arith::ShRUIOp>(b.with<arith::AddIOp>(bits, carry),
-                               mantissaBits),
-        (topBits >> mantissaBits) - 127);
-    scale = b.make<arith::BitcastOp>(
-        peaks.getType(),
-        b.with<arith::ShLIOp>(b.with<arith::MaxSIOp>(exponent, 0),
-                              mantissaBits));
-  } else {
-    scale = b.make<arith::DivFOp>(peaks, b.real(peaks, top));
-  }
-  scale = b.make<arith::MaxNumFOp>(
-      scale, b.real(scale, valueOr(scales.getLeast(), 0x1p-126F)));
-  if (FloatAttr zero = scales.getZero())
-    scale = b.select(b.compare(arith::CmpFPredicate::OEQ, peaks, 0),
-                     b.real(scale, valueOr(zero, 0)), scale);
-  scale = b.make<RoundOp>(scale, TypeAttr::get(scales.getType()));
-  if (scales.getRule() == ScaleRule::Nearest)
-    return {scale, b.make<arith::DivFOp>(values, spread(scale))};
-  Value inverse = b.make<arith::DivFOp>(b.real(scale, 1), scale);
-  return {scale, b.multiply(values, spread(inverse))};
+  if (segment.getScales().getRule() == ScaleRule::Nearest)
+    values = b.make<arith::DivFOp>(values, spread(scale));
+  else
+    values = b.multiply(values,
+                        spread(b.make<arith::DivFOp>(b.real(scale, 1), scale)));
+  if (!segment.getScales().getSignedZero())
+    values = b.add(values, b.real(values, 0));
+  return {stored, values};
 }
 
 static void storeScaled(RecordBuilder &b, SegmentAttr segment, Value values) {
   ScalesAttr scales = segment.getScales();
   unsigned block = scales.getBlock(), blocks = segment.getCount() / block;
-  auto row = RankedTensorType::get({b.tileOf(1).getDimSize(0)}, b.getF32Type());
+  unsigned blockBytes = block * bitsOf(segment.getType()) / 8;
+  unsigned scaleBytes = bitsOf(scales.getType()) / 8;
   for (unsigned nth = 0; nth < blocks; ++nth) {
-    Value own = b.slice(values, nth * block, block);
-    Value peaks =
-        b.make<ReduceOp>(row, ReduceKind::Max, b.make<math::AbsFOp>(own),
-                         b.getI32IntegerAttr(1));
-    auto [scale, codes] = quantize(b, segment, own, peaks);
+    auto [scale, codes] =
+        quantize(b, segment, b.slice(values, nth * block, block));
     b.store(codes, segment.getType(), segment.getPlane(),
-            segment.getOffset() +
-                nth * block * segment.getType().getIntOrFloatBitWidth() / 8);
+            segment.getOffset() + nth * blockBytes);
     b.store(scale, scales.getType(), scales.getPlane(),
-            scales.getOffset() + scales.columnOf(nth, blocks) *
-                                     scales.getType().getIntOrFloatBitWidth() /
-                                     8);
+            scales.getOffset() + scales.columnOf(nth, blocks) * scaleBytes);
+  }
+}
+
+/// Engines write the pad among a token's scales, so their caches hold 0 there.
+static void clearPadding(RecordBuilder &b, unsigned plane) {
+  llvm::BitVector unused(b.record.getPlanes()[plane].getBytes(), true);
+  for (SegmentAttr segment : b.record.getSegments()) {
+    if (segment.getPlane() == plane)
+      return;
+    if (ScalesAttr scales = segment.getScales();
+        scales && scales.getPlane() == plane)
+      unused.reset(scales.getOffset(),
+                   scales.getOffset() + segment.getCount() / scales.getBlock() *
+                                            bitsOf(scales.getType()) / 8);
+  }
+  for (int first = unused.find_first(); first >= 0;) {
+    int next = unused.find_next_unset(first);
+    int end = next < 0 ? int(unused.size()) : next;
+    RankedTensorType tile = b.tileOf(end - first);
+    b.store(b.make<arith::ConstantOp>(b.getZeroAttr(tile)),
+            b.getType<Float8E4M3FNType>(), plane, first);
+    first = unused.find_next(end - 1);
   }
 }
 
@@ -87,4 +142,6 @@ void mla::storeRows(RecordBuilder &b, Value values) {
       b.store(own, segment.getType(), segment.getPlane(), segment.getOffset());
     first += segment.getCount();
   }
+  for (unsigned plane : llvm::seq(b.record.getPlanes().size()))
+    clearPadding(b, plane);
 }

@@ -36,6 +36,12 @@ static int64_t columnsOf(Value value) {
   return tile && tile.getRank() == 2 ? tile.getDimSize(1) : 0;
 }
 
+/// The number of columns that share a scale.
+static int64_t blockOf(DequantizeOp op) {
+  return columnsOf(op) /
+         int64_t(scaleColumns(op.getScales().getType(), op.getOrder()).size());
+}
+
 namespace {
 
 /// Finds the columns at which each tile's pieces start.
@@ -127,6 +133,10 @@ void Cuts::linkOp(Operation *op) {
       .Case([&](DequantizeOp dequantize) {
         link(dequantize, dequantize.getValues());
         scaled.push_back(dequantize);
+        // A piece holds whole blocks, or lies within one.
+        if (int64_t block = blockOf(dequantize); !llvm::isPowerOf2_64(block))
+          for (int64_t at = block; at < columnsOf(dequantize); at += block)
+            cuts[dequantize].insert(at);
       })
       .Case([&](DotOp dot) {
         link(dot, dot.getAcc());
@@ -279,11 +289,10 @@ static void advance(AccessOp op, int64_t first) {
 }
 
 /// Leaves a piece of a dequantisation the scales of its own blocks.
-static void keepScales(DequantizeOp op, int64_t columns, int64_t first,
+static void keepScales(DequantizeOp op, int64_t block, int64_t first,
                        int64_t width) {
   auto all = llvm::to_vector(llvm::seq<int32_t>(columnsOf(op.getScales())));
   ArrayRef<int32_t> order = op.getOrder().value_or(all);
-  int64_t block = columns / int64_t(order.size());
   order = order.slice(first / block, std::max<int64_t>(width / block, 1));
   op.setOrder(order == ArrayRef(all) ? std::nullopt : std::optional(order));
 }
@@ -403,7 +412,7 @@ std::optional<Splitter::Values> Splitter::split(Operation *op) {
     return flatten(op->getOperands());
   if (auto dequantize = dyn_cast<DequantizeOp>(op))
     return repeat(op, dequantize, [&](Operation *copy, auto... piece) {
-      keepScales(cast<DequantizeOp>(copy), columnsOf(dequantize), piece...);
+      keepScales(cast<DequantizeOp>(copy), blockOf(dequantize), piece...);
     });
   if (llvm::none_of(op->getOperands(), isCut) &&
       llvm::none_of(op->getResults(), isCut))

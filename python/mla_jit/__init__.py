@@ -1,6 +1,7 @@
 """DeepSeek MLA decode, compiled just in time for AMD and NVIDIA GPUs and for the CPU."""
 
 from . import quantize
+from ._attention.append import append
 from ._attention.decode import decode
 from ._attention.merge import merge
 from ._attention.plan import Plan, plan
@@ -18,6 +19,7 @@ __all__ = [
     "Plan",
     "Scales",
     "Segment",
+    "append",
     "compile",
     "copy_kernels",
     "decode",

@@ -161,5 +161,6 @@ def _random_segment(rng, count, outer_place, outer_dtype):
         rule=_pick(rng, *rules),
         least=_pick(rng, None, 2**-9, 2**-13),
         zero=_pick(rng, None, None, 1),
+        signed_zero=_pick(rng, True, True, False),
     )
     return Segment(count, narrow, scales)

@@ -67,6 +67,8 @@ def _scale(xp: Any, values: Any, segment: Segment, scales: Scales) -> tuple[Any,
         blocks = blocks / factors[..., None]
     else:
         blocks = blocks * (xp.ones_like(factors) / factors)[..., None]
+    if not scales.signed_zero:
+        blocks = blocks + 0.0
     factors = xp.where(peaks < math.inf, factors, math.nan)
     order = sorted(range(count), key=lambda nth: nth % scales.interleave)
     return blocks.reshape(values.shape), factors[:, order]

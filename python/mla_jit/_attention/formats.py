@@ -43,6 +43,7 @@ PLAIN_DTYPES = {
 def _fixed() -> list[Format]:
     rope = Segment(ROPE, "bfloat16")
     mx = Scales(E8M0, MX_BLOCK, "array", rule="mx", least=2**-127)
+    aiter_mx = Scales(E8M0, MX_BLOCK, least=2**-126, zero=1, signed_zero=False)
     packed = Segment(LATENT, _E4M3, Scales("float32", PACKED_BLOCK, least=2**-13))
     v4 = Segment(448, _E4M3, Scales(E8M0, 64, "page", least=2**-22))
     nvfp4 = Scales(_E4M3, 16, offset=320, interleave=4, rule="reciprocal", least=2**-9)
@@ -63,7 +64,7 @@ def _fixed() -> list[Format]:
         Format("v41_fp4", v41_fp4("row")),
         Format("v41_fp4_planar", v41_fp4("page")),
         Format("nvfp4", [Segment(LATENT, FP4, nvfp4), Segment(ROPE, _E4M3, offset=256)]),
-        Format("mxfp4_no_rope", [Segment(LATENT, FP4, Scales(E8M0, 32, least=2**-126, zero=1))]),
+        Format("mxfp4_no_rope", [Segment(LATENT, FP4, aiter_mx)]),
     ]
 
 

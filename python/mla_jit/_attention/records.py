@@ -44,6 +44,7 @@ class Scales:
         rule: How a writer chooses a scale: "up", "mx", "nearest" or "reciprocal".
         least: The smallest scale that a writer chooses.
         zero: The scale that it chooses for a block of zeros, if that is not `least`.
+        signed_zero: Whether a writer keeps the sign of -0.
     """
 
     dtype: str
@@ -54,6 +55,7 @@ class Scales:
     rule: str = "up"
     least: float | None = None
     zero: float | None = None
+    signed_zero: bool = True
 
 
 @dataclass(frozen=True)
@@ -211,7 +213,9 @@ class _Layout:
             _choice(f"{name}.rule", scales.rule, ("up", "mx"), f", as {E8M0} holds powers of two")
         block = checks.integer(f"{name}.block", scales.block, _GRAIN, count)
         if block.bit_count() != 1 or count % block:
-            raise ValueError(f"{name}.block is {block}; expected a power of two that divides {count}")
+            raise ValueError(
+                f"{name}.block is {block}; expected a power of two that divides {count}"
+            )
         blocks = count // block
         interleave = checks.integer(f"{name}.interleave", scales.interleave, 1, blocks)
         if interleave > 1 and (blocks.bit_count() != 1 or blocks % interleave):
@@ -227,6 +231,7 @@ class _Layout:
         return replace(
             scales,
             block=block,
+            signed_zero=checks.flag(f"{name}.signed_zero", scales.signed_zero),
             interleave=interleave,
             offset=self._add(name, scales.place == "row", scales.offset, blocks, scales.dtype),
             least=_scale(f"{name}.least", scales.least, scales.rule),
@@ -241,7 +246,9 @@ class _Layout:
         size = bytes_of(count, dtype)
         first = checks.integer(f"{name}.offset", offset, 0, _MAX_BYTES - size)
         if first % align:
-            raise ValueError(f"{name}.offset is {first}; expected a multiple of {align} for {dtype}")
+            raise ValueError(
+                f"{name}.offset is {first}; expected a multiple of {align} for {dtype}"
+            )
         for other in others:
             if other.first < first + size and first < other.end:
                 raise ValueError(
@@ -301,4 +308,4 @@ def _scales_text(scales: Scales, outer_plane: int) -> str:
     for name, value in (("least", scales.least), ("zero", scales.zero)):
         if value is not None:
             text += f", {name} = {value:.9e} : f32"
-    return text
+    return text if scales.signed_zero else f"{text}, signed_zero = false"
