@@ -201,17 +201,16 @@ SmallVector<int32_t> mla::scaleColumns(Type scales,
 }
 
 bool mla::movesWholeBits(ArrayRef<int32_t> order) {
-  if (!llvm::isPowerOf2_64(order.size()))
-    return false;
   for (size_t bit = 1; bit < order.size(); bit *= 2) {
     int32_t step = order[bit] - order[0];
     if (step && !llvm::isPowerOf2_32(step))
       return false;
     for (size_t i = 0; i < bit; ++i)
-      if ((order[i] & step) || order[bit + i] != (order[i] | step))
+      if ((order[i] & step) ||
+          (bit + i < order.size() && order[bit + i] != (order[i] | step)))
         return false;
   }
-  return true;
+  return !order.empty();
 }
 
 LogicalResult mla::verifyBlocks(Operation *op, Type values, Type scales,

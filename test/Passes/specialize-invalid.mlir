@@ -24,7 +24,7 @@ module attributes {mla.params = 1} {
 
 // -----
 
-// expected-error @+1 {{the default of parameter 'rows' must be an i32, an i1, an f32 or a stored type, but is 16 : i64}}
+// expected-error @+1 {{the default of parameter 'rows' must be an i32, an i1, an f32, a record or a stored type, but is 16 : i64}}
 module attributes {mla.params = {rows = 16}} {
 func.func @f() {
   return
@@ -49,7 +49,7 @@ func.func @f(%n: i32) -> i32 {
 
 // -----
 
-// expected-error @+1 {{a kernel's arguments are !mla.ptr, i32, i64 and f32, but argument 1 is 'i1'}}
+// expected-error @+1 {{a kernel's arguments are views, !mla.rows, !mla.ptr, i32, i64 and f32, but argument 1 is 'i1'}}
 func.func @f(%n: i32, %flag: i1) {
   return
 }
@@ -181,7 +181,7 @@ func.func @f(%n: i32) {
 // -----
 
 func.func @f(%n: i32) {
-  // expected-error @+1 {{a tile's sizes are powers of two, but found 'tensor<0xi32>'}}
+  // expected-error @+1 {{a tile's first size is a power of two, and its second is positive, but found 'tensor<0xi32>'}}
   %x = mla.splat %n : tensor<0xi32>
   return
 }

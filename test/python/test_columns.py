@@ -21,13 +21,15 @@ SOURCE = """
 !ints = tensor<16x?xi32, ["width"]>
 !part = tensor<16x?xf32, ["part"]>
 !rest = tensor<16x?xf32, ["rest"]>
+!scales = tensor<16x?xf32, ["blocks"]>
 !in = !mla.view<2, "type">
 !queries = !mla.view<2, bf16>
 !out = !mla.view<2, f32>
 !list = !mla.view<1, f32>
 
 module attributes {mla.params = {
-  type = f32, width = 96 : i32, part = 64 : i32, rest = 32 : i32, first = 0 : i32, warps = 1 : i32
+  type = f32, width = 96 : i32, part = 64 : i32, rest = 32 : i32, first = 0 : i32,
+  blocks = 2 : i32, warps = 1 : i32
 }} {
 
 // y = the sum of x's tiles of rows, without negative numbers in every other tile.
@@ -107,6 +109,19 @@ func.func @rotate(%x: !in, %y: !in, %from: i32) {
   mla.store %sum, %y[%row, %from] : !wide -> !in[!index, i32]
   return
 }
+
+// y = x times a scale for each block, from column `first` on.
+func.func @dequantize(%x: !in, %factors: !out, %y: !out) {
+  %c0 = arith.constant 0 : i32
+  %first = mla.param "first" : i32
+  %row = mla.range %c0 : !index
+  %codes = mla.load %x[%row, %c0] : !in[!index, i32] -> !wide
+  %scales = mla.load %factors[%row, %c0] : !out[!index, i32] -> !scales
+  %values = mla.dequantize %codes, %scales : !wide, !scales
+  %some = mla.slice %values[%first] : !wide to !part
+  mla.store %some, %y[%row, %c0] : !part -> !out[!index, i32]
+  return
+}
 }"""
 
 
@@ -176,3 +191,15 @@ def test_slices_and_concatenations(path, target, width, part, name):
         expected[:, columns] = x[:, columns]
         expected[:, columns] += np.roll(expected[:, columns], -part, 1)
         np.testing.assert_array_equal(y.astype(np.float64), expected)
+
+
+@pytest.mark.parametrize(
+    ("width", "blocks", "first", "part"), [(96, 2, 0, 96), (448, 4, 16, 400), (256, 8, 48, 160)]
+)
+def test_pieces_keep_their_own_scales(path, target, width, blocks, first, part):
+    x, scales = integers(0, (16, width), "f8E4M3FN"), integers(1, (16, 8), "f32", 50)
+    y = np.zeros((16, part), np.float32)
+    params = {"width": width, "blocks": blocks, "first": first, "part": part, "type": "f8E4M3FN"}
+    mla_jit.compile(path, target=target, entry="dequantize", **params).launch(1, x, scales, y)
+    values = x.astype(np.float32) * scales[:, :blocks].repeat(width // blocks, 1)
+    np.testing.assert_array_equal(y, values[:, first : first + part])

@@ -89,7 +89,6 @@ def _named_sizes(
             spelled = (
                 f"{size} = {named[size]}" if size in named else size for size in argument["sizes"]
             )
-            raise ValueError(
-                f"{name} has sizes {value.sizes}; @{kernel} expects ({', '.join(map(str, spelled))})"
-            )
+            expected = ", ".join(map(str, spelled))
+            raise ValueError(f"{name} has sizes {value.sizes}; @{kernel} expects ({expected})")
     return named
