@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from attention import KV_FORMATS, encode, values_of
 from places import TORCH_PLACES
+from records import NAMES, random_format, read_cache, width_of
 
 from mla_jit import quantize
 
@@ -82,4 +83,74 @@ def test_bad_arguments():
         (lambda: quantize.packed_fp8(rows.astype(int)), "values has dtype int64"),
     ):
         with pytest.raises((ValueError, TypeError), match=message):
+            work()
+
+
+def relative_error(values, kv_format):
+    back = read_cache(*quantize.cache(values, kv_format), kv_format)
+    return np.linalg.norm(back - values) / np.linalg.norm(values)
+
+
+@pytest.mark.parametrize("kv_format", NAMES)
+@pytest.mark.parametrize("shape", [(6,), (2, 3), (2, 3, 2)])
+def test_a_cache_of_each_format_holds_its_values(kv_format, shape):
+    values = np.random.default_rng(0).standard_normal((*shape, width_of(kv_format, plain=160)))
+    bound = {"bf16": 0.003, "fp16": 0.0003, "fp8_e5m2": 0.06}.get(kv_format, 0.03)
+    assert relative_error(values, kv_format) < (0.125 if "fp4" in kv_format else bound)
+
+
+@pytest.mark.parametrize("place", TORCH_PLACES, ids=str)
+def test_random_formats_hold_their_values_in_both_libraries(place):
+    rng = np.random.default_rng(0)
+    for form in (random_format(rng) for _ in range(100)):
+        values = rng.standard_normal((2, 3, 2, form.width), np.float32)
+        assert relative_error(values, form) < 0.16
+        scale = 0.37 if form.takes_factor else None
+        ours = quantize.cache(values, form, scale=scale)
+        theirs = quantize.cache(place.put(values), form, scale=scale)
+        for array, tensor in zip(ours, theirs, strict=True):
+            assert array is tensor or array.tobytes() == place.get(tensor).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("kv_format", "byte", "peak", "expected"),
+    [
+        ("v4", 576, 448, 127),
+        ("v4", 576, 448.0001, 128),
+        ("v4", 576, 0, 105),
+        ("v41", 512, 1e-9, 114),
+        ("mxfp4_no_rope", 256, 6.001, 128),
+        ("mxfp4_no_rope", 256, 1e-40, 1),
+        ("mxfp4_no_rope", 256, 0, 127),
+        ("mxfp4_no_rope", 0, -0.0, 0),
+        ("v41_fp4", 0, -0.0, 0x88),
+        ("v41_fp4", 256, 0, 0x01),
+        ("v41_fp4", 256, 6.7, 0x39),
+        ("v41_fp4", 256, 1e9, 0x7E),
+    ],
+)
+def test_the_writers_rules(kv_format, byte, peak, expected):
+    assert quantize.cache(np.full((1, 512), peak, np.float32), kv_format)[0][0, byte] == expected
+
+
+def test_the_floors_of_packed():
+    zeros = np.zeros((1, 576))
+    assert quantize.cache(zeros, "packed")[0][0, 512:516].view(np.float32) == 2.0**-13
+    assert quantize.packed_fp8(zeros)[0, 512:516].view(np.float32) == 2.0**-126
+
+
+def test_pages_of_v4_are_padded_apart():
+    kv, _ = quantize.cache(np.zeros((3, 64, 1, 512)), "v4")
+    assert (kv.shape, kv.strides[:2]) == ((3, 64, 1, 584), (65 * 576, 584))
+
+
+def test_bad_arguments_for_a_cache():
+    rows = random_rows()
+    for work, message in (
+        (lambda: quantize.cache(rows, "v4"), "whose rows have 512 values; expected 576"),
+        (lambda: quantize.cache(rows[0, 0], "bf16"), r"values has shape \(576,\); expected"),
+        (lambda: quantize.cache(rows, "packed", scale=1), "packed takes no scale"),
+        (lambda: quantize.cache(rows[..., :9], "fp8"), "rows have 9 values; expected a multiple"),
+    ):
+        with pytest.raises(ValueError, match=message):
             work()

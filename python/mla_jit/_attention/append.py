@@ -12,7 +12,7 @@ from .._runtime.chips import Chip, chip_for
 from .._runtime.launch import Launch, prepare, run
 from .._runtime.memo import Memo
 from .._runtime.operands import Operand, Signature
-from .caches import Cache, check_cache
+from .caches import check_cache
 from .encode import SMALLEST_NORMAL
 from .formats import MLIR_TYPES, plain_record
 from .records import Format
@@ -99,7 +99,7 @@ def _prepare(
     if heads != cache.kv_heads:
         raise ValueError(f"rows has {heads} KV heads; expected {cache.kv_heads}, like kv")
     chip = chip_for(target, call.device)
-    schedule = _schedule(cache, chip)
+    schedule = _schedule(cache.kv_format, chip)
     params: dict[str, object] = {
         "format": cache.record,
         "rows_format": plain_record(rows.dtype, rows.widths),
@@ -128,8 +128,12 @@ def _prepare(
     return prepare([Launch(variant, programs, arguments)], call), framework
 
 
-def _schedule(cache: Cache, chip: Chip) -> dict[str, int]:
-    return {"tile": 8, "warps": 1} if chip.is_gpu else {"tile": 8}
+def _schedule(form: Format, chip: Chip) -> dict[str, int]:
+    """A step has few tokens, so a program takes only as many as give all its lanes work."""
+    if not chip.is_gpu:
+        return {"tile": 4}
+    block = min(each.scales.block if each.scales else each.count for each in form.segments)
+    return {"tile": 1 << (max(1, 64 // block).bit_length() - 1), "warps": 1}
 
 
 def _check_rows(call: Signature) -> _Rows:

@@ -101,6 +101,13 @@ class Format:
         # Every call hashes its format.
         return hash((self.name, self.row_bytes))
 
+    @staticmethod
+    def named(name: str) -> "Format":
+        """A format that has a name, as a start for a variant of it."""
+        from .formats import named  # That module's formats are instances of this class.
+
+        return named(name)
+
     @cached_property
     def width(self) -> int:
         """The number of values in a row."""

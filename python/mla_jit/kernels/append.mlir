@@ -29,7 +29,7 @@ module attributes {mla.params = {
   divides = false, factor_in_memory = false,
   rotates = false, interleaved = false, table_type = f32,
   nope_width = 512 : i32, rope_width = 64 : i32, pairs = 32 : i32,
-  tile = 8 : i32, warps = 2 : i32
+  tile = 1 : i32, warps = 1 : i32
 }} {
 
 // An index that 32 bits cannot hold, or that belongs to no token, becomes -1.
