@@ -1,3 +1,4 @@
+add_subdirectory(Bundle)
 add_subdirectory(Compiler)
 add_subdirectory(Layout)
 add_subdirectory(Runtime)

@@ -1,5 +1,6 @@
 mla_add_library(MlaCAPI
   Api.cpp
+  Bundles.cpp
   HostSignals.cpp
   Inspect.cpp
   OldGlibc.cpp

@@ -1,0 +1,1 @@
+mla_add_library(MlaBundle Bundle.cpp BundleFile.cpp)
