@@ -175,3 +175,30 @@ def test_wrong_planes_are_named(build):
     ]:
         with pytest.raises(error, match=message):
             kernel.launch(1, cache, *rest)
+
+
+TWO_TYPES = """
+!tile = tensor<16xf32>
+module attributes {mla.params = {type = f32, other_type = bf16}} {
+func.func private @read(%view: !mla.view<1, "type">) -> !tile {
+  %c0 = arith.constant 0 : i32
+  %values = mla.load %view[%c0] : !mla.view<1, "type">[i32] -> !tile
+  return %values : !tile
+}
+func.func private @read_other(!mla.view<1, "other_type">) -> !tile
+    attributes {mla.name = "read", mla.with = {type = "other_type"}}
+func.func @add(%x: !mla.view<1, "type">, %y: !mla.view<1, "other_type">) {
+  %c0 = arith.constant 0 : i32
+  %a = func.call @read(%x) : (!mla.view<1, "type">) -> !tile
+  %b = func.call @read_other(%y) : (!mla.view<1, "other_type">) -> !tile
+  %sum = arith.addf %a, %b : !tile
+  mla.store %sum, %x[%c0] : !tile -> !mla.view<1, "type">[i32]
+  return
+}
+}"""
+
+
+def test_one_function_serves_views_of_two_types(place, build):
+    x, y = place.put((np.ones(12, np.float32), np.arange(9).astype(bfloat16)))
+    build(TWO_TYPES, target_of(place)).launch(1, x, y)
+    assert place.get(x).tolist() == [*range(1, 10), 1, 1, 1]
