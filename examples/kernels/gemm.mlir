@@ -17,17 +17,15 @@ module attributes {mla.params = {
   warps = 4 : i32, stages = 2 : i32
 }} {
 
-// Strides are in bytes.
-func.func @gemm(%a_base: !mla.ptr, %a_stride: i32, %b_base: !mla.ptr, %b_stride: i32,
-                %c_base: !mla.ptr, %c_stride: i32, %m: i32, %n: i32, %k: i32) {
+func.func @gemm(%a_view: !input {mla.name = "a", mla.sizes = ["m", "k"]},
+                %b_view: !input {mla.name = "b", mla.sizes = ["k", "n"]},
+                %c_view: !output {mla.name = "c", mla.sizes = ["m", "n"]}) {
   %c0 = arith.constant 0 : i32
   %zero = arith.constant 0.0 : f32
   %rows = mla.param "rows" : i32
   %columns = mla.param "columns" : i32
   %depth = mla.param "depth" : i32
-  %a_view = mla.view %a_base[%m, %k] strides [%a_stride] : !input
-  %b_view = mla.view %b_base[%k, %n] strides [%b_stride] : !input
-  %c_view = mla.view %c_base[%m, %n] strides [%c_stride] : !output
+  %k = mla.size %a_view[1] : !input
 
   %x = mla.program_id 0
   %y = mla.program_id 1

@@ -1,9 +1,7 @@
 // Grouped-query decode: one query token for each sequence, with 128-wide heads.
 //
-// q and out are [batch, kv_heads, group, 128], and k and v are [tokens,
-// kv_heads, 128], all dense and in bf16. Sequence i owns the tokens from
-// kv_indptr[i] to kv_indptr[i + 1]. The grid is batch x kv_heads x
-// ceil(group / rows).
+// Sequence i owns the tokens from kv_indptr[i] to kv_indptr[i + 1]. The grid is
+// batch x kv_heads x ceil(group / rows).
 
 !row_i1 = tensor<?xi1, ["rows"]>
 !row_i32 = tensor<?xi32, ["rows"]>
@@ -19,43 +17,32 @@
 !ints = !mla.view<1, i32>
 
 module attributes {mla.params = {
-  kv_heads = 8 : i32, group = 4 : i32,
   rows = 16 : i32, tile = 64 : i32, warps = 4 : i32, stages = 2 : i32
 }} {
 
-func.func @gqa_decode(%q_base: !mla.ptr, %k_base: !mla.ptr, %v_base: !mla.ptr, %out_base: !mla.ptr,
-                      %kv_indptr: !mla.ptr, %batch: i32, %scale: f32) {
+func.func @gqa_decode(
+    %q_view: !queries {mla.name = "q", mla.sizes = ["batch", "kv_heads", "group", 128]},
+    %k_view: !cache {mla.name = "k", mla.sizes = ["tokens", "kv_heads", 128]},
+    %v_view: !cache {mla.name = "v", mla.sizes = ["tokens", "kv_heads", 128]},
+    %out_view: !queries {mla.name = "out", mla.sizes = ["batch", "kv_heads", "group", 128]},
+    %indptr: !ints {mla.name = "kv_indptr"}, %scale: f32 {mla.name = "scale"}) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  %c128 = arith.constant 128 : i32
-  %head_bytes = arith.constant 256 : i32
+  %outside = arith.constant -1 : i32
   %zero = arith.constant 0.0 : f32
   %one = arith.constant 1.0 : f32
   %lowest = arith.constant -3.40282347E+38 : f32
   %minus_inf = arith.constant 0xFF800000 : f32
   %log2e = arith.constant 1.44269504 : f32
-  %kv_heads = mla.param "kv_heads" : i32
-  %group = mla.param "group" : i32
   %rows = mla.param "rows" : i32
   %tile = mla.param "tile" : i32
 
   %seq = mla.program_id 0
   %kv_head = mla.program_id 1
   %row_tile = mla.program_id 2
-  %bounds = arith.addi %batch, %c1 : i32
   %next_seq = arith.addi %seq, %c1 : i32
-  %indptr = mla.view %kv_indptr[%bounds] : !ints
   %begin = mla.load %indptr[%seq] : !ints[i32] -> i32
   %end = mla.load %indptr[%next_seq] : !ints[i32] -> i32
-
-  // The cache's views stop where this sequence does, so later tokens read as 0.
-  %group_bytes = arith.muli %group, %head_bytes : i32
-  %seq_bytes = arith.muli %kv_heads, %group_bytes : i32
-  %token_bytes = arith.muli %kv_heads, %head_bytes : i32
-  %q_view = mla.view %q_base[%batch, %kv_heads, %group, %c128] strides [%seq_bytes, %group_bytes, %head_bytes] : !queries
-  %out_view = mla.view %out_base[%batch, %kv_heads, %group, %c128] strides [%seq_bytes, %group_bytes, %head_bytes] : !queries
-  %k_view = mla.view %k_base[%end, %kv_heads, %c128] strides [%token_bytes, %head_bytes] : !cache
-  %v_view = mla.view %v_base[%end, %kv_heads, %c128] strides [%token_bytes, %head_bytes] : !cache
 
   %first_row = arith.muli %row_tile, %rows : i32
   %row = mla.range %first_row : !row_i32
@@ -67,15 +54,18 @@ func.func @gqa_decode(%q_base: !mla.ptr, %k_base: !mla.ptr, %v_base: !mla.ptr, %
   %no_output = mla.splat %zero : !heads
   %level, %sums, %acc = scf.for %at = %begin to %end step %tile
       iter_args(%level1 = %level0, %sums1 = %no_scores, %acc1 = %no_output) -> (!row_f32, !scores, !heads) : i32 {
-    %token = mla.range %at : !kv_i32
+    // Tokens past the end read as 0, as another sequence's may hold NaN.
+    %position = mla.range %at : !kv_i32
+    %end_t = mla.splat %end : !kv_i32
+    %past = arith.cmpi sge, %position, %end_t : !kv_i32
+    %nowhere = mla.splat %outside : !kv_i32
+    %token = arith.select %past, %nowhere, %position : !kv_i1, !kv_i32
     %k = mla.load %k_view[%token, %kv_head, %c0] : !cache[!kv_i32, i32, i32] -> !kv
     %v = mla.load %v_view[%token, %kv_head, %c0] : !cache[!kv_i32, i32, i32] -> !kv
     %dots = mla.dot %q, transposed %k, %no_scores : !heads, !kv -> !scores
     %scale_s = mla.splat %scale_log2 : !scores
     %scores = arith.mulf %dots, %scale_s : !scores
 
-    %end_t = mla.splat %end : !kv_i32
-    %past = arith.cmpi sge, %token, %end_t : !kv_i32
     %hidden = mla.broadcast %past along 0 : !kv_i1 to !mask
     %never = mla.splat %minus_inf : !scores
     %visible = arith.select %hidden, %never, %scores : !mask, !scores

@@ -14,16 +14,15 @@ module attributes {mla.params = {
   type = bf16, rows = 4 : i32, columns = 512 : i32, warps = 4 : i32
 }} {
 
-// x and y have the same stride, in bytes.
-func.func @rmsnorm(%x_base: !mla.ptr, %weight_base: !mla.ptr, %y_base: !mla.ptr,
-                   %stride: i32, %m: i32, %n: i32, %epsilon: f32) {
+func.func @rmsnorm(%x_view: !matrix {mla.name = "x", mla.sizes = ["m", "n"]},
+                   %weight_view: !vector {mla.name = "weight", mla.sizes = ["n"]},
+                   %y_view: !matrix {mla.name = "y", mla.sizes = ["m", "n"]},
+                   %epsilon: f32 {mla.name = "epsilon"}) {
   %c0 = arith.constant 0 : i32
   %zero = arith.constant 0.0 : f32
   %rows = mla.param "rows" : i32
   %columns = mla.param "columns" : i32
-  %x_view = mla.view %x_base[%m, %n] strides [%stride] : !matrix
-  %y_view = mla.view %y_base[%m, %n] strides [%stride] : !matrix
-  %weight_view = mla.view %weight_base[%n] : !vector
+  %n = mla.size %x_view[1] : !matrix
 
   %program = mla.program_id 0
   %first_row = arith.muli %program, %rows : i32

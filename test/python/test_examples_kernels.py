@@ -30,7 +30,7 @@ def test_gemm(target, in_type):
     c = np.full((m + 1, n + 8), 7, np.float32)
     kernel = mla_jit.compile(KERNELS / "gemm.mlir", target=target, in_type=in_type)
     grid = (tiles(m, 64), tiles(n, 64))
-    kernel.launch(grid, a, a.strides[0], b, b.strides[0], c, c.strides[0], m, n, k)
+    kernel.launch(grid, a, b, c[:m, :n])
 
     expected = np.full(c.shape, 7.0)
     expected[:m, :n] = a.astype(np.float64) @ b.astype(np.float64)
@@ -43,7 +43,7 @@ def test_rmsnorm(target, name, tolerance):
     x, weight = normal(0, (m, n), TYPES[name]), normal(1, n, TYPES[name])
     y = np.zeros_like(x)
     kernel = mla_jit.compile(KERNELS / "rmsnorm.mlir", target=target, type=name)
-    kernel.launch(tiles(m, 4), x, weight, y, x.strides[0], m, n, epsilon)
+    kernel.launch(tiles(m, 4), x, weight, y, epsilon)
 
     x = x.astype(np.float64)
     expected = x / np.sqrt((x * x).mean(1, keepdims=True) + epsilon) * weight.astype(np.float64)
@@ -57,11 +57,9 @@ def test_gqa_decode(target, group):
     q = normal(0, (len(lengths), kv_heads, group, 128), bfloat16)
     k, v = (normal(seed, (sum(lengths), kv_heads, 128), bfloat16) for seed in (1, 2))
     out = np.full_like(q, np.nan)
-    kernel = mla_jit.compile(
-        KERNELS / "gqa_decode.mlir", target=target, kv_heads=kv_heads, group=group
-    )
+    kernel = mla_jit.compile(KERNELS / "gqa_decode.mlir", target=target)
     grid = (len(lengths), kv_heads, tiles(group, 16))
-    kernel.launch(grid, q, k, v, out, indptr, len(lengths), scale)
+    kernel.launch(grid, q=q, k=k, v=v, out=out, kv_indptr=indptr, scale=scale)
 
     q, k, v = (array.astype(np.float64) for array in (q, k, v))
     for seq, result in enumerate(out.astype(np.float64)):
