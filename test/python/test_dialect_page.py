@@ -1,4 +1,4 @@
-"""The first kernel of docs/dialect.md runs as the page says."""
+"""The whole kernels of docs/dialect.md run as the page says."""
 
 import re
 from pathlib import Path
@@ -6,13 +6,18 @@ from pathlib import Path
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "dialect.md"
 
 
-def first_block(language):
-    return re.search(f"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
+def blocks(language):
+    return re.findall(f"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)
 
 
-def test_first_kernel(tmp_path, monkeypatch):
+def test_the_kernels_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("scale.mlir").write_text(first_block("mlir"))
+    scale, pack = (text for text in blocks("mlir") if "module" in text)
+    Path("scale.mlir").write_text(scale)
+    Path("pack.mlir").write_text(pack)
+    first, second = blocks("python")
     names = {}
-    exec(first_block("python"), names)
+    exec(first, names)
     assert names["x"].tolist() == [2.5] * 3000
+    exec(second, names)
+    assert names["scales"].all()
