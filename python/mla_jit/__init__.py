@@ -6,9 +6,10 @@ from ._attention.decode import decode
 from ._attention.merge import merge
 from ._attention.plan import Plan, plan
 from ._attention.records import Format, Scales, Segment
+from ._attention.sources import copy_kernels
 from ._attention.warmup import warmup
 from ._core import CompileError
-from ._runtime.kernel import Kernel, compile, copy_kernels
+from ._runtime.kernel import Kernel, compile
 
 __version__ = "0.2.0"
 

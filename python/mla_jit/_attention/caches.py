@@ -51,7 +51,10 @@ def check_cache(
     if paired:
         rope = call.describe(rope_name, (kv.dtype,), f"{whole}[1]")
         checks.shape(f"{whole}[1]", rope, *kv.shape[:-1], "rope width")
-        arrays.append((rope_name, f"{whole}[1]", rope))
+        if paired := rope.shape[-1] > 0:
+            arrays.append((rope_name, f"{whole}[1]", rope))
+        else:
+            call.operand(rope_name, rope, label=f"{whole}[1]")
     columns = tuple(array.shape[-1] for _, _, array in arrays)
     if kv_format is None:
         form = _recognise(whole, kv.dtype, columns, width)

@@ -6,16 +6,20 @@ from dataclasses import replace
 
 from .._runtime import cache
 from .._runtime.arrays import HOST, Array, Framework, framework_of
+from .._runtime.binding import View
 from .._runtime.chips import chip_for
-from .._runtime.operands import OUT_OVER_Q, Operand, Signature
-from .._runtime.source import Sources
-from . import launches as _launches
-from .arguments import VALUES, Inputs, Options, Outputs, check_inputs, check_outputs
-from .formats import LATENT
-from .launches import Counters, Launch, Partials
-from .schedule import Schedule, ceil_div
+from .._runtime.launch import Launch
+from .._runtime.operands import Operand, Signature
+from . import unmarked
+from .addresses import bounds_slice
+from .arguments import Inputs, Keys, Outputs, check_inputs, check_outputs
+from .launches import Buffers, Partials, clear_launch, decode_launch, plan_launch, reduce_launch
+from .schedule import Schedule
+from .sources import Sources
 from .tuning import tuned_schedule, with_origin
-from .variants import Work, own_work, variants_for
+from .values import OUT_OVER_Q, VALUES, Options
+from .variants import own_work, variants_for
+from .work import Work
 
 # Scratch for fixed splits grows with the batch. Past this, slices of the batch take turns in it.
 SCRATCH_LIMIT = 64 << 20
@@ -42,31 +46,30 @@ class Call:
         self.work = work = own_work(sources, self.chip, problem, self.schedule)
         variants = variants_for(sources, self.chip, problem, self.schedule)
         self.variants = with_origin(variants, problem, self.chip, options.schedule)
+        self._unmarked = sources.are_unmarked
 
-        self._row_bytes = LATENT * (2 if work.scaled_partials else 4)
-        self._lse_bytes = 8 if work.scaled_partials else 4
-        self._slots = work.splits or 2 * work.workers
-        token_bytes = self._slots * problem.heads * (self._row_bytes + self._lse_bytes)
+        self._row_bytes = problem.v_width * (2 if work.scaled_partials else 4)
+        self._lse_columns = problem.heads * (2 if work.scaled_partials else 1)
+        token_bytes = work.slots * (problem.heads * self._row_bytes + 4 * self._lse_columns)
         self._slice = max(1, problem.batch)
         if work.splits > 1:
             self._slice = max(1, min(problem.batch, SCRATCH_LIMIT // (token_bytes * problem.q_len)))
         self._part_tokens = problem.q_len * (1 if work.balanced else self._slice)
         self._partial_bytes = token_bytes * self._part_tokens if work.has_partials else 0
         workers = work.workers if work.balanced else self._slice * work.splits
-        programs = workers * ceil_div(problem.query_rows, self.schedule.rows)
+        programs = workers * problem.row_tiles(self.schedule.rows)
         self._counter_count = programs if work.needs_counters else 0
         self.scratch_bytes = self._partial_bytes + 4 * self._counter_count
 
     # Query tokens that qo_indptr gives to no sequence are never written, so they are filled here.
     def new_out(self) -> Array:
-        shape = self.inputs.queries.tokens, self.problem.heads, LATENT
+        shape = *self.inputs.queries.shape, self.problem.v_width
         fill = 0.0 if self.problem.ragged else None
         return self.framework.result("out", shape, self.problem.out_dtype, fill)
 
     def new_lse(self) -> Array:
-        shape = self.inputs.queries.tokens, self.problem.heads
         fill = -math.inf if self.problem.ragged else None
-        return self.framework.result("lse", shape, "float32", fill)
+        return self.framework.result("lse", self.inputs.queries.shape, "float32", fill)
 
     def new_starts(self) -> Array:
         needed = self.work.needs_plan
@@ -79,90 +82,87 @@ class Call:
         for variant in cache.compile_all(self.variants.values()):
             cache.function(variant, self.signature.device)
 
+    def planning(self, starts: Array, scratch: Array) -> list[Launch]:
+        """What must run before the decode, once for any number of layers."""
+        buffers, launches = self._buffers(starts, scratch), []
+        if self.work.needs_plan and buffers.starts:
+            launches.append(plan_launch(self.variants["plan"], self.inputs, buffers.starts))
+        if buffers.counters:
+            launches.append(clear_launch(self.variants["clear"], buffers.counters))
+        return self._for_sources(launches)
+
     def launches(self, out: Array, lse: Array, starts: Array, scratch: Array) -> list[Launch]:
         """Checks the remaining values. A Plan's launches leave out the planning."""
-        call, inputs = self.signature, self.inputs
-        call["out"], call["lse"], call["starts"], call["scratch"] = out, lse, starts, scratch
+        call, problem = self.signature, self.problem
+        call["out"], call["lse"] = out, lse
         outputs = check_outputs(
-            call, inputs.queries.tokens, self.problem.heads, (self.problem.out_dtype,)
+            call, self.inputs.queries.shape, problem.v_width, (problem.out_dtype,)
         )
-        partials = None if scratch is None else self._partials(self._own("scratch"))
-        totals = inputs.sequences.kv_indptr if self.work.balanced else None
-        launches = []
-        if starts is not None:
-            totals = self._own("starts")
-            if not self.problem.planned:
-                launches.append(self.plan_launch(inputs.sequences.kv_lens, totals))
-        counters = Counters()
-        if self.work.needs_counters:
-            counters = self._counters(self._own("scratch"))
-            if not self.problem.planned:
-                launches.append(self.clear_launch(self._own("scratch")))
-        for first in range(0, self.problem.batch, self._slice):
-            part, results, work = self._slice_at(first, outputs)
-            launches.append(
-                _launches.decode_launch(
-                    self.variants["decode"], part, results, partials, totals, work, counters
-                )
-            )
+        buffers, launches = self._buffers(starts, scratch), []
+        for first in range(0, problem.batch, self._slice):
+            inputs, results, work = self._slice_at(first, outputs)
+            launches.append(decode_launch(self.variants["decode"], inputs, results, buffers, work))
             if work.needs_reduce:
-                qo_indptr = part.sequences.qo_indptr
+                variant, qo_indptr = self.variants["reduce"], inputs.qo_indptr
                 launches.append(
-                    _launches.reduce_launch(
-                        self.variants["reduce"], results, partials, qo_indptr, totals, work
-                    )
+                    reduce_launch(variant, problem, results, buffers, work, qo_indptr, inputs.sinks)
                 )
-        return launches
+        planning = [] if problem.planned else self.planning(starts, scratch)
+        return planning + self._for_sources(launches)
 
-    def plan_launch(self, kv_lens: Operand | None, starts: Operand) -> Launch:
-        sequences = self.inputs.sequences
-        entries = sequences.table_width if self.problem.tabled else sequences.listed
-        longest = entries * self.problem.entry_tokens
-        return _launches.plan_launch(self.variants["plan"], kv_lens, starts, longest, self.work)
+    def _for_sources(self, launches: list[Launch]) -> list[Launch]:
+        if not self._unmarked:
+            return launches
+        return [unmarked.launch(launch, self.problem, self.work) for launch in launches]
 
-    def clear_launch(self, scratch: Operand) -> Launch:
-        return _launches.clear_launch(self.variants["clear"], self._counters(scratch))
+    def _buffers(self, starts: Array, scratch: Array) -> Buffers:
+        work, indptr = self.work, self.inputs.keys.addresses.indptr
+        totals = indptr.view if indptr and work.start_tokens else None
+        if starts is not None:
+            totals = View.of(self._own("starts", starts), work.batch + 1)
+        if scratch is None:
+            return Buffers(starts=totals)
+        memory, counters = self._own("scratch", scratch), None
+        if work.needs_counters:
+            counters = View.of(memory.skip(self._partial_bytes, 1), self._counter_count)
+        return Buffers(self._partials(memory), totals, counters)
 
-    def _counters(self, scratch: Operand) -> Counters:
-        return Counters(scratch.skip(self._partial_bytes, 1), self._counter_count)
-
-    def _own(self, name: str) -> Operand:
+    def _own(self, name: str, array: Array) -> Operand:
+        self.signature[name] = array
         return self.signature.operand(name, self.signature.describe(name), written=True)
 
     def _partials(self, scratch: Operand) -> Partials:
-        heads, tokens, row = self.problem.heads, self._part_tokens, self._row_bytes
+        slots, tokens, heads = self.work.slots, self._part_tokens, self.problem.heads
+        row, lse_row = self._row_bytes, 4 * self._lse_columns
         rows = scratch._replace(strides=(tokens * heads * row, heads * row, row))
-        token = heads * self._lse_bytes
-        lse = rows.skip(self._slots)._replace(strides=(tokens * token, token))
-        return Partials(rows, lse, self._slots, tokens)
+        lse = rows.skip(slots)._replace(strides=(tokens * lse_row, lse_row))
+        return Partials(
+            View.of(rows, slots, tokens, heads, self.problem.v_width),
+            View.of(lse, slots, tokens, self._lse_columns),
+        )
 
     def _slice_at(self, first: int, outputs: Outputs) -> tuple[Inputs, Outputs, Work]:
         """The call as if its batch were the slice that starts at sequence `first`."""
-        inputs, work = self.inputs, self.work
+        inputs, problem, work = self.inputs, self.problem, self.work
         count = min(self._slice, work.batch - first)
         if count == work.batch:
             return inputs, outputs, work
-        queries, sequences = inputs.queries, inputs.sequences
-        skipped_entries = first * sequences.table_stride
-        sequences = replace(
-            sequences,
-            kv_indptr=sequences.kv_indptr and sequences.kv_indptr.skip(first, 4),
-            kv_lens=sequences.kv_lens and sequences.kv_lens.skip(first, 4),
-            qo_indptr=sequences.qo_indptr and sequences.qo_indptr.skip(first, 4),
-            entries=sequences.entries and sequences.entries.skip(skipped_entries, 4),
-            listed=sequences.listed - skipped_entries,
+
+        def rest(view: View) -> View:
+            if problem.batched:
+                return view.skip(first)
+            # With qo_indptr, query tokens keep their numbers.
+            return view if problem.ragged else view.skip(first * problem.q_len, axis=1)
+
+        def sliced(keys: Keys) -> Keys:
+            return replace(keys, addresses=keys.addresses.slice(first, count))
+
+        inputs = replace(
+            inputs,
+            queries=replace(inputs.queries, rows=rest(inputs.queries.rows)),
+            keys=sliced(inputs.keys),
+            extra=inputs.extra and sliced(inputs.extra),
+            qo_indptr=inputs.qo_indptr and bounds_slice(inputs.qo_indptr, first, count),
         )
-        # With qo_indptr, query tokens keep their numbers.
-        token = 0 if work.ragged else first * work.q_len
-        queries = replace(queries, latent=queries.latent.skip(token), rope=queries.rope.skip(token))
-        outputs = replace(
-            outputs,
-            out=outputs.out.skip(token),
-            lse=outputs.lse and outputs.lse.skip(token),
-            tokens=outputs.tokens - token,
-        )
-        return (
-            replace(inputs, queries=queries, sequences=sequences),
-            outputs,
-            replace(work, batch=count, workers=count * work.splits),
-        )
+        outputs = replace(outputs, out=rest(outputs.out), lse=outputs.lse and rest(outputs.lse))
+        return inputs, outputs, replace(work, batch=count, workers=count * work.splits)

@@ -10,17 +10,41 @@ import numpy as np
 from .. import _core
 from .._runtime import checks
 from .._runtime.arrays import Array, can_move, read_ints
-from .._runtime.memo import Memo
-from .._runtime.operands import Operand, Signature
-from .._runtime.source import Sources, sources_for
-from .arguments import DEFAULT_SM_SCALE, INDICES, LAYER, Options, cap_value, layer_values
+from .._runtime.launch import prepare, run
+from .._runtime.memo import Memo, key_of
 from .call import Call
+from .formats import Format
 from .indices import check_indices
-from .launches import prepare, run
+from .problem import Pool
+from .sources import Sources, sources_for
 from .tuning import as_overrides
+from .values import (
+    ADDITIONS,
+    ADDRESSES,
+    INDICES,
+    LAYER,
+    NO_ADDITIONS,
+    RESULTS,
+    Options,
+    added_values,
+    cap_value,
+    check_extra,
+    extra_parts,
+    label_of,
+    layer_values,
+    softmax_scale,
+)
+from .variants import most_tokens
 
 # What may differ between the layers that run one plan.
-_FREE_FIELDS = ("q_factor_in_memory", "kv_factor_in_memory")
+_FREE_FIELDS = (
+    "record",
+    "q_record",
+    "scale_in_memory",
+    "q_scale_in_memory",
+    "has_sinks",
+    "mean_q_len",
+)
 
 
 class Plan:
@@ -32,16 +56,20 @@ class Plan:
     def __init__(
         self,
         layer: tuple[object, ...],
+        sinks: Array,
+        extra: Mapping[str, Any] | None,
         indices: tuple[Array, ...],
-        sm_scale: float | None,
+        sm_scale: float,
         cap: float,
         options: Options,
         sources: Sources,
         validate: bool | None,
     ) -> None:
-        self._call = call = Call((*layer, None, None, *indices, cap), options, sources, True)
+        added = added_values(sinks, extra, layer[LAYER.index("q_scale")], sm_scale)
+        values = *layer, None, None, *added, *indices, cap
+        self._call = call = Call(values, options, sources, True)
         self._options, self._sources, self._indices = options, sources, indices
-        self._sm_scale = DEFAULT_SM_SCALE if sm_scale is None else float(sm_scale)
+        self._sm_scale, self._sinks, self._extra = sm_scale, sinks, extra and dict(extra)
         self._validate = call.on_host if validate is None else validate
         self._stream = call.framework.stream
         self._cap = cap
@@ -58,15 +86,14 @@ class Plan:
         own = [a if a is None else _core.describe(a) for a in (self._starts, scratch)]
         self._fixed = (*indices, self._cap, *own)
         self._layouts: Memo[tuple[Call, _core.Prepared]] = Memo()
-        self._planned = (
-            self._indices[INDICES.index("kv_lens")] if call.work.needs_plan else None,
-            self._starts,
-            scratch if call.work.needs_counters else None,
-        )
-        self._planning = self._prepare_planning()
+        # A run leaves the counters zero, unless its indices were bad.
+        launches = call.planning(self._starts, scratch)
+        unread = len(LAYER) + len(RESULTS) + len(ADDITIONS)
+        self._planned = (*(None,) * unread, *self._indices, self._cap, self._starts, scratch)
+        self._planning = prepare(launches, call.signature, unread) if launches else None
         # The first run finds its layout, as `out` is not known before.
         self._latest: tuple[Call, _core.Prepared] | None = None
-        # Launches that layout if it is plain: it has no pairs, and no scale is a number.
+        # Launches that layout if it has no pairs or additions, and no scale is a number.
         self._run_plain: Callable[..., bool] | None = None
         self.update()
 
@@ -108,13 +135,21 @@ class Plan:
         out: Array | None = None,
         lse: Array | None = None,
         return_lse: bool = False,
+        sinks: Array | None = None,
+        extra: Mapping[str, Any] | None = None,
     ) -> Any:
-        """Decodes one layer. The arguments are `decode`'s; `sm_scale` defaults to the plan's."""
+        """Decodes one layer. The arguments are `decode`'s.
+
+        `sm_scale`, `sinks` and `extra` default to the plan's. `extra` needs only this layer's kv
+        and kv_scale.
+        """
         run_plain = self._run_plain
         # What layer_values would give. Any other kind of value fails to match the layout.
         if (
             run_plain
             and sm_scale is None
+            and sinks is None
+            and extra is None
             and not return_lse
             and run_plain(q, None, kv, None, q_scale, kv_scale, self._sm_scale, 1.0, out, lse)
         ):
@@ -123,10 +158,13 @@ class Plan:
         call, latest = self._call, self._latest
         filled_out = call.new_out() if out is None else out
         filled_lse = call.new_lse() if lse is None and return_lse else lse
-        if sm_scale is None:
-            sm_scale = self._sm_scale
+        sm_scale = self._sm_scale if sm_scale is None else checks.number("sm_scale", sm_scale)
         layer = layer_values(q, kv, q_scale, kv_scale, sm_scale)
-        values = (*layer, filled_out, filled_lse, *self._fixed)
+        sinks = self._sinks if sinks is None else sinks
+        extra = self._extra if extra is None else self._checked_extra(extra)
+        is_plain = sinks is None and extra is None
+        added = NO_ADDITIONS if is_plain else added_values(sinks, extra, q_scale, sm_scale)
+        values = (*layer, filled_out, filled_lse, *added, *self._fixed)
         if self._validate or latest is None or not latest[1].run(values, self._stream):
             self._check_and_run(values)
         if out is None:
@@ -135,70 +173,81 @@ class Plan:
             return out
         return out, call.framework.finish(filled_lse) if lse is None else lse
 
-    def _prepare_planning(self) -> _core.Prepared | None:
-        call, planning = self._call, Signature(("kv_lens", "starts", "scratch"), self._planned)
-
-        def operand(name: str) -> Operand:
-            described = planning.describe(name)
-            return planning.operand(name, described, alignment=4, written=name != "kv_lens")
-
-        launches = []
-        if call.work.needs_plan:
-            launches.append(call.plan_launch(operand("kv_lens"), operand("starts")))
-        # A run leaves the counters zero, unless its indices were bad.
-        if call.work.needs_counters:
-            launches.append(call.clear_launch(operand("scratch")))
-        return prepare(launches, planning) if launches else None
+    def _checked_extra(self, extra: Mapping[str, Any]) -> Mapping[str, Any]:
+        check_extra(extra)
+        if self._extra is None:
+            raise ValueError("extra is given; expected None, as the plan was made without it")
+        for name, value in extra.items():
+            planned = self._extra.get(name)
+            if name in ADDRESSES and value is not planned:
+                raise ValueError(
+                    f"extra[{name!r}] is not the plan's; expected that array or no key"
+                )
+            if name in ("kv_format", "indices_are_slots") and (value or None) != (planned or None):
+                raise ValueError(f"extra[{name!r}] is {value!r}; expected the plan's {planned!r}")
+        return extra
 
     def _check_index_layouts(self) -> None:
         for name, array, layout in zip(INDICES, self._indices, self._index_layouts, strict=True):
             if array is not None and _core.layout_key(found := checks.array(name, array)) != layout:
                 raise ValueError(
-                    f"{name} has become {found.dtype} of shape {found.shape} and strides "
+                    f"{label_of(name)} has become {found.dtype} of shape {found.shape} and strides "
                     f"{found.strides}; expected the layout and device that the plan was made for"
                 )
 
     def _check_and_run(self, values: tuple[Any, ...]) -> None:
         self._check_index_layouts()
-        try:
-            key = _core.layout_key(*values)
-        except (TypeError, ValueError, BufferError):
-            # Call says which argument is wrong.
-            key = None
+        key = key_of(values)
         known = self._layouts.get(key) or self._prepare(values)
         self._layouts.put(key, known)
         self._latest = known
         _, q_rope, _, kv_rope, *scales = values[: LAYER.index("score_factor")]
-        is_plain = q_rope is None and kv_rope is None and float not in map(type, scales)
+        added = values[len(LAYER) + len(RESULTS) : -len(self._fixed)]
+        others = q_rope, kv_rope, self._sinks, *added
+        is_plain = all(value is None for value in others) and float not in map(type, scales)
         self._run_plain = None
         if self._validate:
             self._check_fresh(check_indices(known[0].inputs, self._indices))
         run(known[1], values, self._call.framework)
         if is_plain and not self._validate:
-            self._run_plain = known[1].launcher(values, len(self._fixed), self._stream)
+            self._run_plain = known[1].launcher(values, len(added) + len(self._fixed), self._stream)
 
     def _prepare(self, values: tuple[Any, ...]) -> tuple[Call, _core.Prepared]:
         *given, starts, scratch = values
         planned = self._call
         call = Call(given, self._options, self._sources, True, planned.schedule)
-        for field in fields(call.problem):
-            found, wanted = getattr(call.problem, field.name), getattr(planned.problem, field.name)
-            if found != wanted and field.name not in _FREE_FIELDS:
-                found, wanted = getattr(found, "name", found), getattr(wanted, "name", wanted)
-                raise ValueError(
-                    f"q and kv give {field.name} = {found}; expected {wanted}, as in the plan"
-                )
+        _check_alike(call.problem, planned.problem, "q and kv give")
         out, lse = call.signature["out"], call.signature["lse"]
         return call, prepare(call.launches(out, lse, starts, scratch), call.signature)
 
-    def _check_fresh(self, lengths: Any) -> None:
-        if self._starts is not None:
-            stale = np.diff(read_ints(self._starts)) != lengths >> self._call.work.grain
-            if stale.any():
-                raise ValueError(
-                    f"kv_lens[{stale.argmax()}] has changed to {lengths[stale.argmax()]} since "
-                    "the plan was made; expected a call of update() after that"
-                )
+    def _check_fresh(self, lengths: list[Any]) -> None:
+        if self._starts is None:
+            return
+        call, (own, *extra) = self._call, lengths
+        span, tile = np.minimum(own, most_tokens(call.problem, call.schedule)), call.schedule.tile
+        if extra:
+            span = -(-span // tile) * tile + extra[0]
+        stale = np.diff(read_ints(self._starts)) != span >> call.work.grain
+        if stale.any():
+            seq = stale.argmax()
+            now = " and ".join(str(each[seq]) for each in lengths)
+            named = call.problem.has_lengths and not extra
+            raise ValueError(
+                f"{f'kv_lens[{seq}]' if named else f'the length of sequence {seq}'} has changed to "
+                f"{now} since the plan was made; expected a call of update() after that"
+            )
+
+
+def _check_alike(layer: Pool, planned: Pool, giver: str) -> None:
+    for field in fields(layer):
+        found, wanted = getattr(layer, field.name), getattr(planned, field.name)
+        if isinstance(found, Pool):
+            _check_alike(found, wanted, "extra gives")
+        elif found != wanted and field.name not in _FREE_FIELDS:
+            if isinstance(found, Format) and found.name == wanted.name:
+                found, wanted = (f"{form.name} of {form.width} values" for form in (found, wanted))
+            found, wanted = getattr(found, "name", found), getattr(wanted, "name", wanted)
+            raise ValueError(f"{giver} {field.name} = {found}; expected {wanted}, as in the plan")
 
 
 def plan(
@@ -224,12 +273,22 @@ def plan(
     validate: bool | None = None,
     schedule: Mapping[str, int] | None = None,
     kernel: str | os.PathLike[str] | None = None,
+    kv_format: str | Format | None = None,
+    v_width: int | None = None,
+    window: int | None = None,
+    sinks: Array | None = None,
+    extra: Mapping[str, Any] | None = None,
 ) -> Plan:
     """Compiles and plans a batch. The arguments are `decode`'s.
 
     `q`, `kv` and their scales are any layer's: they give shapes and types, and are neither read
-    nor kept. The index arrays are kept, and every run reads them.
+    nor kept. The index arrays are kept, and every run reads them. `sinks` and `extra` are kept
+    for runs that give none.
     """
+    if extra is not None:
+        check_extra(extra)
+    extra_indices, (extra_kv_format, extra_by_slot) = extra_parts(extra)
+    sm_scale = softmax_scale(q, sm_scale)
     cap = cap_value(logit_cap)
     options = Options(
         max_q_len=max_q_len,
@@ -240,8 +299,13 @@ def plan(
         splits=splits,
         deterministic=deterministic,
         target=target,
+        kv_format=kv_format,
+        v_width=v_width,
+        window=window,
+        extra_kv_format=extra_kv_format,
+        extra_indices_are_slots=extra_by_slot,
         schedule=schedule,
     )
     layer = layer_values(q, kv, q_scale, kv_scale, sm_scale)
-    indices = kv_indptr, kv_indices, block_table, kv_lens, qo_indptr
-    return Plan(layer, indices, sm_scale, cap, options, sources_for(kernel), validate)
+    indices = kv_indptr, kv_indices, block_table, kv_lens, qo_indptr, *extra_indices
+    return Plan(layer, sinks, extra, indices, sm_scale, cap, options, sources_for(kernel), validate)

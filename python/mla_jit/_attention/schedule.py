@@ -1,8 +1,8 @@
 """Chooses how a problem is cut up and tiled on a chip."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import Field, dataclass, field, fields, replace
+from typing import Any, NamedTuple
 
 from .._runtime import checks
 from .._runtime.chips import Chip
@@ -11,58 +11,95 @@ from .problem import MAX_SPLITS, Problem
 from .tiling import choose_tiling
 
 MAX_WORKERS = 16_384
-# A deterministic call's splits for one tile of heads, and log2 of their shortest length.
+# A deterministic call's splits for one tile of heads.
 _DETERMINISTIC_SPLITS = 16
-_DETERMINISTIC_GRAIN = 7
-# `parts`, `columns` and `reduce_warps`.
-REDUCE_TILING = 32, 256, 4
+# Each worker has slots for the longest sequence's rows, however few sequences are that long.
+_RAGGED_PARTIAL_BYTES = 256 << 20
+
+
+def _number(lowest: int, highest: int, *, power: bool = True, kernel: bool = False) -> Any:
+    """A field's range, and whether the kernel takes it. The compiler knows what fits a chip."""
+    return field(metadata={"range": (lowest, highest), "power": power, "kernel": kernel})
+
+
+def _flag(*, kernel: bool = False) -> Any:
+    return field(metadata={"kernel": kernel})
+
+
+class ReduceTiling(NamedTuple):
+    parts: int
+    columns: int
+    warps: int
 
 
 @dataclass(frozen=True)
 class Schedule:
     # The query rows and KV tokens that a program takes at a time.
-    rows: int
-    tile: int
-    warps: int
-    stages: int
+    rows: int = _number(1, 1024, kernel=True)
+    tile: int = _number(1, 1024, kernel=True)
+    warps: int = _number(1, 32, kernel=True)
+    stages: int = _number(1, 16, power=False, kernel=True)
     # How many warps share out a dot's sum; 0 leaves it to the compiler.
-    k_warps: int
+    k_warps: int = _number(0, 32, kernel=True)
     # The programs that must fit on a compute unit together, which limits their registers.
-    occupancy: int
-    replicate: bool
-    # Whether tiles of consecutive rows go to the chip's copy engine.
-    bulk: bool
+    occupancy: int = _number(1, 32, power=False, kernel=True)
+    replicate: bool = _flag(kernel=True)
+    # Whether tiles of consecutive rows go to TMA.
+    bulk: bool = _flag(kernel=True)
     # Never chosen for the caller, since it loses accuracy.
-    fp8_products: bool
+    fp8_products: bool = _flag(kernel=True)
     # The batch is balanced over `workers`, unless each sequence has its own `splits`.
-    workers: int
-    splits: int
+    workers: int = _number(1, MAX_WORKERS, power=False)
+    splits: int = _number(0, MAX_SPLITS, power=False)
     # Whether the last of a sequence's programs merges its partials, in place of the reduce.
-    fused: bool
+    fused: bool = _flag()
     # The partials and columns that a program of the reduce takes at a time.
-    parts: int
-    columns: int
-    reduce_warps: int
+    parts: int = _number(1, 256)
+    columns: int = _number(1, LATENT)
+    reduce_warps: int = _number(1, 32)
 
     @property
     def balanced(self) -> bool:
         return self.splits == 0
 
+    @property
+    def reduce_tiling(self) -> ReduceTiling:
+        return ReduceTiling(self.parts, self.columns, self.reduce_warps)
+
+
+_FIELDS: dict[str, Field[Any]] = {each.name: each for each in fields(Schedule)}
+KERNEL_FIELDS = tuple(name for name, each in _FIELDS.items() if each.metadata["kernel"])
+
+# Each further round of loads costs a trip to the cache, and each further program a launch.
+REDUCE_TILINGS = (
+    ReduceTiling(4, 512, 1),
+    ReduceTiling(8, 512, 2),
+    ReduceTiling(32, 256, 4),
+    ReduceTiling(64, 128, 8),
+)
+
+
+def choose_reduce(partials: int) -> ReduceTiling:
+    return next((each for each in REDUCE_TILINGS if partials <= each.parts), REDUCE_TILINGS[-1])
+
 
 def choose(problem: Problem, chip: Chip) -> Schedule:
-    tiling = choose_tiling(problem, chip)
-    query_rows = problem.heads if problem.deterministic else problem.query_rows
-    row_tiles = ceil_div(query_rows, tiling.rows)
-    workers = _workers(problem, max(1, chip.units * tiling.per_unit // row_tiles), tiling.tile)
+    tiling, batch = choose_tiling(problem, chip), max(1, problem.batch)
+    row_tiles = problem.row_tiles(tiling.rows, 1 if problem.deterministic else problem.mean_q_len)
+    places = chip.units * tiling.per_unit // row_tiles
+    if problem.ragged:
+        worker_bytes = 2 * problem.q_len * problem.heads * problem.v_width * 2
+        places = min(places, _RAGGED_PARTIAL_BYTES // worker_bytes)
+    workers = _workers(problem, max(1, places), tiling.tile)
 
     splits = problem.splits
     if not splits and problem.deterministic:
-        splits = _DETERMINISTIC_SPLITS // row_tiles
-    elif not splits and problem.tabled and not problem.has_lengths:
-        # All lengths are the table's width, so there is nothing to balance.
-        splits = min(max(1, workers // max(1, problem.batch)), MAX_SPLITS)
+        splits = max(1, _DETERMINISTIC_SPLITS // row_tiles)
+    elif not splits and problem.is_even:
+        splits = min(max(1, workers // batch), MAX_SPLITS)
 
-    parts, columns, reduce_warps = REDUCE_TILING
+    # Equal sequences that are not cut alike have a partial more.
+    reduce = choose_reduce(splits or workers // batch + (workers % batch > 0))
     return Schedule(
         rows=tiling.rows,
         tile=tiling.tile,
@@ -76,9 +113,9 @@ def choose(problem: Problem, chip: Chip) -> Schedule:
         workers=workers,
         splits=splits,
         fused=False,
-        parts=parts,
-        columns=columns,
-        reduce_warps=reduce_warps,
+        parts=reduce.parts,
+        columns=reduce.columns,
+        reduce_warps=reduce.warps,
     )
 
 
@@ -97,18 +134,6 @@ def _workers(problem: Problem, places: int, tile: int) -> int:
     return max(1, min(workers, tiles))
 
 
-def grain_for(problem: Problem, schedule: Schedule) -> int:
-    """log2 of the tokens in a unit of work; work.mlir gives the limits."""
-    grain = schedule.tile.bit_length() - 1
-    if problem.deterministic:
-        return max(grain, _DETERMINISTIC_GRAIN)
-    if schedule.balanced:
-        longest_line = (1 << 32) // (schedule.workers + 1)
-        while (problem.capacity >> grain) + problem.batch >= longest_line and grain < 30:
-            grain += 1
-    return grain
-
-
 def schedule_for(problem: Problem, chip: Chip, overrides: Mapping[str, int] | None) -> Schedule:
     """The chosen schedule, with the fields that the caller overrides."""
     chosen = choose(problem, chip)
@@ -116,12 +141,12 @@ def schedule_for(problem: Problem, chip: Chip, overrides: Mapping[str, int] | No
         return chosen
     if not isinstance(overrides, Mapping):
         raise TypeError(f"schedule is {overrides!r}; expected a mapping such as {{'tile': 64}}")
-    schedule = replace(chosen, **{name: _field(name, overrides[name]) for name in overrides})
+    schedule = replace(chosen, **{name: _checked(name, overrides[name]) for name in overrides})
     if problem.splits and schedule.splits != problem.splits:
         raise ValueError(
             f"schedule['splits'] is {schedule.splits}; expected {problem.splits}, as splits is"
         )
-    if schedule.balanced and not chosen.balanced and not _can_balance(problem):
+    if schedule.balanced and (problem.deterministic or problem.is_even):
         raise ValueError("schedule['splits'] is 0; expected 1 or more, as this call is unbalanced")
     if "workers" in overrides and not schedule.balanced:
         raise ValueError(
@@ -131,36 +156,15 @@ def schedule_for(problem: Problem, chip: Chip, overrides: Mapping[str, int] | No
     return schedule
 
 
-def _can_balance(problem: Problem) -> bool:
-    return not problem.deterministic and (problem.has_lengths or not problem.tabled)
-
-
-# Each field's range. The compiler knows what fits a chip.
-_RANGES = {
-    "rows": (1, 1024),
-    "tile": (1, 1024),
-    "warps": (1, 32),
-    "stages": (1, 16),
-    "k_warps": (0, 32),
-    "occupancy": (1, 32),
-    "workers": (1, MAX_WORKERS),
-    "splits": (0, MAX_SPLITS),
-    "parts": (1, 256),
-    "columns": (1, LATENT),
-    "reduce_warps": (1, 32),
-}
-_ANY_NUMBER = ("stages", "occupancy", "workers", "splits")
-
-
-def _field(name: str, value: object) -> Any:
-    if name in ("replicate", "bulk", "fused", "fp8_products"):
-        return checks.flag(f"schedule[{name!r}]", value)
-    if name not in _RANGES:
-        known = ", ".join(field.name for field in fields(Schedule))
-        raise ValueError(f"schedule has the field {name!r}; expected some of {known}")
-    number = checks.integer(f"schedule[{name!r}]", value, *_RANGES[name])
-    if name not in _ANY_NUMBER and number & (number - 1):
-        raise ValueError(f"schedule[{name!r}] is {number}; expected a power of two")
+def _checked(name: str, value: object) -> Any:
+    if name not in _FIELDS:
+        raise ValueError(f"schedule has the field {name!r}; expected some of {', '.join(_FIELDS)}")
+    facts, label = _FIELDS[name].metadata, f"schedule[{name!r}]"
+    if "range" not in facts:
+        return checks.flag(label, value)
+    number = checks.integer(label, value, *facts["range"])
+    if facts["power"] and number & (number - 1):
+        raise ValueError(f"{label} is {number}; expected a power of two")
     return number
 
 

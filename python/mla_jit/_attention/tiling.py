@@ -1,13 +1,12 @@
-"""Chooses the decode kernel's tiles, from the work that a compute unit gets."""
+"""The decode kernel's default tiles: of a chip's candidates, the first that fits."""
 
 from dataclasses import dataclass, replace
 
 from .._runtime.chips import Chip
-from .formats import BF16, FP16, MXFP4, WIDTH
 from .problem import Problem
 
-# The copy engine is slower to start than the lanes' own copies, and then saves instructions. That
-# pays from this many tokens on a compute unit.
+# TMA is slower to start than the lanes' own copies, and then saves instructions. That pays from
+# this many tokens on a compute unit.
 _BULK_TOKENS = 384
 
 
@@ -19,61 +18,109 @@ class Tiling:
     stages: int
     k_warps: int = 0
     replicate: bool = False
+    # Granted only if a program has enough tiles of consecutive rows.
     bulk: bool = False
     # The programs that share a compute unit.
     per_unit: int = 1
 
 
-def choose_tiling(problem: Problem, chip: Chip) -> Tiling:
-    # A deterministic tiling must see neither the lengths nor q_len, which is the batch's largest.
-    query_rows = problem.heads if problem.deterministic else problem.query_rows
-    tokens = 1 << 30 if problem.deterministic else problem.tokens // chip.units
-    rows = min(1 << (query_rows - 1).bit_length(), 64)
-    if not chip.is_gpu:
-        return Tiling(rows, tile=32, warps=4, stages=3, per_unit=2)
-    # An fp16 Q beside another KV type is two terms, which take twice the registers.
-    two_terms = problem.q_dtype == "float16" and problem.kv_format is not FP16
-    rows = 16 if two_terms else max(rows, 16)
-    if chip.name == "sm_90":
-        crowded = not problem.deterministic and problem.batch > chip.units
-        return _for_hopper(problem, query_rows, rows, tokens, crowded)
-    if chip.name == "gfx950":
-        return _for_gfx950(problem, rows, tokens, two_terms)
-    # 64 KiB hold one tile, and the next waits in registers.
-    fits_64 = problem.kv_format.token_bytes <= WIDTH
-    return Tiling(min(rows, 32), 64 if fits_64 and tokens >= 128 else 32, warps=4, stages=2)
-
-
-def _for_hopper(problem: Problem, query_rows: int, rows: int, tokens: int, crowded: bool) -> Tiling:
-    narrow = problem.kv_format.token_bytes < 2 * WIDTH
-    run = problem.entry_tokens if problem.indexed else tokens
-    if rows > 16 and problem.kv_format is BF16:
+# Each needs the traits that it lists, which `_traits` defines.
+_CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
+    "sm_90": [
         # wgmma takes 64 rows, and even half used it beats reading each tile into registers.
         # Up to 64 rows it waits for memory, and has instructions to spare.
-        bulk = query_rows > 64 and tokens >= _BULK_TOKENS and run >= 64
-        return Tiling(64, tile=64, warps=8, stages=2, bulk=bulk)
-    if rows > 16:
-        return Tiling(32, tile=64 if narrow else 32, warps=8, stages=3, k_warps=4)
-    bulk = tokens >= _BULK_TOKENS and run >= 32
-    alone = Tiling(16, tile=32, warps=4, stages=3, k_warps=4, bulk=bulk)
-    if not narrow:
+        ("rows>64 bf16", Tiling(64, 64, warps=8, stages=2, bulk=True)),
+        ("rows>16 bf16", Tiling(64, 64, warps=8, stages=2)),
+        ("rows>16 narrow", Tiling(32, 64, warps=8, stages=3, k_warps=4)),
+        ("rows>16", Tiling(32, 32, warps=8, stages=3, k_warps=4)),
+        ("rows>16", Tiling(32, 32, warps=8, stages=2, k_warps=4)),
+        # Widening needs a second block to fill the gaps. 4-bit values are widened just once if all
+        # warps share the sum; others gain more from exchanging less, unless TMA copies them.
+        ("narrow runs", Tiling(16, 32, warps=4, stages=3, k_warps=4, bulk=True, per_unit=2)),
+        ("4-bit tokens>=128", Tiling(16, 32, warps=4, stages=2, k_warps=4, per_unit=2)),
+        ("narrow tokens>=128", Tiling(16, 32, warps=4, stages=2, per_unit=2)),
+        ("narrow", Tiling(16, 32, warps=4, stages=2, k_warps=4)),
         # With many sequences, one block's start and end are hidden behind the other's loop.
-        return replace(alone, stages=2, per_unit=2) if crowded else alone
-    if tokens < 128:
-        return replace(alone, stages=2)
-    # Widening needs a second block to fill the gaps. mxfp4 is widened just once if all warps share
-    # the sum; other formats gain more from exchanging less, unless the engine copies for them.
-    k_warps = 4 if bulk or problem.kv_format is MXFP4 else 0
-    return replace(alone, stages=3 if bulk else 2, k_warps=k_warps, per_unit=2)
-
-
-def _for_gfx950(problem: Problem, rows: int, tokens: int, two_terms: bool) -> Tiling:
-    if rows == 16 and (tokens < 64 or two_terms):
-        return Tiling(16, tile=16 if tokens < 32 else 32, warps=4, stages=3, replicate=True)
+        ("crowded", Tiling(16, 32, warps=4, stages=2, k_warps=4, bulk=True, per_unit=2)),
+        ("", Tiling(16, 32, warps=4, stages=3, k_warps=4, bulk=True)),
+        ("", Tiling(16, 32, warps=8, stages=2, k_warps=4, bulk=True)),
+        ("", Tiling(16, 16, warps=8, stages=2)),
+    ],
     # An iteration's fixed cost is spread over the largest tile of which LDS holds two.
-    token_bytes = problem.kv_format.token_bytes
-    # Widening leaves too few registers for 64 rows.
-    rows = rows if problem.kv_format is BF16 else min(rows, 32)
-    tile = 128 if token_bytes <= WIDTH and tokens >= 128 and rows == 16 else 64
-    stages = 3 if 3 * tile * token_bytes <= 144 << 10 else 2
-    return Tiling(rows, tile, warps=4 if rows == 16 else 8, stages=stages, k_warps=1)
+    "gfx950": [
+        # Widening leaves too few registers for 64 rows.
+        ("rows>32 bf16", Tiling(64, 64, warps=8, stages=3, k_warps=1)),
+        ("rows>32 bf16", Tiling(64, 64, warps=8, stages=2, k_warps=1)),
+        ("rows>16", Tiling(32, 64, warps=8, stages=3, k_warps=1)),
+        ("rows>16", Tiling(32, 64, warps=8, stages=2, k_warps=1)),
+        ("rows>16", Tiling(32, 32, warps=8, stages=2)),
+        ("one-term tokens>=128", Tiling(16, 128, warps=4, stages=3, k_warps=1)),
+        ("one-term tokens>=128", Tiling(16, 128, warps=4, stages=2, k_warps=1)),
+        ("one-term tokens>=64", Tiling(16, 64, warps=4, stages=3, k_warps=1)),
+        ("one-term tokens>=64", Tiling(16, 64, warps=4, stages=2, k_warps=1)),
+        ("tokens>=32", Tiling(16, 32, warps=4, stages=3, replicate=True)),
+        ("tokens>=32", Tiling(16, 32, warps=4, stages=2)),
+        ("", Tiling(16, 16, warps=4, stages=3, replicate=True)),
+        ("", Tiling(16, 16, warps=4, stages=2)),
+    ],
+    "gfx942": [
+        ("rows>16 8-bit tokens>=128", Tiling(32, 64, warps=4, stages=2)),
+        ("rows>16", Tiling(32, 32, warps=4, stages=2)),
+        ("8-bit tokens>=128", Tiling(16, 64, warps=4, stages=2)),
+        ("", Tiling(16, 32, warps=4, stages=2)),
+        ("", Tiling(16, 16, warps=4, stages=2)),
+    ],
+}
+# On gfx942, shared memory holds one tile, and the next waits in registers.
+_TILES_IN_REGISTERS = {"gfx942": 1}
+# The f32 sums that a warp can keep for the output.
+_WARP_SUMS = {"sm_90": 4352, "gfx950": 4352, "gfx942": 4352}
+# Shared memory beside the tiles, for what the warps exchange.
+_OTHER_SHARED_BYTES = 8 << 10
+
+
+def choose_tiling(problem: Problem, chip: Chip) -> Tiling:
+    # A deterministic tiling must see neither the lengths nor q_len, which is the batch's largest.
+    rows = problem.heads // problem.kv_heads if problem.deterministic else problem.query_rows
+    tokens = 1 << 30 if problem.deterministic else problem.tokens * problem.kv_heads // chip.units
+    if not chip.is_gpu:
+        return Tiling(min(1 << (rows - 1).bit_length(), 64), 32, warps=4, stages=3, per_unit=2)
+    run = max(pool.entry_tokens if pool.indexed else tokens for pool in problem.pools)
+    run = run if tokens >= _BULK_TOKENS else 0
+    traits = _traits(problem, chip, rows, tokens, run)
+    candidates = [each for needs, each in _CANDIDATES[chip.name] if traits >= set(needs.split())]
+    chosen = next((each for each in candidates if _fits(each, problem, chip)), candidates[-1])
+    return replace(chosen, bulk=chosen.bulk and run >= chosen.tile)
+
+
+def _traits(problem: Problem, chip: Chip, rows: int, tokens: int, run: int) -> set[str]:
+    """`tokens` are those of a compute unit, and `run` of them lie one after another."""
+    forms = [pool.kv_format for pool in problem.pools]
+    dtypes = {segment.dtype for form in forms for segment in form.segments}
+    is_plain = all(form.is_plain for form in forms)
+    value_bytes = max(form.token_bytes for form in forms) / problem.width
+    # An fp16 Q beside another KV type is two terms, which take twice the registers.
+    one_term = problem.q_dtype != "float16" or (is_plain and dtypes == {"float16"})
+    holds = {
+        "one-term": one_term,
+        "bf16": is_plain and dtypes == {"bfloat16"},
+        "narrow": value_bytes < 2,
+        "8-bit": value_bytes <= 1,
+        "4-bit": value_bytes < 0.75,
+        "runs": run >= 32,
+        "crowded": not problem.deterministic and problem.batch * problem.kv_heads > chip.units,
+        **{f"rows>{count}": one_term and rows > count for count in (16, 32, 64)},
+        **{f"tokens>={count}": tokens >= count for count in (32, 64, 128)},
+    }
+    return {trait for trait, held in holds.items() if held}
+
+
+def _fits(tiling: Tiling, problem: Problem, chip: Chip) -> bool:
+    slots = tiling.stages - _TILES_IN_REGISTERS.get(chip.name, 0)
+    token_bytes = max(pool.kv_format.token_bytes for pool in problem.pools)
+    shared = slots * tiling.tile * token_bytes + _OTHER_SHARED_BYTES
+    if chip.name == "sm_90" and tiling.rows == 64:
+        # wgmma reads Q from there too.
+        shared += 2 * tiling.rows * problem.width
+    sums = tiling.rows * problem.v_width // tiling.warps
+    return shared * tiling.per_unit <= chip.shared_bytes and sums <= _WARP_SUMS[chip.name]

@@ -87,8 +87,14 @@ def with_origin(
 
 def _entry_for(problem: Problem, chip: Chip, overrides: Mapping[str, int] | None) -> Key | None:
     # Entries are measured on calls that leave the cutting of sequences to the schedule.
-    is_cut = problem.splits or (problem.tabled and not problem.has_lengths)
-    if overrides is not None or problem.deterministic or is_cut:
+    is_cut = problem.splits or problem.is_even
+    geometry = problem.width, problem.v_width, problem.kv_heads, problem.window, problem.extra
+    if (
+        overrides is not None
+        or problem.deterministic
+        or is_cut
+        or geometry != (576, 512, 1, 0, None)
+    ):
         return None
     key = key_for(problem, chip)
     return key if key in entries() else None

@@ -1,173 +1,120 @@
 """The kernels' compile-time parameters, for a problem and a schedule."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from typing import Any
 
 from .._runtime.cache import Variant
 from .._runtime.chips import Chip
-from .._runtime.source import Source, Sources
-from .formats import LATENT, MLIR_TYPES
+from .._runtime.source import Source
+from . import unmarked
+from .formats import MLIR_TYPES
 from .problem import Problem
-from .schedule import Schedule, grain_for
+from .schedule import KERNEL_FIELDS, ReduceTiling, Schedule, ceil_div
+from .sources import Sources
+from .work import Work, work_for
 
+_LENGTHS = ("entry_tokens", "tabled", "has_lengths", "indptr_type", "lens_type")
+_POOL = (*_LENGTHS, "record", "scale_in_memory", "page_size", "indexed", "list_type")
+_RESULTS = ("heads", "q_len", "ragged", "batched", "qo_type", "v_width", "has_sinks")
+_SCORES = ("kv_heads", "width", "window", "causal", "capped", "q_record", "q_scale_in_memory")
+_WORK = ("balanced", "start_tokens", "starts_type", "grain", "scaled_partials")
 
-@dataclass(frozen=True)
-class Work:
-    """How a batch is dealt out. Decode and reduce must agree on it; work.mlir explains it."""
-
-    batch: int
-    heads: int
-    q_len: int
-    ragged: bool
-    # The batch is balanced over `workers` if `splits` is 0; else they are batch x splits.
-    workers: int
-    splits: int
-    grain: int
-    # The tokens that a step of `starts` stands for, or 0 if plan.mlir writes it.
-    start_tokens: int
-    fused: bool = False
-    # Whether each partial row has a scale, which lies beside its lse.
-    scaled_partials: bool = False
-    # Whether the kernels are copies of release 0.1's.
-    unmarked: bool = False
-
-    @property
-    def balanced(self) -> bool:
-        return self.splits == 0
-
-    @property
-    def needs_plan(self) -> bool:
-        return self.balanced and self.start_tokens == 0
-
-    @property
-    def has_partials(self) -> bool:
-        return (self.splits or self.workers) > 1
-
-    @property
-    def needs_reduce(self) -> bool:
-        return self.has_partials and not self.fused
-
-    @property
-    def needs_counters(self) -> bool:
-        return self.has_partials and self.fused
-
-    @property
-    def params(self) -> dict[str, object]:
-        return {
-            "heads": self.heads,
-            "q_len": self.q_len,
-            "ragged": self.ragged,
-            "balanced": self.balanced,
-            "start_tokens": self.start_tokens,
-        } | ({"scaled_partials": True} if self.scaled_partials else {})
-
-
-def work_for(problem: Problem, schedule: Schedule) -> Work:
-    by_lengths = problem.tabled or problem.has_lengths
-    return Work(
-        batch=problem.batch,
-        heads=problem.heads,
-        q_len=problem.q_len,
-        ragged=problem.ragged,
-        workers=schedule.workers if schedule.balanced else problem.batch * schedule.splits,
-        splits=schedule.splits,
-        grain=grain_for(problem, schedule),
-        start_tokens=problem.entry_tokens if schedule.balanced and not by_lengths else 0,
-        fused=schedule.fused,
-    )
+# The most tokens that one accumulator takes; see sums.mlir. The CPU adds them one by one, and a
+# GPU's matrix instructions 16 or more at a time.
+_CPU_CHUNK = 1 << 12
+_GPU_CHUNK = 1 << 19
+# The reduce's tiles for sequences that leave more partials than expected.
+_TALLER = {"tall": 4, "tallest": 16}
+_MOST_PARTS = 256
+_FEWEST_COLUMNS = 8
 
 
 def own_work(sources: Sources, chip: Chip, problem: Problem, schedule: Schedule) -> Work:
     """For a call whose partials are in its own scratch."""
-    unmarked = sources.decode.is_unmarked
-    scaled = chip.is_gpu and not unmarked
-    return replace(work_for(problem, schedule), scaled_partials=scaled, unmarked=unmarked)
-
-
-def partial_dtype(work: Work) -> str:
-    return "float16" if work.scaled_partials else "float32"
-
-
-def decode_variant(
-    source: Source, target: str, problem: Problem, schedule: Schedule, work: Work, partials: str
-) -> Variant:
-    params = {
-        **work.params,
-        **problem.kv_format.params,
-        "q_type": MLIR_TYPES[problem.q_dtype],
-        "out_type": MLIR_TYPES[problem.out_dtype],
-        "partial_type": MLIR_TYPES[partials],
-    }
-    params |= {name: getattr(problem, name) for name in _PROBLEM_PARAMS}
-    # A field of 0 or False leaves the choice to the compiler.
-    params |= {name: value for name in _SCHEDULE_PARAMS if (value := getattr(schedule, name))}
-    if work.fused:
-        # A lane holds 128 words of partials.
-        merge_rows = schedule.warps * (2 if partials == "float32" else 4)
-        params |= {"fused": True, "merge_rows": min(schedule.rows, merge_rows)}
-    return Variant.of(source, target, "decode", params)
-
-
-_PROBLEM_PARAMS = (
-    "page_size",
-    "entry_tokens",
-    "indexed",
-    "tabled",
-    "has_lengths",
-    "causal",
-    "capped",
-    "q_factor_in_memory",
-    "kv_factor_in_memory",
-)
-_SCHEDULE_PARAMS = (
-    "rows",
-    "tile",
-    "warps",
-    "stages",
-    "k_warps",
-    "occupancy",
-    "replicate",
-    "bulk",
-    "fp8_products",
-)
-
-
-def reduce_variant(
-    source: Source, target: str, work: Work, tiling: tuple[int, int, int], out: str, partials: str
-) -> Variant:
-    """`tiling` is a schedule's `parts`, `columns` and `reduce_warps`."""
-    params = {**work.params, "out_type": MLIR_TYPES[out], "partial_type": MLIR_TYPES[partials]}
-    parts, columns, warps = tiling
-    params |= {"parts": parts, "columns": columns, "warps": warps}
-    if not work.unmarked:
-        params |= {
-            "merge_rows": warps,
-            "few_parts": max(1, parts // 4),
-            "few_columns": min(2 * columns, LATENT),
-            "many_parts": 4 * parts,
-            "many_columns": max(8, columns // 4),
-        }
-    return Variant.of(source, target, "reduce", params)
-
-
-def plan_variant(source: Source, target: str) -> Variant:
-    return Variant.of(source, target, "plan", {})
+    return work_for(problem, schedule, scaled_partials=chip.is_gpu and not sources.are_unmarked)
 
 
 def variants_for(
     sources: Sources, chip: Chip, problem: Problem, schedule: Schedule
 ) -> dict[str, Variant]:
     """The kernels that a call launches, in order, by name."""
-    work = own_work(sources, chip, problem, schedule)
-    partials = partial_dtype(work)
-    variants = {"plan": plan_variant(sources.plan, chip.name)} if work.needs_plan else {}
+    work, out = own_work(sources, chip, problem, schedule), problem.out_dtype
+    variants = {}
+    if work.needs_plan:
+        variants["plan"] = _plan_variant(sources.plan, chip, problem, schedule, work)
     if work.needs_counters:
         variants["clear"] = Variant.of(sources.plan, chip.name, "clear", {})
-    variants["decode"] = decode_variant(
-        sources.decode, chip.name, problem, schedule, work, partials
-    )
+    variants["decode"] = decode_variant(sources.decode, chip, problem, schedule, work, out)
     if work.needs_reduce:
-        tiling = schedule.parts, schedule.columns, schedule.reduce_warps
-        variants["reduce"] = reduce_variant(
-            sources.reduce, chip.name, work, tiling, problem.out_dtype, partials
-        )
+        tiling = schedule.reduce_tiling
+        variants["reduce"] = reduce_variant(sources.reduce, chip, problem, tiling, work, out)
+    if sources.are_unmarked:
+        return {name: unmarked.variant(each, problem) for name, each in variants.items()}
     return variants
+
+
+def decode_variant(
+    source: Source, chip: Chip, problem: Problem, schedule: Schedule, work: Work, out: str
+) -> Variant:
+    params = _shared(problem, work, out) | _fields(problem, _SCORES) | _pools(problem, _POOL)
+    # A field of 0 or False leaves the choice to the compiler.
+    params |= {name: value for name, value in _fields(schedule, KERNEL_FIELDS).items() if value}
+    item = min(problem.longest, ceil_div(problem.tokens, work.workers or 1))
+    if not work.balanced:
+        item = ceil_div(problem.longest, work.splits)
+    if not chip.is_gpu or item > _GPU_CHUNK:
+        params["chunk"] = _GPU_CHUNK if chip.is_gpu else _CPU_CHUNK
+    if work.fused:
+        # A lane holds 128 words of partials.
+        row_words = (1 << (problem.v_width - 1).bit_length()) // (2 if work.scaled_partials else 1)
+        merge_rows = min(schedule.rows, max(1, schedule.warps * 1024 // row_words))
+        params |= {"fused": True, "merge_rows": merge_rows}
+    return Variant.of(source, chip.name, "decode", params)
+
+
+def reduce_variant(
+    source: Source, chip: Chip, problem: Problem, tiling: ReduceTiling, work: Work, out: str
+) -> Variant:
+    parts, columns = tiling.parts, min(tiling.columns, 1 << (problem.v_width - 1).bit_length())
+    params = _shared(problem, work, out) | tiling._replace(columns=columns)._asdict()
+    for name, factor in _TALLER.items():
+        params[f"{name}_parts"] = min(parts * factor, _MOST_PARTS)
+        params[f"{name}_columns"] = min(columns, max(columns // factor, _FEWEST_COLUMNS))
+    return Variant.of(source, chip.name, "reduce", params)
+
+
+def _plan_variant(
+    source: Source, chip: Chip, problem: Problem, schedule: Schedule, work: Work
+) -> Variant:
+    params = _pools(problem, _LENGTHS) | {"grain": work.grain, "tile": schedule.tile}
+    if problem.window:
+        params["most"] = most_tokens(problem, schedule)
+    return Variant.of(source, chip.name, "plan", params)
+
+
+def most_tokens(problem: Problem, schedule: Schedule) -> int:
+    """The most rows of `kv` that a sequence's work covers, as that starts at a whole tile."""
+    return problem.windowed_tokens + schedule.tile - 1
+
+
+def _shared(problem: Problem, work: Work, out: str) -> dict[str, Any]:
+    return (
+        _fields(problem, _RESULTS)
+        | _fields(work, _WORK)
+        | {
+            "lse_columns": problem.heads * (2 if work.scaled_partials else 1),
+            "partial_type": MLIR_TYPES[work.partial_dtype],
+            "out_type": MLIR_TYPES[out],
+        }
+    )
+
+
+def _pools(problem: Problem, names: Iterable[str]) -> dict[str, Any]:
+    if problem.extra is None:
+        return _fields(problem, names)
+    extra = {f"extra_{name}": value for name, value in _fields(problem.extra, names).items()}
+    return _fields(problem, names) | extra | {"has_extra": True}
+
+
+def _fields(owner: object, names: Iterable[str]) -> dict[str, Any]:
+    return {name: getattr(owner, name) for name in names}

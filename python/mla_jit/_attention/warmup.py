@@ -10,11 +10,19 @@ from tqdm import tqdm
 
 from .._runtime import cache, checks
 from .._runtime.arrays import Array
-from .._runtime.source import sources_for
-from .arguments import INDICES, Options, cap_value, layer_values
 from .call import Call
 from .problem import MAX_BATCH, MAX_KV_LEN, Problem
+from .sources import sources_for
 from .tuning import entries, tuned_schedule, with_origin
+from .values import (
+    ADDRESSES,
+    Options,
+    added_values,
+    cap_value,
+    extra_parts,
+    layer_values,
+    softmax_scale,
+)
 from .variants import variants_for
 
 
@@ -38,11 +46,19 @@ def warmup(
     """
     checks.integer("max_batch", max_batch, 1, MAX_BATCH)
     checks.integer("max_kv_len", max_kv_len, 1, MAX_KV_LEN)
-    layer = layer_values(q, kv, q_scale, kv_scale, options.pop("sm_scale", None))
-    indices = [options.pop(name, None) for name in INDICES]
+    sm_scale, extra = softmax_scale(q, options.pop("sm_scale", None)), options.pop("extra", None)
+    layer = layer_values(q, kv, q_scale, kv_scale, sm_scale)
+    added = added_values(options.pop("sinks", None), extra, q_scale, sm_scale)
+    extra_indices, (extra_kv_format, extra_by_slot) = extra_parts(extra)
+    indices = [options.pop(name, None) for name in (*ADDRESSES, "qo_indptr")]
     cap, sources = cap_value(logit_cap), sources_for(kernel)
-    chosen = Options(capped=cap > 0, **options)
-    call = Call((*layer, None, None, *indices, cap), chosen, sources)
+    chosen = Options(
+        capped=cap > 0,
+        extra_kv_format=extra_kv_format,
+        extra_indices_are_slots=extra_by_slot,
+        **options,
+    )
+    call = Call((*layer, None, None, *added, *indices, *extra_indices, cap), chosen, sources)
 
     variants = dict.fromkeys(
         variant
@@ -68,11 +84,16 @@ def _problems(example: Problem, max_batch: int, max_kv_len: int) -> Iterator[Pro
     if not example.deterministic:
         tuned = (key for key in entries() if key.batch <= max_batch)
         sizes += [(key.batch, min(key.length, max_kv_len)) for key in tuned]
-    for batch, kv_len in sizes:
+    means = [example.q_len, *_ladder(example.q_len, 2)] if example.ragged else [None]
+    for (batch, kv_len), mean_q_len in itertools.product(sizes, dict.fromkeys(means)):
+        extra = example.extra
+        if extra:
+            # Each sequence has as much room there as in the example.
+            room = extra.capacity // max(1, example.batch)
+            extra = replace(extra, capacity=batch * room)
+        sized = replace(example, batch=batch, kv_len=kv_len, capacity=batch * kv_len, extra=extra)
         for planned in (False, True):
-            yield replace(
-                example, batch=batch, kv_len=kv_len, capacity=batch * kv_len, planned=planned
-            )
+            yield replace(sized, mean_q_len=mean_q_len, planned=planned)
 
 
 def _ladder(top: int, ratio: float) -> Iterator[int]:

@@ -34,16 +34,16 @@ def device_name(device: Device) -> str:
 
 
 def read_ints(array: Array) -> NDArray[np.int64]:
-    """A copy of an int32 array's values. It waits for a GPU."""
+    """A copy of an integer array's values. It waits for a GPU."""
     described = _core.describe(array)
     # A host tensor's own `numpy()` would leave its storage unresizable.
     if described.device == HOST:
         interface = {
             "version": 3,
-            "typestr": "=i4",
+            "typestr": f"=i{described.itemsize}",
             "data": (described.pointer, True),
             "shape": described.shape,
-            "strides": tuple(4 * stride for stride in described.strides),
+            "strides": tuple(described.itemsize * stride for stride in described.strides),
         }
         return np.array(SimpleNamespace(__array_interface__=interface), dtype=np.int64)
     values = array.cpu().numpy() if is_tensor(array) else np.from_dlpack(array, device="cpu")

@@ -44,7 +44,10 @@ def signature_of(kernel: _core.Kernel) -> dict[str, list[dict[str, Any]]]:
 
 
 def bind(kernel: _core.Kernel, arguments: Mapping[str, Argument]) -> list[Word]:
-    """Arguments that the kernel does not declare are left out. None is an empty view."""
+    """Arguments that the kernel does not declare are left out, unless they name a size.
+
+    None is a view with no memory, whose other sizes are 0.
+    """
     signature = signature_of(kernel)
     declared = signature["arguments"]
     if missing := [each["name"] for each in declared if each["name"] not in arguments]:
@@ -72,7 +75,10 @@ def _named_sizes(
     kernel: str, declared: list[dict[str, Any]], arguments: Mapping[str, Argument]
 ) -> dict[str, int]:
     """Checks the views against the sizes that the kernel fixes, or gives one name."""
-    named: dict[str, int] = {}
+    own = {argument["name"] for argument in declared}
+    named = {
+        name: size for name, size in arguments.items() if type(size) is int and name not in own
+    }
     for argument in declared:
         name, value = argument["name"], arguments[argument["name"]]
         if "sizes" not in argument or value is None:

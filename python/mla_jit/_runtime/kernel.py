@@ -1,9 +1,7 @@
 """Kernels of one's own."""
 
 import os
-import shutil
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -81,19 +79,3 @@ def compile(
             raise TypeError(f"{name} is {value!r}; expected a bool, a number or a type's name")
     chip = chip_for(None, best_device()).name if target is None else target_name(target)
     return Kernel(Variant.of(_source.read(path), chip, entry or "", params))
-
-
-def copy_kernels(folder: str | os.PathLike[str]) -> Path:
-    """Copies the MLA kernels into a folder, to be edited, and returns its decode.mlir.
-
-    That path is for the `kernel` option of `decode` and `plan`. No file is overwritten.
-    """
-    folder = checks.path(folder)
-    copies = {source: folder / source.name for source in _source.KERNELS.glob("*.mlir")}
-    for copy in copies.values():
-        if copy.exists():
-            raise FileExistsError(f"{copy} exists; expected a folder without the kernels")
-    folder.mkdir(parents=True, exist_ok=True)
-    for source, copy in copies.items():
-        shutil.copyfile(source, copy)
-    return folder / "decode.mlir"

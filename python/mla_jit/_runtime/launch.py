@@ -23,8 +23,11 @@ class Launch(NamedTuple):
         return bind(cache.kernel(self.variant), self.arguments)
 
 
-def prepare(launches: Sequence[Launch], call: Signature) -> _core.Prepared:
-    """Compiles and loads the kernels. The result runs any values that are like `call`'s."""
+def prepare(launches: Sequence[Launch], call: Signature, unread: int = 0) -> _core.Prepared:
+    """Compiles and loads the kernels. The result runs any values that are like `call`'s.
+
+    The first `unread` values are None instead.
+    """
     variants = cache.compile_all(launch.variant for launch in launches)
     functions = {variant: cache.function(variant, call.device) for variant in variants}
     bound = [
@@ -32,7 +35,7 @@ def prepare(launches: Sequence[Launch], call: Signature) -> _core.Prepared:
         for launch in launches
     ]
     call.forget_values()
-    return _core.Prepared(bound, call.expected)
+    return _core.Prepared(bound, [None] * unread + call.expected[unread:])
 
 
 def run(prepared: _core.Prepared, values: tuple[object, ...], framework: Framework) -> None:

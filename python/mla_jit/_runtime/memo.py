@@ -1,12 +1,23 @@
 """Remembers the host's work for the layouts of arguments that calls have had."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Generic, TypeVar
+
+from .. import _core
 
 _Entry = TypeVar("_Entry")
 
 # An engine's shapes change at every step, so old layouts must go.
 _CAPACITY = 1024
+
+
+def key_of(values: Sequence[object], *options: object) -> object:
+    """None if a value has no layout. The call's own checks then say which."""
+    try:
+        return _core.layout_key(*values), options
+    except (TypeError, ValueError, BufferError):
+        return None
 
 
 class Memo(Generic[_Entry]):

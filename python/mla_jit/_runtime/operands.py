@@ -21,14 +21,8 @@ class Operand(NamedTuple):
         step = self.strides[0] if stride is None else stride
         return self._replace(offset=self.offset + count * step)
 
-    def arguments(self) -> tuple["Operand | int", ...]:
-        return (self, *self.strides)
-
 
 Expectation = _core.Expect | type[float] | None
-
-# Whatever the schedule, a row of `out` is written after the last read of that row of Q.
-OUT_OVER_Q = {"out": ("q", "q_rope")}
 
 
 class Signature:

@@ -21,11 +21,6 @@ class Source:
     text: str = field(compare=False, repr=False)
     digest: str
 
-    @property
-    def is_unmarked(self) -> bool:
-        """Kernels that were copied from release 0.1 have no `mla.interface`."""
-        return "mla.interface" not in self.text
-
 
 def read(path: str | os.PathLike[str]) -> Source:
     file = checks.path(path).absolute()
@@ -61,29 +56,3 @@ def _unescape(match: re.Match[bytes]) -> bytes:
         if len(code) == 2
         else {b"n": b"\n", b"t": b"\t"}.get(code, code)
     )
-
-
-@dataclass(frozen=True)
-class Sources:
-    """The three kernels of a decode call."""
-
-    decode: Source
-    reduce: Source
-    plan: Source
-
-
-def sources_for(kernel: str | os.PathLike[str] | None) -> Sources:
-    """An edited decode kernel takes the other two from its own folder, as they share work.mlir."""
-    if kernel is None:
-        return Sources(builtin("decode"), builtin("reduce"), builtin("plan"))
-    if not isinstance(kernel, str | os.PathLike):
-        raise TypeError(f"kernel is {kernel!r}; expected the path of a copy of decode.mlir")
-    decode = checks.path(kernel)
-    paths = [decode, *(decode.with_name(f"{name}.mlir") for name in ("reduce", "plan"))]
-    for path in paths:
-        if not path.is_file():
-            raise FileNotFoundError(
-                f"kernel is {os.fspath(kernel)!r}, but there is no file {path}; "
-                "expected a folder like the one that mla_jit.copy_kernels makes"
-            )
-    return Sources(*map(read, paths))

@@ -100,7 +100,7 @@ def install() -> None:
 
 
 def _cache(name: str, value: object, is_fp8: bool) -> Tensor:
-    cache = tensor(name, value, "pages", "page size", 1, PACKED.width if is_fp8 else WIDTH)
+    cache = tensor(name, value, "pages", "page size", 1, PACKED.columns if is_fp8 else WIDTH)
     if (cache.element_size() == 1) != bool(is_fp8):
         wanted = "bytes" if is_fp8 else "bfloat16 or float16"
         raise TypeError(

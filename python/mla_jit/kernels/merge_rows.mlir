@@ -4,58 +4,57 @@
 !row_i1 = tensor<?xi1, ["merge_rows"]>
 !row_i32 = tensor<?xi32, ["merge_rows"]>
 !row_f32 = tensor<?xf32, ["merge_rows"]>
-!flags = tensor<?x512xi1, ["merge_rows"]>
-!values = tensor<?x512xf32, ["merge_rows"]>
+!flags = tensor<?x?xi1, ["merge_rows", "v_width"]>
+!values = tensor<?x?xf32, ["merge_rows", "v_width"]>
+!qo = !mla.view<1, "qo_type">
+!floats = !mla.view<1, f32>
 !parts = !mla.view<4, "partial_type">
-!part_lse = !mla.view<3, f32>
-!out = !mla.view<3, "out_type">
-!lse = !mla.view<2, f32>
+!out = !mla.view<4, "out_type">
+!lse = !mla.view<3, f32>
 
-module attributes {mla.params = {
-  heads = 16 : i32, out_type = bf16, partial_type = bf16, scaled_partials = false,
-  // Whether the previous kernel is the one that stores the partials.
-  awaits = false,
-  // The rows that are merged at a time: as many as leave room in registers for four partials.
-  merge_rows = 16 : i32
-}} {
+// `merge_rows` is as many as leave room in registers for four partials.
+module attributes {mla.params = {merge_rows = 16 : i32}} {
 
 func.func private @slot_of(i32, i32, i32) -> i32 attributes {mla.from = "work.mlir"}
+func.func private @shape() -> (i32, i32) attributes {mla.from = "rows.mlir"}
+func.func private @queries_of(i32, !qo) -> (i32, i32, i32, i32) attributes {mla.from = "rows.mlir"}
+func.func private @split_rows(i32, i32) -> (!row_i32, !row_i32)
+    attributes {mla.from = "rows.mlir", mla.with = {rows = "merge_rows"}}
+func.func private @tokens(!row_i32, i32, i32) -> !row_i32
+    attributes {mla.from = "rows.mlir", mla.with = {rows = "merge_rows"}}
+func.func private @store_rows(!values, !row_f32, !row_f32, i32, !row_i32, !row_i32, !floats, !out, !lse)
+    attributes {mla.from = "results.mlir", mla.with = {rows = "merge_rows"}}
 
-func.func private @merge_rows(%first_row: i32, %end: i32, %first_token: i32, %first_part_token: i32, %first: i32, %count: i32,
-                              %workers: i32, %parts: !parts, %part_lse: !part_lse, %out: !out, %lse: !lse) {
-  %c0 = arith.constant 0 : i32
-  %none = arith.constant -1 : i32
-  %heads = mla.param "heads" : i32
+// Makes some of the rows that a sequence has for a KV head. `first` and `count` are those of its workers.
+func.func private @merge_rows(%seq: i32, %kv_head: i32, %first_row: i32, %end_row: i32, %first: i32, %count: i32,
+                              %qo_indptr: !qo, %parts: !parts, %part_lse: !lse, %sinks: !floats, %out: !out,
+                              %lse: !lse) {
   %merge_rows = mla.param "merge_rows" : i32
+  %sharing, %tiles = func.call @shape() : () -> (i32, i32)
+  %queries, %group, %first_token, %first_part_token = func.call @queries_of(%seq, %qo_indptr)
+      : (i32, !qo) -> (i32, i32, i32, i32)
+  %real_rows = arith.muli %queries, %sharing : i32
+  %end = arith.minsi %end_row, %real_rows : i32
   scf.for %at = %first_row to %end step %merge_rows : i32 {
-    %row = mla.range %at : !row_i32
-    %end_r = mla.splat %end : !row_i32
-    %none_r = mla.splat %none : !row_i32
-    %heads_r = mla.splat %heads : !row_i32
-    %first_token_r = mla.splat %first_token : !row_i32
-    %first_part_token_r = mla.splat %first_part_token : !row_i32
-    %query = arith.divui %row, %heads_r : !row_i32
-    %token = arith.addi %first_token_r, %query : !row_i32
-    %part_token = arith.addi %first_part_token_r, %query : !row_i32
-    %any_head = arith.remui %row, %heads_r : !row_i32
-    %real = arith.cmpi slt, %row, %end_r : !row_i32
-    %head = arith.select %real, %any_head, %none_r : !row_i1, !row_i32
-    %merged, %merged_lse = func.call @merge(%first, %count, %workers, %parts, %part_lse, %part_token, %head) : (i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32)
-    mla.store %merged, %out[%token, %head, %c0] : !values -> !out[!row_i32, !row_i32, i32]
-    mla.store %merged_lse, %lse[%token, %head] : !row_f32 -> !lse[!row_i32, !row_i32]
+    %query, %head = func.call @split_rows(%kv_head, %at) : (i32, i32) -> (!row_i32, !row_i32)
+    %token = func.call @tokens(%query, %queries, %first_token) : (!row_i32, i32, i32) -> !row_i32
+    %part_token = func.call @tokens(%query, %queries, %first_part_token) : (!row_i32, i32, i32) -> !row_i32
+    %sum, %norm, %row_lse = func.call @merge(%first, %count, %parts, %part_lse, %part_token, %head)
+        : (i32, i32, !parts, !lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
+    func.call @store_rows(%sum, %norm, %row_lse, %group, %token, %head, %sinks, %out, %lse)
+        : (!values, !row_f32, !row_f32, i32, !row_i32, !row_i32, !floats, !out, !lse) -> ()
   }
   return
 }
 
-// Rows that saw nothing give 0 with the lse -inf.
-func.func private @merge(%first: i32, %count: i32, %workers: i32, %parts: !parts, %part_lse: !part_lse,
-                         %token: !row_i32, %head: !row_i32) -> (!values, !row_f32) {
+// The rows' weighted sum, the factor that makes it their mean, and their lse. Rows that saw nothing get 0 and -inf.
+func.func private @merge(%first: i32, %count: i32, %parts: !parts, %part_lse: !lse, %token: !row_i32, %head: !row_i32)
+    -> (!values, !row_f32, !row_f32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   %c4 = arith.constant 4 : i32
   %zero = arith.constant 0.0 : f32
   %lowest = arith.constant -3.40282347E+38 : f32
-  %awaits = mla.param "awaits" : i1
   %no_values = mla.splat %zero : !values
   %zero_r = mla.splat %zero : !row_f32
   %lowest_r = mla.splat %lowest : !row_f32
@@ -64,13 +63,14 @@ func.func private @merge(%first: i32, %count: i32, %workers: i32, %parts: !parts
     %b = arith.addi %a, %c1 : i32
     %c = arith.addi %b, %c1 : i32
     %d = arith.addi %c, %c1 : i32
-    scf.if %awaits {
-      mla.await_previous
-    }
-    %values_a, %scale_a, %lse_a = func.call @partial(%a, %first, %count, %workers, %parts, %part_lse, %token, %head) : (i32, i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
-    %values_b, %scale_b, %lse_b = func.call @partial(%b, %first, %count, %workers, %parts, %part_lse, %token, %head) : (i32, i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
-    %values_c, %scale_c, %lse_c = func.call @partial(%c, %first, %count, %workers, %parts, %part_lse, %token, %head) : (i32, i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
-    %values_d, %scale_d, %lse_d = func.call @partial(%d, %first, %count, %workers, %parts, %part_lse, %token, %head) : (i32, i32, i32, i32, !parts, !part_lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
+    %values_a, %scale_a, %lse_a = func.call @partial(%a, %first, %count, %parts, %part_lse, %token, %head)
+        : (i32, i32, i32, !parts, !lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
+    %values_b, %scale_b, %lse_b = func.call @partial(%b, %first, %count, %parts, %part_lse, %token, %head)
+        : (i32, i32, i32, !parts, !lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
+    %values_c, %scale_c, %lse_c = func.call @partial(%c, %first, %count, %parts, %part_lse, %token, %head)
+        : (i32, i32, i32, !parts, !lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
+    %values_d, %scale_d, %lse_d = func.call @partial(%d, %first, %count, %parts, %part_lse, %token, %head)
+        : (i32, i32, i32, !parts, !lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
     %top_ab = arith.maxnumf %lse_a, %lse_b : !row_f32
     %top_cd = arith.maxnumf %lse_c, %lse_d : !row_f32
     %top_new = arith.maxnumf %top_ab, %top_cd : !row_f32
@@ -80,10 +80,14 @@ func.func private @merge(%first: i32, %count: i32, %workers: i32, %parts: !parts
     %total1 = arith.mulf %total0, %shrink : !row_f32
     %sum1 = func.call @times(%sum0, %shrink) : (!values, !row_f32) -> !values
     // The one that always exists comes last, so that branches keep every use behind the loads.
-    %total2, %sum2 = func.call @add(%d, %count, %total1, %sum1, %values_d, %scale_d, %lse_d, %top1) : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32, !row_f32) -> (!row_f32, !values)
-    %total3, %sum3 = func.call @add(%c, %count, %total2, %sum2, %values_c, %scale_c, %lse_c, %top1) : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32, !row_f32) -> (!row_f32, !values)
-    %total4, %sum4 = func.call @add(%b, %count, %total3, %sum3, %values_b, %scale_b, %lse_b, %top1) : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32, !row_f32) -> (!row_f32, !values)
-    %total5, %sum5 = func.call @add(%a, %count, %total4, %sum4, %values_a, %scale_a, %lse_a, %top1) : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32, !row_f32) -> (!row_f32, !values)
+    %total2, %sum2 = func.call @add(%d, %count, %total1, %sum1, %values_d, %scale_d, %lse_d, %top1)
+        : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32, !row_f32) -> (!row_f32, !values)
+    %total3, %sum3 = func.call @add(%c, %count, %total2, %sum2, %values_c, %scale_c, %lse_c, %top1)
+        : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32, !row_f32) -> (!row_f32, !values)
+    %total4, %sum4 = func.call @add(%b, %count, %total3, %sum3, %values_b, %scale_b, %lse_b, %top1)
+        : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32, !row_f32) -> (!row_f32, !values)
+    %total5, %sum5 = func.call @add(%a, %count, %total4, %sum4, %values_a, %scale_a, %lse_a, %top1)
+        : (i32, i32, !row_f32, !values, !values, !row_f32, !row_f32, !row_f32) -> (!row_f32, !values)
     scf.yield %top1, %total5, %sum5 : !row_f32, !row_f32, !values
   }
   %one = arith.constant 1.0 : f32
@@ -91,14 +95,13 @@ func.func private @merge(%first: i32, %count: i32, %workers: i32, %parts: !parts
   %inverse = arith.divf %one_r, %total fastmath<afn> : !row_f32
   %empty = arith.cmpf oeq, %total, %zero_r : !row_f32
   %norm = arith.select %empty, %zero_r, %inverse : !row_i1, !row_f32
-  %mean = func.call @times(%sum, %norm) : (!values, !row_f32) -> !values
   %log_total = math.log %total : !row_f32
   %lse = arith.addf %top, %log_total : !row_f32
-  return %mean, %lse : !values, !row_f32
+  return %sum, %norm, %lse : !values, !row_f32, !row_f32
 }
 
 // Past the last partial: zeros with the lse -inf, from a slot outside the views.
-func.func private @partial(%nth: i32, %first: i32, %count: i32, %workers: i32, %parts: !parts, %part_lse: !part_lse,
+func.func private @partial(%nth: i32, %first: i32, %count: i32, %parts: !parts, %part_lse: !lse,
                            %token: !row_i32, %head: !row_i32) -> (!values, !row_f32, !row_f32) {
   %c0 = arith.constant 0 : i32
   %one = arith.constant 1.0 : f32
@@ -108,13 +111,14 @@ func.func private @partial(%nth: i32, %first: i32, %count: i32, %workers: i32, %
   %zero = arith.constant 0.0 : f32
   %minus_inf = arith.constant 0xFF800000 : f32
   %exists = arith.cmpi slt, %nth, %count : i32
-  %own_slot = func.call @slot_of(%nth, %first, %workers) : (i32, i32, i32) -> i32
+  %slots = mla.size %parts[0] : !parts
+  %own_slot = func.call @slot_of(%nth, %first, %slots) : (i32, i32, i32) -> i32
   %slot = arith.select %exists, %own_slot, %none : i32
-  %stored_lse = mla.load %part_lse[%slot, %token, %head] : !part_lse[i32, !row_i32, !row_i32] -> !row_f32
+  %stored_lse = mla.load %part_lse[%slot, %token, %head] : !lse[i32, !row_i32, !row_i32] -> !row_f32
   %values = mla.load %parts[%slot, %token, %head, %c0] : !parts[i32, !row_i32, !row_i32, i32] -> !values
   %heads_r = mla.splat %heads : !row_i32
   %beside = arith.addi %heads_r, %head : !row_i32
-  %stored_scale = mla.load %part_lse[%slot, %token, %beside] : !part_lse[i32, !row_i32, !row_i32] -> !row_f32
+  %stored_scale = mla.load %part_lse[%slot, %token, %beside] : !lse[i32, !row_i32, !row_i32] -> !row_f32
   %one_r = mla.splat %one : !row_f32
   %scale = arith.select %scaled, %stored_scale, %one_r : !row_f32
   %shift = arith.select %exists, %zero, %minus_inf : f32

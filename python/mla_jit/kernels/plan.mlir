@@ -1,65 +1,135 @@
 // What a plan does on the device, once for all layers.
 
 !ints = !mla.view<1, i32>
-!run = tensor<32xi32>
-!stretch = tensor<512xi32>
-!pairs = tensor<32x32xi32>
+!indptr = !mla.view<1, "indptr_type">
+!lens = !mla.view<1, "lens_type">
+!extra_indptr = !mla.view<1, "extra_indptr_type">
+!extra_lens = !mla.view<1, "extra_lens_type">
+!stretch = tensor<?xi32, ["stretch"]>
+!flags = tensor<?xi1, ["stretch"]>
+!run = tensor<?xi32, ["run"]>
+!pairs = tensor<?x?xi32, ["run", "run"]>
 
-// Writes the running total of kv_lens, in units of 2^grain tokens, for work.mlir
-// to balance by. `starts` has batch + 1 entries, and a program writes 32.
-func.func @plan(%kv_lens: !mla.ptr, %starts_base: !mla.ptr, %batch: i32, %longest: i32, %grain: i32) {
+// The addressing is pages.mlir's. `most` is the most tokens of a sequence that the tiles of a window cover.
+module attributes {mla.params = {
+  entry_tokens = 1 : i32, tabled = false, has_lengths = true, indptr_type = i32, lens_type = i32,
+  has_extra = false, most = 536870912 : i32, tile = 32 : i32, grain = 5 : i32, stretch = 512 : i32, run = 32 : i32
+}} {
+
+func.func private @extra_lengths(!stretch, !extra_indptr, !extra_lens, i32) -> !stretch attributes {
+  mla.name = "lengths",
+  mla.with = {entry_tokens = "extra_entry_tokens", tabled = "extra_tabled", has_lengths = "extra_has_lengths",
+              indptr_type = "extra_indptr_type", lens_type = "extra_lens_type"}}
+func.func private @run_units(i32, i32, !indptr, !lens, i32, !extra_indptr, !extra_lens, i32) -> !run
+    attributes {mla.name = "units", mla.with = {stretch = "run"}}
+
+// Writes the running total of the sequences' work, for line.mlir. `starts` has batch + 1 entries, and a program
+// writes `each`, a multiple of `run`. `room` is the most tokens that a sequence can own.
+func.func @plan(%kv_indptr: !indptr, %kv_lens: !lens, %room: i32, %extra_indptr: !extra_indptr,
+                %extra_lens: !extra_lens, %extra_room: i32, %starts: !ints, %each: i32) {
   %c0 = arith.constant 0 : i32
-  %c1 = arith.constant 1 : i32
-  %c32 = arith.constant 32 : i32
-  %c512 = arith.constant 512 : i32
+  %stretch = mla.param "stretch" : i32
+  %run = mla.param "run" : i32
   %program = mla.program_id 0
-  %first = arith.muli %program, %c32 : i32
+  %first = arith.muli %program, %each : i32
+  %end = arith.addi %first, %each : i32
 
-  // The view ends where this program's run begins, so later lengths read as 0.
-  %earlier = mla.view %kv_lens[%first] : !ints
   %nothing = mla.splat %c0 : !stretch
-  %longest_s = mla.splat %longest : !stretch
-  %grain_s = mla.splat %grain : !stretch
-  %totals = scf.for %at = %c0 to %first step %c512 iter_args(%so_far = %nothing) -> !stretch : i32 {
-    %seqs = mla.range %at : !stretch
-    %lengths = mla.load %earlier[%seqs] : !ints[!stretch] -> !stretch
-    %bounded = arith.minui %lengths, %longest_s : !stretch
-    %units = arith.shrui %bounded, %grain_s : !stretch
+  %totals = scf.for %at = %c0 to %first step %stretch iter_args(%so_far = %nothing) -> !stretch : i32 {
+    %units = func.call @units(%at, %first, %kv_indptr, %kv_lens, %room, %extra_indptr, %extra_lens, %extra_room)
+        : (i32, i32, !indptr, !lens, i32, !extra_indptr, !extra_lens, i32) -> !stretch
     %more = arith.addi %so_far, %units : !stretch
     scf.yield %more : !stretch
   }
-  %base = mla.reduce add %totals : !stretch -> i32
+  %earlier = mla.reduce add %totals : !stretch -> i32
 
-  %lens = mla.view %kv_lens[%batch] : !ints
-  %seq = mla.range %first : !run
-  %longest_r = mla.splat %longest : !run
-  %grain_r = mla.splat %grain : !run
-  %length = mla.load %lens[%seq] : !ints[!run] -> !run
-  %bounded = arith.minui %length, %longest_r : !run
-  %units = arith.shrui %bounded, %grain_r : !run
-  %own = mla.broadcast %seq along 1 : !run to !pairs
-  %other = mla.broadcast %seq along 0 : !run to !pairs
-  %other_units = mla.broadcast %units along 0 : !run to !pairs
-  %zeros = mla.splat %c0 : !pairs
-  %is_before = arith.cmpi slt, %other, %own : !pairs
-  %counted = arith.select %is_before, %other_units, %zeros : tensor<32x32xi1>, !pairs
-  %within = mla.reduce add %counted along 1 : !pairs -> !run
-  %base_r = mla.splat %base : !run
-  %start = arith.addi %base_r, %within : !run
-  %bounds = arith.addi %batch, %c1 : i32
-  %starts = mla.view %starts_base[%bounds] : !ints
-  mla.store %start, %starts[%seq] : !run -> !ints[!run]
+  scf.for %at = %first to %end step %run iter_args(%base = %earlier) -> i32 : i32 {
+    %units = func.call @run_units(%at, %end, %kv_indptr, %kv_lens, %room, %extra_indptr, %extra_lens, %extra_room)
+        : (i32, i32, !indptr, !lens, i32, !extra_indptr, !extra_lens, i32) -> !run
+    %seq = mla.range %at : !run
+    %own = mla.broadcast %seq along 1 : !run to !pairs
+    %other = mla.broadcast %seq along 0 : !run to !pairs
+    %other_units = mla.broadcast %units along 0 : !run to !pairs
+    %zeros = mla.splat %c0 : !pairs
+    %is_before = arith.cmpi slt, %other, %own : !pairs
+    %counted = arith.select %is_before, %other_units, %zeros : tensor<?x?xi1, ["run", "run"]>, !pairs
+    %within = mla.reduce add %counted along 1 : !pairs -> !run
+    %base_r = mla.splat %base : !run
+    %start = arith.addi %base_r, %within : !run
+    mla.store %start, %starts[%seq] : !run -> !ints[!run]
+    %all = mla.reduce add %units : !run -> i32
+    %next = arith.addi %base, %all : i32
+    scf.yield %next : i32
+  }
   return
 }
 
-// Zeroes the counters of fused.mlir. A program writes 512.
-func.func @clear(%counters_base: !mla.ptr, %counter_count: i32) {
+// The work of the sequences from `at` on, in units of 2^grain tokens, and 0 from `end` on. It may be too much, as
+// decode.mlir ends an item where its sequence does.
+func.func private @units(%at: i32, %end: i32, %indptr: !indptr, %lens: !lens, %room: i32,
+                         %extra_indptr: !extra_indptr, %extra_lens: !extra_lens, %extra_room: i32) -> !stretch {
   %c0 = arith.constant 0 : i32
-  %c512 = arith.constant 512 : i32
+  %most = mla.param "most" : i32
+  %tile = mla.param "tile" : i32
+  %grain = mla.param "grain" : i32
+  %has_extra = mla.param "has_extra" : i1
+  %seq = mla.range %at : !stretch
+  %length = func.call @lengths(%seq, %indptr, %lens, %room) : (!stretch, !indptr, !lens, i32) -> !stretch
+  %most_s = mla.splat %most : !stretch
+  %seen = arith.minui %length, %most_s : !stretch
+  %span = scf.if %has_extra -> !stretch {
+    %extra = func.call @extra_lengths(%seq, %extra_indptr, %extra_lens, %extra_room)
+        : (!stretch, !extra_indptr, !extra_lens, i32) -> !stretch
+    %tile_s = mla.splat %tile : !stretch
+    %tiles = arith.ceildivui %seen, %tile_s : !stretch
+    %extra_at = arith.muli %tiles, %tile_s : !stretch
+    %both = arith.addi %extra_at, %extra : !stretch
+    scf.yield %both : !stretch
+  } else {
+    scf.yield %seen : !stretch
+  }
+  %grain_s = mla.splat %grain : !stretch
+  %end_s = mla.splat %end : !stretch
+  %zeros = mla.splat %c0 : !stretch
+  %units = arith.shrui %span, %grain_s : !stretch
+  %counts = arith.cmpi slt, %seq, %end_s : !stretch
+  %counted = arith.select %counts, %units, %zeros : !flags, !stretch
+  return %counted : !stretch
+}
+
+func.func private @lengths(%seq: !stretch, %indptr: !indptr, %lens: !lens, %room: i32) -> !stretch {
+  %c1 = arith.constant 1 : i32
+  %entry_tokens = mla.param "entry_tokens" : i32
+  %tabled = mla.param "tabled" : i1
+  %has_lengths = mla.param "has_lengths" : i1
+  %room_s = mla.splat %room : !stretch
+  %length = scf.if %has_lengths -> !stretch {
+    %given = mla.load %lens[%seq] : !lens[!stretch] -> !stretch
+    scf.yield %given : !stretch
+  } else {
+    %ones = mla.splat %c1 : !stretch
+    %entry_tokens_s = mla.splat %entry_tokens : !stretch
+    %next_seq = arith.addi %seq, %ones : !stretch
+    %from = mla.load %indptr[%seq] : !indptr[!stretch] -> !stretch
+    %to = mla.load %indptr[%next_seq] : !indptr[!stretch] -> !stretch
+    %entries = arith.subi %to, %from : !stretch
+    %owned = arith.muli %entries, %entry_tokens_s : !stretch
+    %full = arith.select %tabled, %room_s, %owned : !stretch
+    scf.yield %full : !stretch
+  }
+  %bounded = arith.minui %length, %room_s : !stretch
+  return %bounded : !stretch
+}
+
+// Zeroes the counters of fused.mlir. A program writes `stretch` of them.
+func.func @clear(%counters: !ints {mla.align = 4}) {
+  %c0 = arith.constant 0 : i32
+  %stretch = mla.param "stretch" : i32
   %program = mla.program_id 0
-  %first = arith.muli %program, %c512 : i32
-  %counters = mla.view %counters_base[%counter_count] align 4 : !ints
+  %first = arith.muli %program, %stretch : i32
   %zeros = mla.splat %c0 : !stretch
   mla.store %zeros, %counters[%first] : !stretch -> !ints[i32]
   return
+}
+
 }

@@ -1,97 +1,101 @@
 // Merges the partial rows that decode.mlir left, by their log-sum-exp.
 //
-// The host does not know how many partials a sequence has. So each cut between
-// two workers has programs of its own, one for every `merge_rows` rows: a
-// sequence that is cut more often gets more programs, and they take taller and
-// narrower tiles. Each program then loads about one tile, whatever the lengths.
+// A team has a program for each `columns` values of each of a sequence's rows. There is a team for each sequence or,
+// if they are fewer, for each worker. The host picks the tile for the partials that equal lengths would leave.
+//
+// A sequence that is much longer than the others leaves many more. So the line is also cut into a share for each team,
+// and all the teams whose shares end in such a sequence merge it together, in taller and narrower tiles. Each program
+// then loads about one tile, whatever the lengths.
 
-!ints = !mla.view<1, i32>
+!qo = !mla.view<1, "qo_type">
+!starts = !mla.view<1, "starts_type">
+!floats = !mla.view<1, f32>
 !parts = !mla.view<4, "partial_type">
-!part_lse = !mla.view<3, f32>
-!out = !mla.view<3, "out_type">
-!lse = !mla.view<2, f32>
+!out = !mla.view<4, "out_type">
+!lse = !mla.view<3, f32>
 
 module attributes {mla.params = {
-  heads = 16 : i32, out_type = bf16, partial_type = bf16, awaits = true,
-  // The schedule: the tile for up to `parts` partials, and those for fewer and for more.
-  merge_rows = 4 : i32, warps = 4 : i32, parts = 32 : i32, columns = 256 : i32,
-  few_parts = 8 : i32, few_columns = 512 : i32, many_parts = 128 : i32, many_columns = 64 : i32
+  v_width = 512 : i32, lse_columns = 16 : i32,
+  // The schedule.
+  warps = 2 : i32, parts = 8 : i32, columns = 512 : i32,
+  tall_parts = 32 : i32, tall_columns = 128 : i32, tallest_parts = 128 : i32, tallest_columns = 32 : i32
 }} {
 
-func.func private @cut_after(i32, i32, !ints, i32, i32, i32) -> (i32, i32, i32, i32) attributes {mla.from = "work.mlir"}
-func.func private @queries_of(i32, !mla.ptr, i32) -> (i32, i32, i32) attributes {mla.from = "work.mlir"}
-func.func private @merge_rows(i32, i32, i32, i32, i32, i32, i32, !parts, !part_lse, !out, !lse) attributes {mla.from = "merge_rows.mlir"}
-func.func private @merge_columns(i32, i32, i32, i32, i32, i32, i32, i32, i32, !parts, !part_lse, !out, !lse) attributes {mla.from = "merge_columns.mlir"}
-func.func private @merge_few(i32, i32, i32, i32, i32, i32, i32, i32, i32, !parts, !part_lse, !out, !lse) attributes {
-    mla.from = "merge_columns.mlir", mla.name = "merge_columns", mla.with = {parts = "few_parts", columns = "few_columns"}}
-func.func private @merge_many(i32, i32, i32, i32, i32, i32, i32, i32, i32, !parts, !part_lse, !out, !lse) attributes {
-    mla.from = "merge_columns.mlir", mla.name = "merge_columns", mla.with = {parts = "many_parts", columns = "many_columns"}}
+func.func private @batch(!starts) -> i32 attributes {mla.from = "line.mlir"}
+func.func private @extent(i32, !starts) -> (i32, i32) attributes {mla.from = "line.mlir"}
+func.func private @holds(i32, i32, !starts) -> i1 attributes {mla.from = "line.mlir"}
+func.func private @sequence_at(i32, !starts) -> i32 attributes {mla.from = "line.mlir"}
+func.func private @line(i32, !starts) -> (i32, i32) attributes {mla.from = "work.mlir"}
+func.func private @share(i32, i32, i32) -> (i32, i32) attributes {mla.from = "work.mlir"}
+func.func private @share_at(i32, i32, i32) -> i32 attributes {mla.from = "work.mlir"}
+func.func private @even_share(i32, i32, i32) -> (i32, i32) attributes {mla.from = "work.mlir"}
+func.func private @workers_of(i32, i32, !starts) -> (i32, i32) attributes {mla.from = "work.mlir"}
+func.func private @merge_columns(i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse)
+    attributes {mla.from = "merge_columns.mlir"}
+func.func private @merge_tall(i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse)
+    attributes {mla.name = "merge_columns", mla.with = {parts = "tall_parts", columns = "tall_columns"}}
+func.func private @merge_tallest(i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse)
+    attributes {mla.name = "merge_columns", mla.with = {parts = "tallest_parts", columns = "tallest_columns"}}
 
-// The arguments mean what decode.mlir's do.
+// The arguments are decode.mlir's. That kernel only reads `starts` and `qo_indptr`, so all but the merge overlaps it.
 func.func @reduce(
-    %out_base: !mla.ptr, %out_token_stride: i32, %out_head_stride: i32,
-    %lse_base: !mla.ptr, %lse_token_stride: i32, %lse_tokens: i32,
-    %parts_base: !mla.ptr, %parts_slot_stride: i32, %parts_token_stride: i32, %parts_head_stride: i32,
-    %part_lse_base: !mla.ptr, %part_lse_slot_stride: i32, %part_lse_token_stride: i32,
-    %part_slots: i32, %part_tokens: i32,
-    %qo_indptr: !mla.ptr, %starts_base: !mla.ptr, %workers: i32, %splits: i32, %grain: i32,
-    %batch: i32, %q_tokens: i32) {
+    %qo_indptr: !qo {mla.sizes = ["bounds"]}, %sinks: !floats {mla.sizes = ["heads"]},
+    %out: !out {mla.sizes = ["?", "?", "heads", "v_width"]}, %lse: !lse {mla.sizes = ["?", "?", "heads"]},
+    %parts: !parts {mla.sizes = ["slots", "part_tokens", "heads", "v_width"]},
+    %part_lse: !lse {mla.sizes = ["slots", "part_tokens", "lse_columns"]},
+    %starts: !starts {mla.sizes = ["bounds"]}) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  %c4 = arith.constant 4 : i32
-  %c512 = arith.constant 512 : i32
+  %true = arith.constant true
   %heads = mla.param "heads" : i32
   %q_len = mla.param "q_len" : i32
-  %merge_rows = mla.param "merge_rows" : i32
-  %few_parts = mla.param "few_parts" : i32
-  %some_parts = mla.param "parts" : i32
-  %scaled = mla.param "scaled_partials" : i1
+  %v_width = mla.param "v_width" : i32
+  %columns = mla.param "columns" : i32
+  %tall_parts = mla.param "tall_parts" : i32
+  %tall_columns = mla.param "tall_columns" : i32
+  %tallest_columns = mla.param "tallest_columns" : i32
+  %balanced = mla.param "balanced" : i1
+  %slots = mla.size %parts[0] : !parts
 
-  %scale_rows = arith.extui %scaled : i1 to i32
-  %lse_columns = arith.shli %heads, %scale_rows : i32
-  %bounds = arith.addi %batch, %c1 : i32
-  %starts = mla.view %starts_base[%bounds] : !ints
-  %parts = mla.view %parts_base[%part_slots, %part_tokens, %heads, %c512] strides [%parts_slot_stride, %parts_token_stride, %parts_head_stride] : !parts
-  %part_lse = mla.view %part_lse_base[%part_slots, %part_tokens, %lse_columns] strides [%part_lse_slot_stride, %part_lse_token_stride] : !part_lse
-  %out = mla.view %out_base[%q_tokens, %heads, %c512] strides [%out_token_stride, %out_head_stride] : !out
-  %lse = mla.view %lse_base[%lse_tokens, %heads] strides [%lse_token_stride] : !lse
-
-  %all_rows = arith.muli %q_len, %heads : i32
-  %row_tiles = arith.ceildivui %all_rows, %merge_rows : i32
   %program = mla.program_id 0
-  %worker = arith.divui %program, %row_tiles : i32
-  %row_tile = arith.remui %program, %row_tiles : i32
-  // decode.mlir only reads `starts` and `qo_indptr`, so this overlaps it.
-  %seq, %first, %count, %cuts = func.call @cut_after(%worker, %workers, %starts, %batch, %splits, %grain) : (i32, i32, !ints, i32, i32, i32) -> (i32, i32, i32, i32)
-  %token, %queries, %part_token = func.call @queries_of(%seq, %qo_indptr, %batch) : (i32, !mla.ptr, i32) -> (i32, i32, i32)
-  %cut = arith.subi %worker, %first : i32
-  %from = arith.muli %row_tile, %merge_rows : i32
-  %past_tile = arith.addi %from, %merge_rows : i32
-  %real_rows = arith.muli %queries, %heads : i32
-  %to = arith.minsi %past_tile, %real_rows : i32
+  %runs = arith.ceildivui %v_width, %columns : i32
+  %run = arith.remui %program, %runs : i32
+  %column = arith.muli %run, %columns : i32
+  %rest = arith.divui %program, %runs : i32
+  %rows = arith.muli %q_len, %heads : i32
+  %row = arith.remui %rest, %rows : i32
+  %team = arith.divui %rest, %rows : i32
 
-  %is_short = arith.cmpi sle, %count, %c4 : i32
-  scf.if %is_short {
-    %is_cut = arith.cmpi sgt, %count, %c0 : i32
-    %is_first_cut = arith.cmpi eq, %cut, %c0 : i32
-    %merges = arith.andi %is_cut, %is_first_cut : i1
-    scf.if %merges {
-      func.call @merge_rows(%from, %to, %token, %part_token, %first, %count, %workers, %parts, %part_lse, %out, %lse)
-          : (i32, i32, i32, i32, i32, i32, i32, !parts, !part_lse, !out, !lse) -> ()
-    }
+  %own, %merges, %first, %count, %long:5 = scf.if %balanced -> (i32, i1, i32, i32, i32, i32, i32, i32, i32) {
+    %tasks:9 = func.call @tasks_of(%team, %slots, %starts)
+        : (i32, i32, !starts) -> (i32, i1, i32, i32, i32, i32, i32, i32, i32)
+    scf.yield %tasks#0, %tasks#1, %tasks#2, %tasks#3, %tasks#4, %tasks#5, %tasks#6, %tasks#7, %tasks#8
+        : i32, i1, i32, i32, i32, i32, i32, i32, i32
   } else {
-    %are_few = arith.cmpi sle, %count, %few_parts : i32
-    %are_many = arith.cmpi sgt, %count, %some_parts : i32
-    scf.if %are_few {
-      func.call @merge_few(%cut, %cuts, %from, %to, %token, %part_token, %first, %count, %workers, %parts, %part_lse, %out, %lse)
-          : (i32, i32, i32, i32, i32, i32, i32, i32, i32, !parts, !part_lse, !out, !lse) -> ()
-    } else {
-      scf.if %are_many {
-        func.call @merge_many(%cut, %cuts, %from, %to, %token, %part_token, %first, %count, %workers, %parts, %part_lse, %out, %lse)
-            : (i32, i32, i32, i32, i32, i32, i32, i32, i32, !parts, !part_lse, !out, !lse) -> ()
+    scf.yield %team, %true, %c0, %slots, %c0, %c0, %c0, %c0, %c0 : i32, i1, i32, i32, i32, i32, i32, i32, i32
+  }
+  scf.if %merges {
+    func.call @merge_columns(%own, %row, %column, %first, %count, %qo_indptr, %parts, %part_lse, %sinks, %out, %lse)
+        : (i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
+  }
+
+  %helps = arith.cmpi sgt, %long#4, %c1 : i32
+  scf.if %helps {
+    %two_tall = arith.addi %tall_parts, %tall_parts : i32
+    %needs_tallest = arith.cmpi sgt, %long#2, %two_tall : i32
+    %narrow = arith.select %needs_tallest, %tallest_columns, %tall_columns : i32
+    %pieces = arith.divui %columns, %narrow : i32
+    scf.for %piece = %long#3 to %pieces step %long#4 : i32 {
+      scf.if %needs_tallest {
+        %skipped = arith.muli %piece, %tallest_columns : i32
+        %at = arith.addi %column, %skipped : i32
+        func.call @merge_tallest(%long#0, %row, %at, %long#1, %long#2, %qo_indptr, %parts, %part_lse, %sinks, %out,
+                                 %lse) : (i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
       } else {
-        func.call @merge_columns(%cut, %cuts, %from, %to, %token, %part_token, %first, %count, %workers, %parts, %part_lse, %out, %lse)
-            : (i32, i32, i32, i32, i32, i32, i32, i32, i32, !parts, !part_lse, !out, !lse) -> ()
+        %skipped = arith.muli %piece, %tall_columns : i32
+        %at = arith.addi %column, %skipped : i32
+        func.call @merge_tall(%long#0, %row, %at, %long#1, %long#2, %qo_indptr, %parts, %part_lse, %sinks, %out, %lse)
+            : (i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
       }
     }
   }
@@ -102,6 +106,71 @@ func.func @reduce(
     mla.await_previous
   }
   return
+}
+
+// A team's own sequence, whether it merges that alone, and the sequence's first worker and number of partials. Then
+// the sequence in which the team's share ends, and what @describe gives for it.
+func.func private @tasks_of(%team: i32, %slots: i32, %starts: !starts) -> (i32, i1, i32, i32, i32, i32, i32, i32, i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %batch = func.call @batch(%starts) : (!starts) -> i32
+  %workers, %line = func.call @line(%slots, %starts) : (i32, !starts) -> (i32, i32)
+  %teams = arith.minsi %batch, %workers : i32
+  %from, %to = func.call @share(%team, %teams, %line) : (i32, i32, i32) -> (i32, i32)
+  %final = arith.subi %to, %c1 : i32
+  %unused, %guess = func.call @even_share(%team, %teams, %batch) : (i32, i32, i32) -> (i32, i32)
+  %right = func.call @holds(%guess, %final, %starts) : (i32, i32, !starts) -> i1
+  %last = scf.if %right -> i32 {
+    scf.yield %guess : i32
+  } else {
+    %found = func.call @sequence_at(%final, %starts) : (i32, !starts) -> i32
+    scf.yield %found : i32
+  }
+  %long:4 = func.call @describe(%last, %team, %slots, %starts) : (i32, i32, i32, !starts) -> (i32, i32, i32, i32)
+
+  %by_sequence = arith.cmpi sle, %batch, %workers : i32
+  %own = arith.select %by_sequence, %team, %last : i32
+  %same = arith.cmpi eq, %own, %last : i32
+  %first, %count, %sharers = scf.if %same -> (i32, i32, i32) {
+    scf.yield %long#0, %long#1, %long#3 : i32, i32, i32
+  } else {
+    %other:4 = func.call @describe(%own, %team, %slots, %starts) : (i32, i32, i32, !starts) -> (i32, i32, i32, i32)
+    scf.yield %other#0, %other#1, %other#3 : i32, i32, i32
+  }
+  %is_cut = arith.cmpi sgt, %count, %c1 : i32
+  %is_alone = arith.cmpi sle, %sharers, %c1 : i32
+  %is_first = arith.cmpi eq, %first, %team : i32
+  %is_owner = arith.ori %by_sequence, %is_first : i1
+  %is_needed = arith.andi %is_cut, %is_alone : i1
+  %merges = arith.andi %is_needed, %is_owner : i1
+  return %own, %merges, %first, %count, %last, %long#0, %long#1, %long#2, %long#3
+      : i32, i1, i32, i32, i32, i32, i32, i32, i32
+}
+
+// A sequence's first worker and its number of partials. If those overflow a tile, also this team's rank among the
+// teams whose shares end in the sequence, and their number.
+func.func private @describe(%seq: i32, %team: i32, %slots: i32, %starts: !starts) -> (i32, i32, i32, i32) {
+  %c0 = arith.constant 0 : i32
+  %height = mla.param "parts" : i32
+  %batch = func.call @batch(%starts) : (!starts) -> i32
+  %first, %workers_of_seq = func.call @workers_of(%seq, %slots, %starts) : (i32, i32, !starts) -> (i32, i32)
+  %exists = arith.cmpi slt, %seq, %batch : i32
+  %count = arith.select %exists, %workers_of_seq, %c0 : i32
+  %overflows = arith.cmpi sgt, %count, %height : i32
+  %rank, %sharers = scf.if %overflows -> (i32, i32) {
+    %workers, %line = func.call @line(%slots, %starts) : (i32, !starts) -> (i32, i32)
+    %teams = arith.minsi %batch, %workers : i32
+    %start, %stop = func.call @extent(%seq, %starts) : (i32, !starts) -> (i32, i32)
+    %first_team = func.call @share_at(%start, %teams, %line) : (i32, i32, i32) -> i32
+    %end_team = func.call @share_at(%stop, %teams, %line) : (i32, i32, i32) -> i32
+    %nth = arith.subi %team, %first_team : i32
+    %bounded = arith.maxsi %nth, %c0 : i32
+    %all = arith.subi %end_team, %first_team : i32
+    scf.yield %bounded, %all : i32, i32
+  } else {
+    scf.yield %c0, %c0 : i32, i32
+  }
+  return %first, %count, %rank, %sharers : i32, i32, i32, i32
 }
 
 }

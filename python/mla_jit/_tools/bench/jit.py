@@ -13,7 +13,7 @@ import torch
 from ... import _core
 from ..._attention import decode
 from ..._attention import plan as _plan
-from ..._attention.arguments import layer_values
+from ..._attention.values import NO_ADDITIONS, layer_values
 from ..._runtime import cache
 from ..shapes import LEADERBOARD, Shape
 from .data import Pool, Workload
@@ -48,7 +48,7 @@ def measure(device: torch.device) -> JitCosts:
     if plan._latest is None:
         raise RuntimeError("the plan has not run")
     prepared = plan._latest[1]
-    values = (*layer_values(q, kv, None, None, None), out, None, *plan._fixed)
+    values = (*layer_values(q, kv, None, None, None), out, None, *NO_ADDITIONS, *plan._fixed)
 
     def bare() -> float:
         return prepared.time_bare_launches(values, _CALLS)

@@ -11,10 +11,11 @@ import torch
 
 from ... import _core
 from ..._attention.schedule import Schedule, schedule_for
+from ..._attention.sources import sources_for
 from ..._attention.tuning import Key, as_overrides, key_for
-from ..._attention.variants import variants_for, work_for
+from ..._attention.variants import variants_for
+from ..._attention.work import work_for
 from ..._runtime import cache
-from ..._runtime.source import sources_for
 from .data import ERROR_BOUND, Workload
 from .moves import Move, moves_from
 from .suite import plan_for, time_plan

@@ -9,16 +9,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ... import _core
-from ..._attention.arguments import VALUES, Options, layer_values
 from ..._attention.call import Call
 from ..._attention.formats import FORMATS, LATENT, MX_BLOCK, MXFP4, WIDTH, Format
-from ..._attention.launches import Launch
+from ..._attention.sources import sources_for
+from ..._attention.values import VALUES, Options, layer_values
 from ..._runtime import cache
 from ..._runtime.arrays import HOST
 from ..._runtime.cache import Variant
 from ..._runtime.chips import CHIPS
+from ..._runtime.launch import Launch
 from ..._runtime.operands import Operand
-from ..._runtime.source import sources_for
 from ..shapes import Shape
 
 TARGETS = tuple(name for name, chip in CHIPS.items() if chip.is_gpu)

@@ -8,15 +8,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ... import _core
-from ..._attention import launches as _launches
-from ..._attention.arguments import INDICES, Options, layer_values
 from ..._attention.call import Call
 from ..._attention.formats import FORMATS, FP8_TYPES, LATENT, MX_BLOCK, MXFP4, WIDTH
-from ..._attention.launches import Launch
 from ..._attention.schedule import Schedule, ceil_div
+from ..._attention.sources import sources_for
+from ..._attention.values import INDICES, NO_ADDITIONS, Options, layer_values
 from ..._runtime.arrays import HOST, Array
 from ..._runtime.cache import Variant
-from ..._runtime.source import sources_for
+from ..._runtime.launch import Launch, prepare
 from ..shapes import Shape
 
 # The tiles by which the longer of the two simulated runs exceeds the shorter.
@@ -80,7 +79,7 @@ class Case:
     @property
     def row_tiles(self) -> int:
         """The programs that each read a worker's tokens."""
-        return ceil_div(self.call.problem.query_rows, self.call.schedule.rows)
+        return self.call.problem.row_tiles(self.call.schedule.rows)
 
     def simulate_trip(self) -> tuple[float, float, int]:
         """A block's ideal and extra bank cycles for one tile, and its least bytes in flight.
@@ -119,8 +118,8 @@ class Case:
         # The real call's variant, in case this smaller one would be compiled otherwise.
         launch = launch._replace(variant=self.variant("decode"), programs=1)
         *layer, indices, cap = given
-        values = (*layer, out, None, *indices, cap, starts, scratch)
-        return _launches.prepare([launch], call.signature).simulate(values)[0]
+        values = (*layer, out, None, *NO_ADDITIONS, *indices, cap, starts, scratch)
+        return prepare([launch], call.signature).simulate(values)[0]
 
     def _call_of(
         self, lengths: Sequence[int], make: _Maker, schedule: Schedule | None = None
@@ -130,7 +129,7 @@ class Case:
         pages = sum(counts)
         q_dtype = self.q_dtype or ("float16" if form.dtypes[0] == "float16" else "bfloat16")
         q = make("q", q_dtype, (batch * self.shape.q_len, self.shape.heads, WIDTH))
-        kv = make("kv", form.dtypes[0], (pages, size, form.width))
+        kv = make("kv", form.dtypes[0], (pages, size, form.columns))
         kv_scale = 1.0 if form.dtypes[0] in FP8_TYPES else None
         if form is MXFP4:
             kv_scale = make("kv_scale", "uint8", (pages * size, WIDTH // MX_BLOCK))
@@ -155,7 +154,7 @@ class Case:
             schedule=self.schedule,
         )
         cap = float(self.capped)
-        values = (*layer, None, None, *indices, cap)
+        values = (*layer, None, None, *NO_ADDITIONS, *indices, cap)
         return Call(values, options, sources_for(self.kernel), schedule=schedule), (
             *layer,
             indices,

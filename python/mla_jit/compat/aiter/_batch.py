@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..._attention.problem import INT32_MAX
 from ..._runtime import checks
+from ..._runtime.checks import INT32_MAX
 from .._options import tensor
 
 

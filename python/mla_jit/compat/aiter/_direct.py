@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._attention.arguments import layer_values
 from ..._attention.formats import WIDTH
+from ..._attention.values import layer_values
 from .._options import require, tensor
 from . import _batch, _stages
 from ._metadata import plan_of, required_plan

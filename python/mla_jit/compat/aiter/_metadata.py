@@ -12,9 +12,10 @@ from torch import Tensor
 
 from ..._attention import formats
 from ..._attention.formats import WIDTH
-from ..._attention.problem import INT32_MAX, MAX_BATCH, MAX_HEADS, MAX_KV_LEN, MAX_Q_LEN, Problem
+from ..._attention.problem import MAX_BATCH, MAX_HEADS, MAX_KV_LEN, MAX_Q_LEN, Problem
 from ..._attention.schedule import choose
 from ..._runtime import checks
+from ..._runtime.checks import INT32_MAX
 from .._options import require, tensor
 from .._target import default_chip
 from ._notes import Notes

@@ -12,27 +12,30 @@ import torch
 from torch import Tensor
 
 from ... import _core
-from ..._attention.arguments import (
+from ..._attention.addresses import check_ints
+from ..._attention.arguments import Inputs, Outputs, check_inputs, check_outputs
+from ..._attention.indices import check_indices
+from ..._attention.launches import Buffers, Partials, decode_launch, reduce_launch
+from ..._attention.problem import MAX_SPLITS, Problem
+from ..._attention.schedule import ReduceTiling, schedule_for
+from ..._attention.values import (
+    ADDITIONS,
     INDICES,
     LAYER,
-    Inputs,
+    NO_ADDITIONS,
+    NO_ADDRESSES,
+    OUT_OVER_Q,
     Options,
-    Outputs,
-    check_inputs,
-    check_outputs,
 )
-from ..._attention.formats import LATENT, MLIR_TYPES
-from ..._attention.indices import check_indices
-from ..._attention.launches import Partials, decode_launch, prepare, reduce_launch
-from ..._attention.problem import MAX_SPLITS
-from ..._attention.schedule import schedule_for
-from ..._attention.variants import Work, decode_variant, reduce_variant, work_for
+from ..._attention.variants import decode_variant, reduce_variant
+from ..._attention.work import Work, work_for
 from ..._runtime import checks
 from ..._runtime import source as _source
-from ..._runtime.cache import Variant
-from ..._runtime.chips import chip_for
-from ..._runtime.memo import Memo
-from ..._runtime.operands import OUT_OVER_Q, Operand, Signature
+from ..._runtime.binding import View
+from ..._runtime.chips import Chip, chip_for
+from ..._runtime.launch import prepare
+from ..._runtime.memo import Memo, key_of
+from ..._runtime.operands import Operand, Signature
 from .._target import target_for
 from ._batch import Batch
 
@@ -46,9 +49,10 @@ _SPLIT_GRAIN = 6
 class Deal:
     """All that the reduce must share with stage 1."""
 
+    problem: Problem
     work: Work
-    tiling: tuple[int, int, int]
-    target: str
+    tiling: ReduceTiling
+    chip: Chip
     tokens: int
     partials_shape: tuple[int, ...]
 
@@ -81,10 +85,10 @@ def first_stage(
     if balanced:
         starts = batch.kv_indptr if batch.totals is None else batch.totals
         lse = out.new_empty(out.shape[:2], dtype=torch.float32) if lse is None else lse
-    indices = batch.kv_indptr, batch.kv_indices, None, batch.kv_lens, batch.qo_indptr
-    values = (*layer, *indices, 0.0, out, lse, rows, rows_lse, starts)
+    indices = batch.kv_indptr, batch.kv_indices, None, batch.kv_lens, batch.qo_indptr, *NO_ADDRESSES
+    values = (*layer, *NO_ADDITIONS, *indices, 0.0, out, lse, rows, rows_lse, starts)
     options = Options(max_q_len=batch.max_q_len, causal=batch.causal, target=target_for(out))
-    key = _key(values, options, batch.totals is None, batch.sharing)
+    key = key_of(values, options, batch.totals is None, batch.sharing)
     known = _first_stages.get(key)
     if known is None:
         known = _prepare_first_stage(values, options, batch)
@@ -100,7 +104,7 @@ def first_stage(
 
 def reduce(staged: Staged, rows: Tensor, rows_lse: Tensor, out: Tensor, lse: Tensor | None) -> None:
     values = out, lse, rows, rows_lse, staged.starts, staged.qo_indptr
-    key = _key(values, staged.deal)
+    key = key_of(values, staged.deal)
     prepared = _reduces.get(key)
     if prepared is None:
         prepared = _prepare_reduce(values, staged.deal)
@@ -113,93 +117,83 @@ def reduce(staged: Staged, rows: Tensor, rows_lse: Tensor, out: Tensor, lse: Ten
 def _prepare_first_stage(
     values: tuple[object, ...], options: Options, batch: Batch
 ) -> tuple[Inputs, Deal, _core.Prepared]:
-    call = Signature((*LAYER, *INDICES, "cap", *_BUFFERS), values, OUT_OVER_Q)
+    call = Signature((*LAYER, *ADDITIONS, *INDICES, "cap", *_BUFFERS), values, OUT_OVER_Q)
     inputs = check_inputs(call, options)
     tokens, chip = inputs.queries.tokens, chip_for(options.target, call.device)
     problem = replace(inputs.problem, capacity=inputs.problem.capacity * batch.sharing)
-    outputs = check_outputs(call, tokens, problem.heads, _FLOATS)
-    balanced = call["starts"] is not None
-    partials, described = _partials(call, problem.heads, problem.q_len, tokens, balanced, True)
+    outputs = check_outputs(call, (tokens, problem.heads), problem.v_width, _FLOATS)
+    starts = check_ints(call, "starts", problem.batch + 1)
+    partials, described = _partials(call, problem, tokens, starts is not None, True)
 
-    if balanced:
+    slots = partials.rows.sizes[0]
+    if starts:
         schedule = schedule_for(problem, chip, {"fused": False})
         # A lone worker cuts nothing, and so needs no slot.
-        workers = max(1, min(schedule.workers, partials.slots // 2))
-        schedule = replace(schedule, splits=0, workers=workers)
+        schedule = replace(schedule, splits=0, workers=max(1, min(schedule.workers, slots // 2)))
         step = problem.entry_tokens if batch.totals is None else 1
-        work = replace(work_for(problem, schedule), start_tokens=step)
+        work = replace(work_for(problem, schedule), start_tokens=step, starts_type=starts.type)
     else:
-        problem = replace(problem, splits=partials.slots)
+        problem = replace(problem, splits=slots)
         schedule = schedule_for(problem, chip, {"fused": False})
         work = work_for(problem, schedule)
         work = replace(work, grain=max(work.grain, _SPLIT_GRAIN))
+    work = replace(work, partial_dtype=described.dtype)
     if work.splits == 1:
         # The kernel takes a lone split for the result.
-        rows, lse = (
-            part._replace(strides=part.strides[1:]) for part in (partials.rows, partials.lse)
-        )
-        outputs = Outputs(rows, lse, described.dtype, tokens)
+        outputs = Outputs(partials.rows, partials.lse, described.dtype)
 
     source = _source.builtin("decode")
-    usual = decode_variant(source, chip.name, problem, schedule, work, described.dtype)
-    params = dict(usual.params) | {"out_type": MLIR_TYPES[outputs.dtype]}
-    variant = Variant.of(source, chip.name, usual.entry, params)
-    launch = decode_launch(variant, inputs, outputs, partials, _ints(call, "starts"), work)
-    tiling = schedule.parts, schedule.columns, schedule.reduce_warps
-    deal = Deal(work, tiling, chip.name, tokens, described.shape)
+    variant = decode_variant(source, chip, problem, schedule, work, outputs.dtype)
+    launch = decode_launch(variant, inputs, outputs, _buffers(call, partials, work), work)
+    deal = Deal(problem, work, schedule.reduce_tiling, chip, tokens, described.shape)
     return inputs, deal, prepare([launch], call)
 
 
 def _prepare_reduce(values: tuple[object, ...], deal: Deal) -> _core.Prepared:
-    work = deal.work
+    problem, work = deal.problem, deal.work
     # A lone split is the result, so its buffers may be views of the result's.
     in_place = {"out": ("splitData",), "lse": ("splitLse",)} if work.splits == 1 else None
     call = Signature((*_BUFFERS, "qo_indptr"), values, in_place)
-    outputs = check_outputs(call, deal.tokens, work.heads, _FLOATS)
-    partials, described = _partials(call, work.heads, work.q_len, deal.tokens, work.balanced, False)
+    outputs = check_outputs(call, (deal.tokens, problem.heads), problem.v_width, _FLOATS)
+    partials, described = _partials(call, problem, deal.tokens, work.balanced, False)
     checks.shape("partial_output", described, *deal.partials_shape)
-    variant = reduce_variant(
-        _source.builtin("reduce"), deal.target, work, deal.tiling, outputs.dtype, described.dtype
-    )
-    qo_indptr, starts = _ints(call, "qo_indptr"), _ints(call, "starts")
-    return prepare([reduce_launch(variant, outputs, partials, qo_indptr, starts, work)], call)
+    work, source = replace(work, partial_dtype=described.dtype), _source.builtin("reduce")
+    variant = reduce_variant(source, deal.chip, problem, deal.tiling, work, outputs.dtype)
+    buffers = _buffers(call, partials, work)
+    qo_indptr = check_ints(call, "qo_indptr", work.batch + 1)
+    return prepare([reduce_launch(variant, problem, outputs, buffers, work, qo_indptr)], call)
+
+
+def _buffers(call: Signature, partials: Partials, work: Work) -> Buffers:
+    starts = check_ints(call, "starts", work.batch + 1)
+    used = Partials(partials.rows.first(work.slots), partials.lse.first(work.slots))
+    return Buffers(used if work.slots <= partials.rows.sizes[0] else None, starts and starts.view)
 
 
 def _partials(
-    call: Signature, heads: int, q_len: int, tokens: int, balanced: bool, written: bool
+    call: Signature, problem: Problem, tokens: int, balanced: bool, written: bool
 ) -> tuple[Partials, _core.Array]:
+    heads, q_len = problem.heads, problem.q_len
     rows, lse = call.describe("splitData", _FLOATS), call.describe("splitLse", ("float32",))
     outer = ("slots x max_seqlen_q", 1) if balanced else (tokens, "splits")
-    count, splits, _, _ = checks.shape("splitData", rows, *outer, heads, LATENT)
+    count, splits, _, _ = checks.shape("splitData", rows, *outer, heads, problem.v_width)
     checks.shape("splitLse", lse, count, splits, heads, 1)
     checks.integer("the number of splits in splitData", splits, 1, MAX_SPLITS)
     if heads > 1 and count and lse.strides[2] != 1:
         raise ValueError(f"splitLse has strides {lse.strides}; expected 1 between heads")
 
-    def by_slot(operand: Operand, rank: int) -> Operand:
+    def by_slot(operand: Operand, *width: int) -> View:
         token, split, head = operand.strides
         slot = checks.stride_fits("a slot of splitData", token * q_len) if balanced else split
-        return operand._replace(strides=(slot, token, head)[:rank])
+        sizes = (count // q_len, q_len) if balanced else (splits, count)
+        strides = (slot, token, head)[: 2 + len(width)]
+        return View.of(operand._replace(strides=strides), *sizes, heads, *width)
 
     partials = Partials(
-        by_slot(call.operand("splitData", rows, written=written), 3),
-        by_slot(call.operand("splitLse", lse, alignment=4, written=written), 2),
-        slots=count // q_len if balanced else splits,
-        tokens=q_len if balanced else count,
+        by_slot(call.operand("splitData", rows, written=written), problem.v_width),
+        by_slot(call.operand("splitLse", lse, alignment=4, written=written)),
     )
     return partials, rows
-
-
-def _ints(call: Signature, name: str) -> Operand | None:
-    return None if call[name] is None else call.operand(name, call.describe(name), alignment=4)
-
-
-def _key(values: tuple[object, ...], *options: object) -> object:
-    try:
-        return _core.layout_key(*values), options
-    except (TypeError, ValueError, BufferError):
-        # The checks say which argument is wrong.
-        return None
 
 
 def _run(prepared: _core.Prepared, values: tuple[object, ...]) -> None:

@@ -1,0 +1,77 @@
+"""How a batch is dealt out. Decode and reduce must agree on it; work.mlir explains it."""
+
+from dataclasses import dataclass
+
+from .problem import Problem
+from .schedule import Schedule
+
+# log2 of the shortest split of a deterministic call.
+_DETERMINISTIC_GRAIN = 7
+
+
+@dataclass(frozen=True)
+class Work:
+    batch: int
+    # The batch is balanced over `workers` if `splits` is 0; else they are batch x splits.
+    workers: int
+    splits: int
+    # log2 of the tokens in a unit of work.
+    grain: int = 0
+    # The tokens that a step of `starts` stands for, or 0 if plan.mlir writes it.
+    start_tokens: int = 0
+    starts_type: str = "i32"
+    fused: bool = False
+    partial_dtype: str = "float32"
+    # Whether each partial row has a scale, which lies beside its lse.
+    scaled_partials: bool = False
+
+    @property
+    def balanced(self) -> bool:
+        return self.splits == 0
+
+    @property
+    def slots(self) -> int:
+        return self.splits or 2 * self.workers
+
+    @property
+    def needs_plan(self) -> bool:
+        return self.balanced and self.start_tokens == 0
+
+    @property
+    def has_partials(self) -> bool:
+        return (self.splits or self.workers) > 1
+
+    @property
+    def needs_reduce(self) -> bool:
+        return self.has_partials and not self.fused
+
+    @property
+    def needs_counters(self) -> bool:
+        return self.has_partials and self.fused
+
+
+def work_for(problem: Problem, schedule: Schedule, scaled_partials: bool = False) -> Work:
+    workers = problem.batch * schedule.splits
+    grain = schedule.tile.bit_length() - 1
+    if schedule.balanced:
+        # The line's length times the workers must stay under 2^32.
+        workers = min(schedule.workers, (1 << 30) // max(1, problem.batch))
+        tokens = sum(pool.capacity for pool in problem.pools)
+        fixed_units = problem.batch * len(problem.pools)
+        while (tokens >> grain) + fixed_units >= (1 << 32) // (workers + 1) and grain < 30:
+            grain += 1
+    elif problem.deterministic:
+        grain = max(grain, _DETERMINISTIC_GRAIN)
+    others = problem.tabled or problem.has_lengths or problem.window or problem.extra
+    by_indptr = schedule.balanced and not others
+    return Work(
+        batch=problem.batch,
+        workers=workers,
+        splits=schedule.splits,
+        grain=grain,
+        start_tokens=problem.entry_tokens if by_indptr else 0,
+        starts_type=problem.indptr_type if by_indptr else "i32",
+        fused=schedule.fused,
+        partial_dtype="float16" if scaled_partials else "float32",
+        scaled_partials=scaled_partials,
+    )
