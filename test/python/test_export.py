@@ -18,8 +18,8 @@ from compat_places import GPUS, HOSTS
 from hip_stand_in import DEVICES, StandInHip, load_another_hip, own_process
 
 from mla_jit._runtime import cache
-from mla_jit._tools import export as _export
 from mla_jit._tools.cli import main
+from mla_jit._tools.export import leaderboard
 
 FORMATS = ["fp8", "bf16", "mxfp4"]
 
@@ -47,7 +47,7 @@ def leaderboard_data(place, name, batch, length, q_len=1, fnuz=False, scale_colu
     return call, (*arrays, config | {"sm_scale": 0.05})
 
 
-@pytest.mark.parametrize("target", _export.TARGETS)
+@pytest.mark.parametrize("target", leaderboard.TARGETS)
 def test_the_default_file_meets_the_leaderboards_limits(tmp_path, target):
     path = export(tmp_path, "--target", target.upper())
     text = path.read_text("ascii")
@@ -117,7 +117,7 @@ def test_the_sm_90_file(tmp_path, monkeypatch, place, name):
 def test_a_launch_encodes_its_tensor_maps_when_they_change():
     # Importing it would hide the function of the same name.
     template = types.ModuleType("template")
-    exec(_export._TEMPLATE.read_text(), vars(template))
+    exec(leaderboard._TEMPLATE.read_text(), vars(template))
     recipe = {
         "base": 1,
         "element_bytes": 2,
@@ -151,10 +151,15 @@ def test_refusals(tmp_path, capsys, monkeypatch):
         return capsys.readouterr().err
 
     assert "has several lengths" in error("--shapes", "ragged")
-    monkeypatch.setattr(_export, "MAX_BYTES", 1000)
+    assert "the target is cpu; expected one of" in error("--target", "cpu")
+    assert "the format is v4; expected one of" in error("--format", "v4")
+    assert "--pages is given; expected it only with --bundle" in error("--pages", "64")
+    assert "there are 8 shapes; expected one" in error("--bundle")
+    assert "multiple of 64" in error("--bundle", "--shapes=1x9", "--pages=64", "--slots=100")
+    monkeypatch.setattr(leaderboard, "MAX_BYTES", 1000)
     assert "the leaderboard takes at most 1000" in error("--shapes", "4x1k")
     # Every kernel's binary holds its name.
-    monkeypatch.setattr(_export, "BANNED_WORD", b"decode")
+    monkeypatch.setattr(leaderboard, "BANNED_WORD", b"decode")
     assert "kernel decode holds 'decode'" in error("--shapes", "4x1k")
 
 

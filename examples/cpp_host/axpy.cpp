@@ -31,7 +31,7 @@ static uint64_t word(Value value) {
 int main(int argc, char **argv) {
   std::ifstream file(argc == 3 ? argv[1] : "");
   if (!file) {
-    std::cerr << "usage: axpy path/to/axpy.mlir cpu|gfx950|gfx942|sm_90\n";
+    std::cerr << "usage: axpy path/to/axpy.mlir TARGET\n";
     return EXIT_FAILURE;
   }
   std::string text(std::istreambuf_iterator<char>(file), {});
