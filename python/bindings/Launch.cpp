@@ -459,7 +459,8 @@ void defineLaunches(py::module_ &module) {
   defineClass<Expect>(module, "Expect")
       .def(py::init(&expectLike), "like"_a, "alignment"_a = 16,
            "written"_a = false, "name"_a = "an array",
-           "in_place_of"_a = py::tuple());
+           "in_place_of"_a = py::tuple())
+      .def_readonly("alignment", &Expect::alignment);
   defineClass<MlaStatistics>(module, "Statistics")
       .def_readonly("ideal_cycles", &MlaStatistics::idealCycles)
       .def_readonly("conflict_cycles", &MlaStatistics::conflictCycles)

@@ -169,6 +169,8 @@ class Expect:
         in_place_of: Sequence[int] = (),
     ) -> None:
         """If written, it may overlap no value but those in `in_place_of`, and them row for row."""
+    @property
+    def alignment(self) -> int: ...
 
 @final
 class Statistics:

@@ -19,8 +19,6 @@ VERSION = 1
 _ROLES = {"out": "output", "lse": "output", "starts": "scratch", "scratch": "scratch"}
 # With scales that are arrays, nothing else is folded into the factor.
 _NAMES = {"score_factor": "sm_scale"}
-# Kernels move these in pieces of 16 bytes, and the others element by element.
-_WIDE = ("q", "kv", "out", "scratch", "starts")
 
 
 def inputs_for(
@@ -57,14 +55,15 @@ def inputs_for(
 
 
 def bundle(inputs: dict[str, _core.Array], options: Options, kernel: Path | None = None) -> bytes:
-    arrays, launches = lay_out(inputs, options, kernel)
+    arrays, alignments, launches = lay_out(inputs, options, kernel)
     kernels = compile_variants(launches)
+    arguments = [_argument(name, array, alignments[name]) for name, array in arrays.items()]
     sm_scale = {"name": "sm_scale", "role": "number", "number": inputs["q"].shape[-1] ** -0.5}
     return signed(
         {
             "mla_bundle": VERSION,
             "target": launches[0].variant.target,
-            "arguments": [*map(_argument, arrays, arrays.values()), sm_scale],
+            "arguments": [*arguments, sm_scale],
             "launches": [
                 {
                     "kernel": list(kernels).index(launch.variant),
@@ -85,14 +84,14 @@ def signed(fields: dict[str, object]) -> bytes:
     return start + f'"sha256": "{hashlib.sha256(start).hexdigest()}"}}\n'.encode()
 
 
-def _argument(name: str, array: _core.Array) -> dict[str, object]:
+def _argument(name: str, array: _core.Array, alignment: int) -> dict[str, object]:
     return {
         "name": name,
         "role": _ROLES.get(name, "input"),
         "dtype": array.dtype,
         "shape": array.shape,
         "size": math.prod(array.shape) * array.itemsize,
-        "alignment": 16 if name in _WIDE else array.itemsize,
+        "alignment": alignment,
     }
 
 

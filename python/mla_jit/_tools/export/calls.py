@@ -28,6 +28,7 @@ Word = int | tuple[str, int]
 class LaidOut(NamedTuple):
     # By their names in VALUES, with the results and the scratch.
     arrays: dict[str, _core.Array]
+    alignments: dict[str, int]
     launches: list[Launch]
 
 
@@ -58,7 +59,13 @@ def lay_out(inputs: Mapping[str, _core.Array], options: Options, kernel: Path | 
         arrays["starts"] = described("int32", problem.batch + 1)
     if call.scratch_bytes:
         arrays["scratch"] = described("uint8", call.scratch_bytes)
-    return LaidOut(arrays, call.launches(*map(arrays.get, ("out", "lse", "starts", "scratch"))))
+    launches = call.launches(*map(arrays.get, ("out", "lse", "starts", "scratch")))
+    alignments = {
+        name: expected.alignment
+        for name, expected in zip(VALUES, call.signature.expected, strict=True)
+        if isinstance(expected, _core.Expect)
+    }
+    return LaidOut(arrays, alignments, launches)
 
 
 def compile_variants(launches: list[Launch]) -> dict[Variant, _core.Kernel]:
