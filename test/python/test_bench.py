@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from attention import KV_FORMATS
 from places import TORCH_PLACES
+from records import NAMES
 
 from mla_jit._tools import cli, shapes
 from mla_jit._tools.bench import data, timer
@@ -48,14 +48,36 @@ def bench(request, tmp_path, monkeypatch):
 
 
 def test_formats_and_pages(bench):
-    formats = " ".join(KV_FORMATS)
+    formats = " ".join(NAMES)
     status, report = bench(f"--shapes 2x100 --formats {formats} --pages 64 --no-jit --no-floor")
     assert status == 0
-    assert [table["format"] for table in report["tables"]] == KV_FORMATS
+    assert [table["format"] for table in report["tables"]] == NAMES
     for table in report["tables"]:
         result = table["rows"][0]["results"]["mla-jit"]
         assert 1e-4 < result["error"] < 8e-3
         assert result["plan_us"] > 0
+
+
+def test_a_model_of_another_geometry(bench, capsys):
+    status, report = bench(
+        "--shapes 2x100x4x2 --width 160 --v-width 96 --kv-heads 2 --sliding-window 40 --sinks "
+        "--no-jit --no-floor"
+    )
+    assert status == 0
+    assert [table["format"] for table in report["tables"]] == ["bf16", "fp8"]
+    table = report["tables"][0]
+    facts = {"width": 160, "v_width": 96, "kv_heads": 2, "window": 40, "sinks": True}
+    assert facts.items() <= table.items()
+    assert table["rows"][0]["moved_bytes"] == 2 * 41 * 2 * 320 + 16 * (320 + 192)
+    assert "bf16, rows of 160, V of 96, 2 KV heads, window 40, sinks" in capsys.readouterr().out
+
+
+def test_scales_outside_the_row_with_kv_heads(bench):
+    words = "--shapes 2x70x4 --formats v4 mxfp4 --kv-heads 2 --no-jit --no-floor"
+    status, report = bench(words)
+    assert status == 0
+    assert [table["page_size"] for table in report["tables"]] == [64, None]
+    assert bench(words, "--pages", "contiguous", "3")[0] == 0
 
 
 def test_floor_geomeans_schedules_and_the_jit(bench, capsys):
@@ -118,7 +140,13 @@ def test_a_failure_of_our_own_is_the_exit_status(bench, capsys):
     ("words", "message"),
     [
         ("--shapes 4by1k", "got '4by1k'; expected BATCHxLENGTH"),
-        ("--shapes 99999x1", "has the batch 99999; expected 1 to 65536"),
+        ("--shapes 9999999x1", "has the batch 9999999; expected 1 to 1048576"),
+        ("--width 100", "--width is 100; expected a multiple of 32"),
+        ("--width 0", "--width is 0; expected"),
+        ("--width 320 --formats v4", "kv_format is v4, whose rows have 512 values; expected 320"),
+        ("--v-width 576 --formats v4", "v_width is 576; expected"),
+        ("--kv-heads 3", "--kv-heads is 3; expected it to divide 16 heads"),
+        ("--sliding-window 0", "--sliding-window is 0; expected"),
         ("--pages 0", "got '0'; expected 'contiguous' or"),
         ("--schedule tile", "got 'tile'; expected fields such as"),
         ("--peer missing.py", "peer is 'missing.py'; expected a Python file"),

@@ -40,8 +40,8 @@ def is_tuned(call, **options):
 def start_search(monkeypatch, cost, target="cpu", budget=math.inf, shape="2x200"):
     """`cost` gives a schedule's time and error."""
     monkeypatch.setattr(search, "time_plan", lambda workload, plan, replays: cost(plan.schedule))
-    pool = data.Pool("bf16", 4096, torch.device("cpu"))
-    workload = data.Workload(parse_shapes(shape)[0], pool, 0)
+    pool = data.Pool("bf16", 4096, 0, torch.device("cpu"))
+    workload = data.Workload(parse_shapes(shape)[0], pool)
     workload.options["target"] = target
     return search.Search(workload, budget, lambda count: None)
 

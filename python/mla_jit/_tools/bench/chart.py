@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..geometry import describe
+
 try:
     import matplotlib
     from matplotlib.axes import Axes
@@ -72,7 +74,7 @@ def _panels(results: dict[str, Any]) -> list[_Panel]:
             ratios = {name: [*r, statistics.geometric_mean(r)] for name, r in ratios.items()}
         pages = f"pages of {table['page_size']}" if table["page_size"] else "contiguous"
         if ratios:
-            panels.append(_Panel(f"{table['format']}, {pages}", shapes, ratios))
+            panels.append(_Panel(f"{describe(table)}, {pages}", shapes, ratios))
     if not panels:
         raise ValueError("no shape has both a time and a floor")
     return panels

@@ -1,25 +1,32 @@
 """Random inputs on the device, and their float64 results."""
 
 import itertools
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ... import quantize
-from ..._attention.formats import FORMATS, FP8_TYPES, LATENT, MX_BLOCK, PACKED, PACKED_BLOCK, WIDTH
+from ..._attention.formats import FP8_TYPES
 from ..._attention.schedule import ceil_div
+from ..geometry import USUAL, Geometry
 from ..shapes import Shape
+from .dequantize import dequantize
 
 # Calls rotate over this much input, several times any cache, so that each finds its own cold.
 ROTATION_BYTES = 256 << 20
 # The most that a row's L2 error may be, relative to the size that `Workload.error` gives it.
 ERROR_BOUND = 8e-3
-# A pool repeats this many random rows. It is prime, so a wrong address gives a wrong row.
+# A pool repeats about this many random rows, in an odd number of pages, so a wrong address gives a
+# wrong row.
 _PERIOD = 16381
 # Keeps the rotation short for shapes so small that they cannot be timed cold.
 _MAX_COPIES = 1024
+# A window reads little of each copy. Past this many rotations' worth of memory, there are no more.
+_MOST_UNREAD = 16
 
 
 def device_for(name: str | None) -> torch.device:
@@ -38,40 +45,64 @@ def copies_for(nbytes: int) -> int:
     return min(max(2, ceil_div(ROTATION_BYTES, nbytes)), _MAX_COPIES)
 
 
-def moved_bytes(shape: Shape, kv_format: str) -> int:
+def moved_bytes(shape: Shape, kv_format: str, geometry: Geometry = USUAL) -> int:
     """What a call must read and write: the cache, Q and the output."""
+    form, facts = geometry.format(kv_format), geometry.facts(kv_format)
+    seen = geometry.window + shape.q_len - 1 if geometry.window else max(shape.lengths)
+    records = sum(min(length, seen) for length in shape.lengths) * geometry.kv_heads
     query_rows = shape.batch * shape.q_len * shape.heads
-    return sum(shape.lengths) * FORMATS[kv_format].token_bytes + query_rows * (WIDTH + LATENT) * 2
+    return records * form.token_bytes + query_rows * (form.width + facts["v_width"]) * 2
 
 
-def slots_for(shape: Shape, page_size: int) -> int:
-    """The slots of one copy, rounded up so that copies start as aligned as allocations do."""
-    size = page_size or 1
-    return ceil_div(sum(ceil_div(length, size) * size for length in shape.lengths), 256) * 256
+def _copies_of(shape: Shape, kv_format: str, geometry: Geometry) -> int:
+    stored = moved_bytes(shape, kv_format, replace(geometry, window=None))
+    return copies_for(max(moved_bytes(shape, kv_format, geometry), stored // _MOST_UNREAD))
 
 
-def pool_slots(shape: Shape, kv_format: str, page_size: int) -> int:
-    return slots_for(shape, page_size) * copies_for(moved_bytes(shape, kv_format))
+def _pages_for(shape: Shape, page_size: int) -> int:
+    """The pages of one copy, rounded up so that copies start as aligned as allocations do."""
+    step = ceil_div(256, page_size)
+    return ceil_div(sum(ceil_div(length, page_size) for length in shape.lengths), step) * step
+
+
+def pool_pages(shapes: Iterable[Shape], kv_format: str, page_size: int, geometry: Geometry) -> int:
+    """Room for the copies of any of the shapes."""
+    return max(_pages_for(s, page_size or 1) * _copies_of(s, kv_format, geometry) for s in shapes)
 
 
 class Pool:
-    """Cache rows in one format. All formats hold the same values, but for their rounding."""
+    """A cache. Formats of one width hold the same values, but for their rounding.
 
-    def __init__(self, kv_format: str, slots: int, device: torch.device) -> None:
+    A page size of 0 is contiguous.
+    """
+
+    def __init__(
+        self,
+        kv_format: str,
+        pages: int,
+        page_size: int,
+        device: torch.device,
+        geometry: Geometry = USUAL,
+    ) -> None:
+        self.kv_format, self.page_size, self.geometry = kv_format, page_size, geometry
+        form, size = geometry.format(kv_format), page_size or 1
+        period = min(pages, max(3, _PERIOD // (size * geometry.kv_heads) | 1))
+        heads = (geometry.kv_heads,) if geometry.kv_heads > 1 else ()
         generator = torch.Generator(device).manual_seed(0)
-        period = min(slots, _PERIOD)
-        values = torch.randn(period, WIDTH, generator=generator, device=device).bfloat16()
-        stored, scale, self.period_values = _encode(values, kv_format)
-        self.kv_format = kv_format
-        self._rows = _repeat(stored, slots)
-        self._scale = _repeat(scale, slots) if scale is not None and scale.ndim == 2 else scale
+        values = torch.randn(period, size, *heads, form.width, generator=generator, device=device)
+        kv, scale = quantize.cache(values.bfloat16(), form)
+        # Of (slots, KV heads, width).
+        self.period_values = dequantize(kv, scale, form).unflatten(0, (-1, geometry.kv_heads))
+        self._kv, self._scale = _repeat(kv, pages), scale
+        if form.scale_columns:
+            self._scale = _repeat(scale.unflatten(0, (period, -1)), pages)
 
-    def view(self, first: int, slots: int) -> tuple[Tensor, Tensor | None]:
-        """Rows of (slots, W), and their `kv_scale`."""
+    def view(self, first: int, pages: int) -> tuple[Tensor, Tensor | None]:
+        """Some pages, and their `kv_scale`."""
         scale = self._scale
-        if scale is not None and scale.ndim == 2:
-            scale = scale[first : first + slots]
-        return self._rows[first : first + slots], scale
+        if scale is not None and scale.ndim > 1:
+            scale = scale[first : first + pages].flatten(0, 1)
+        return self._kv[first : first + pages], scale
 
 
 @dataclass(frozen=True)
@@ -81,21 +112,19 @@ class Layer:
     q: Tensor
     kv: Tensor
     kv_scale: Tensor | None
-    first_slot: int
+    first_page: int
 
 
 class Workload:
-    """A shape's copies, and the index arrays that they share. A page size of 0 is contiguous."""
+    """A shape's copies, and the index arrays that they share."""
 
     def __init__(
-        self,
-        shape: Shape,
-        pool: Pool,
-        page_size: int,
-        copies: int | None = None,
-        q_dtype: str = "bfloat16",
+        self, shape: Shape, pool: Pool, copies: int | None = None, q_dtype: str = "bfloat16"
     ) -> None:
+        page_size, geometry = pool.page_size, pool.geometry
         self.shape, self._pool, self._page_size = shape, pool, page_size or 1
+        facts = geometry.facts(pool.kv_format)
+        self.width, self.v_width = facts["width"], facts["v_width"]
         device = pool.period_values.device
         generator = torch.Generator(device).manual_seed(1)
         counts = [ceil_div(length, self._page_size) for length in shape.lengths]
@@ -106,23 +135,33 @@ class Workload:
             if page_size
             else torch.arange(pages, device=device)
         )
-        self.options = self._index_arrays(counts, page_size)
+        self.options = self._index_arrays(counts, page_size) | {
+            "kv_format": pool.kv_format,
+            "v_width": geometry.v_width,
+            "window": geometry.window,
+        }
+        if geometry.sinks:
+            # Near the log-sum-exp of the scores, so that they weigh on the result.
+            level = math.log(min(*shape.lengths, geometry.window or math.inf))
+            noise = torch.randn(shape.heads, generator=generator, device=device)
+            self.options["sinks"] = level + noise
 
-        copies = copies or copies_for(moved_bytes(shape, pool.kv_format))
-        q_shape = copies, shape.batch * shape.q_len, shape.heads, WIDTH
+        copies = copies or _copies_of(shape, pool.kv_format, geometry)
+        q_shape = copies, shape.batch * shape.q_len, shape.heads, self.width
         queries = torch.randn(q_shape, generator=generator, device=device)
         queries = queries.to(getattr(torch, q_dtype))
         self.q_scale = 1.0 if q_dtype in FP8_TYPES else None
-        self.layers = []
-        for q, first in zip(queries, itertools.count(0, slots_for(shape, page_size))):
-            rows, scale = pool.view(first, pages * self._page_size)
-            self.layers.append(Layer(q, rows.view(pages, self._page_size, -1), scale, first))
+        firsts = itertools.count(0, _pages_for(shape, self._page_size))
+        self.layers = [
+            Layer(q, *pool.view(first, pages), first)
+            for q, first in zip(queries, firsts, strict=False)
+        ]
         self._expected: tuple[Tensor, Tensor] | None = None
 
     def new_out(self) -> Tensor:
         q = self.layers[0].q
         dtype = torch.float16 if q.dtype == torch.float16 else torch.bfloat16
-        return q.new_full((*q.shape[:2], LATENT), torch.nan, dtype=dtype)
+        return q.new_full((*q.shape[:2], self.v_width), torch.nan, dtype=dtype)
 
     def error(self, out: Tensor) -> float:
         """The largest relative error of a row, in the result for the last copy."""
@@ -137,15 +176,23 @@ class Workload:
         """A sequence's output rows, and the sizes that their errors are measured against."""
         layer, values = self.layers[-1], self._pool.period_values
         length, q_len, size = self.shape.lengths[seq], self.shape.q_len, self._page_size
-        place = torch.arange(length, device=values.device)
-        slots = self._pages[self._bounds[seq] + place // size] * size + place % size
-        keys = values[(layer.first_slot + slots) % len(values)]
-        scores = layer.q[seq * q_len : (seq + 1) * q_len].double() @ keys.T * WIDTH**-0.5
-        last_seen = torch.arange(length - q_len, length, device=values.device)
-        scores.masked_fill_(place > last_seen[:, None, None], -torch.inf)
-        weights = scores.softmax(dim=-1).nan_to_num(nan=0.0)
-        out = weights @ keys[:, :LATENT]
-        spread = (weights.square() @ keys[:, :LATENT].square().sum(dim=-1)).sqrt()
+        window, sinks = self._pool.geometry.window or length, self.options.get("sinks")
+        place = torch.arange(max(0, length - q_len + 1 - window), length, device=values.device)
+        pages = layer.first_page + self._pages[self._bounds[seq] + place // size]
+        keys = values[(pages * size + place % size) % len(values)]
+        q = layer.q[seq * q_len : (seq + 1) * q_len].double().unflatten(1, (keys.shape[1], -1))
+        scores = torch.einsum("qghd,tgd->qght", q, keys) * self.width**-0.5
+        behind = torch.arange(length - q_len, length, device=values.device)[:, None] - place
+        scores.masked_fill_(((behind < 0) | (behind >= window))[:, None, None], -torch.inf)
+        total = scores.logsumexp(dim=-1)
+        if sinks is not None:
+            total = torch.logaddexp(total, sinks.double().view(q.shape[1:3]))
+        weights, v = (
+            (scores - total[..., None]).exp().nan_to_num(nan=0.0),
+            keys[..., : self.v_width],
+        )
+        out = torch.einsum("qght,tgd->qghd", weights, v)
+        spread = torch.einsum("qght,tg->qgh", weights.square(), v.square().sum(dim=-1)).sqrt()
         return out, torch.maximum(out.norm(dim=-1), spread).clamp(min=1e-300)
 
     def _index_arrays(self, counts: list[int], page_size: int) -> dict[str, Any]:
@@ -162,27 +209,9 @@ class Workload:
         return options
 
 
-def _encode(values: Tensor, kv_format: str) -> tuple[Tensor, Tensor | None, Tensor]:
-    """The stored rows, their `kv_scale`, and the values that they hold, in float64."""
-    if kv_format in ("bf16", "fp16"):
-        stored = values.half() if kv_format == "fp16" else values
-        return stored, None, stored.double()
-    if kv_format == "mxfp4":
-        stored, scale = quantize.mxfp4(values)
-        sizes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=values.device).double()
-        codes = torch.stack([stored & 15, stored >> 4], dim=-1).flatten(1).long()
-        factors = torch.exp2(scale.double() - 127).repeat_interleave(MX_BLOCK, dim=1)
-        return stored, scale, torch.cat([sizes, -sizes])[codes] * factors
-    if kv_format == "packed":
-        stored = quantize.packed_fp8(values)
-        latent = stored[:, :LATENT].view(torch.float8_e4m3fn).float().double()
-        factors = stored[:, LATENT : PACKED.rope_offset].view(torch.float32)
-        rope = stored[:, PACKED.rope_offset :].view(torch.bfloat16).double()
-        scaled = latent * factors.repeat_interleave(PACKED_BLOCK, dim=1)
-        return stored, None, torch.cat([scaled, rope], dim=1)
-    stored, scale = quantize.fp8(values, encoding="e4m3fn" if kv_format == "fp8" else "e4m3fnuz")
-    return stored, scale, stored.float().double() * scale.double()
-
-
-def _repeat(rows: Tensor, count: int) -> Tensor:
-    return rows.view(torch.uint8).repeat(ceil_div(count, len(rows)), 1).view(rows.dtype)
+def _repeat(pages: Tensor, count: int) -> Tensor:
+    """Keeps the padding between pages."""
+    data = pages.view(torch.uint8)
+    sizes = ceil_div(count, len(data)), *data.shape
+    repeated = data.new_empty_strided(sizes, (len(data) * data.stride(0), *data.stride()))
+    return repeated.copy_(data).flatten(0, 1).view(pages.dtype)

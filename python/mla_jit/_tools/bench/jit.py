@@ -39,7 +39,7 @@ class JitCosts:
 def measure(device: torch.device) -> JitCosts:
     # A launch on the CPU waits for its kernel, so there the shape is the smallest.
     shape = Shape("1x1", (1,)) if device.type == "cpu" else LEADERBOARD[0]
-    workload = Workload(shape, Pool("bf16", sum(shape.lengths), device), 0, copies=1)
+    workload = Workload(shape, Pool("bf16", sum(shape.lengths), 0, device), copies=1)
     q, kv, out = workload.layers[0].q, workload.layers[0].kv, workload.new_out()
     kv_indptr = workload.options["kv_indptr"]
     plan = _plan.plan(q, kv, kv_indptr=kv_indptr, validate=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 
 from ..._attention.problem import Problem
-from ..._attention.schedule import Schedule, ceil_div
+from ..._attention.schedule import Schedule
 from ..._runtime.chips import Chip
 
 # New values for a few of a schedule's fields.
@@ -71,8 +71,8 @@ def _with_same_programs(move: Move, schedule: Schedule, problem: Problem) -> Mov
     """A worker has a program for each tile of rows."""
     if not move.get("rows") or not schedule.balanced:
         return move
-    programs = schedule.workers * ceil_div(problem.query_rows, schedule.rows)
-    return move | {"workers": max(1, programs // ceil_div(problem.query_rows, move["rows"]))}
+    programs = schedule.workers * problem.row_tiles(schedule.rows)
+    return move | {"workers": max(1, programs // problem.row_tiles(move["rows"]))}
 
 
 def _cuts(schedule: Schedule, problem: Problem, chip: Chip) -> list[Move]:
@@ -81,7 +81,7 @@ def _cuts(schedule: Schedule, problem: Problem, chip: Chip) -> list[Move]:
         splits = schedule.splits
         return [{"splits": n} for n in (2 * splits, splits // 2, splits + 1, splits - 1) if n]
     workers, batch = schedule.workers, problem.batch
-    full = chip.units // ceil_div(problem.query_rows, schedule.rows)
+    full = chip.units // problem.row_tiles(schedule.rows)
     counts = [full, 2 * full, 2 * workers, workers // 2, 3 * workers // 4]
     # With a multiple of the batch, sequences of equal length are cut alike.
     counts += [count - count % batch for count in (*counts, workers, workers + batch)]

@@ -79,13 +79,13 @@ def _load(path: Path) -> ModuleType:
 
 def _data(workload: Workload, layer: Layer, pools: Mapping[str, Pool]) -> tuple[Any, ...]:
     shape, tokens = workload.shape, sum(workload.shape.lengths)
-    bf16, fp8, mxfp4 = (pools[name].view(layer.first_slot, tokens) for name in PEER_FORMATS)
+    bf16, fp8, mxfp4 = (pools[name].view(layer.first_page, tokens) for name in PEER_FORMATS)
     block_scales: Any = mxfp4[1]
     caches = {
-        "bf16": bf16[0][:, None],
-        "fp8": (fp8[0][:, None], fp8[1]),
+        "bf16": bf16[0],
+        "fp8": fp8,
         "mxfp4": (
-            mxfp4[0][:, None].view(torch.float4_e2m1fn_x2),
+            mxfp4[0].view(torch.float4_e2m1fn_x2),
             block_scales.view(torch.float8_e8m0fnu),
         ),
     }

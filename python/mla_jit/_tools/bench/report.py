@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ... import _core
+from ..geometry import describe
 from .data import ERROR_BOUND
 from .jit import JitCosts
 from .suite import Group, Result, Row
@@ -65,7 +66,7 @@ class Report:
     def begin(self, group: Group, contenders: list[str]) -> None:
         self._tables.append(_Table(group, contenders, []))
         pages = f"scattered pages of {group.page_size}" if group.page_size else "contiguous"
-        print(f"\n{group.suite}, {group.kv_format}, {pages}")
+        print(f"\n{group.suite}, {describe(_cache_of(group))}, {pages}")
         self._line("shape", "floor", contenders)
 
     def add(self, row: Row) -> None:
@@ -100,7 +101,7 @@ class Report:
         tables = [
             {
                 "suite": table.group.suite,
-                "format": table.group.kv_format,
+                **_cache_of(table.group),
                 "page_size": table.group.page_size or None,
                 "rows": [asdict(row, dict_factory=_json_fields) for row in table.rows],
                 "geomean_us": table.geomeans(),
@@ -115,6 +116,10 @@ class Report:
             cell.rjust(max(_CELL, len(name))) for cell, name in zip(cells, names, strict=True)
         )
         print(f"{shape:<12} {floor:>8}  {'  '.join(columns)}".rstrip(), flush=True)
+
+
+def _cache_of(group: Group) -> dict[str, Any]:
+    return {"format": group.kv_format, **group.geometry.facts(group.kv_format)}
 
 
 def _is_right(result: Result) -> bool:

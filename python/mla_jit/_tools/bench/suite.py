@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._attention import plan as _plan
-from ..._attention.formats import LATENT, WIDTH
+from ..geometry import USUAL, Geometry, usual_page_size
 from ..shapes import LEADERBOARD, SERVING, Shape
 from . import data, peers
 from .data import Pool, Workload
@@ -29,6 +29,7 @@ class Group:
     kv_format: str
     page_size: int
     shapes: tuple[Shape, ...]
+    geometry: Geometry
 
 
 @dataclass
@@ -55,20 +56,24 @@ def groups_for(
     shapes: Sequence[Shape] | None,
     formats: Sequence[str] | None,
     page_sizes: Sequence[int] | None,
+    geometry: Geometry,
 ) -> list[Group]:
     if not shapes:
         small = [shape for shape in LEADERBOARD if sum(shape.lengths) <= _CPU_TOKENS]
         shapes = small if device.type == "cpu" else LEADERBOARD + SERVING
     suites: dict[str, list[Shape]] = {}
     for shape in dict.fromkeys(shapes):
+        geometry.check_heads(shape.heads)
         name = "leaderboard" if shape in LEADERBOARD else "serving" if shape in SERVING else "other"
         suites.setdefault(name, []).append(shape)
-    return [
-        Group(suite, kv_format, page_size, tuple(members))
-        for suite, members in suites.items()
-        for kv_format in formats or (("bf16",) if suite == "serving" else PEER_FORMATS)
-        for page_size in page_sizes or ((64,) if suite == "serving" else (0,))
-    ]
+    groups = []
+    for suite, members in suites.items():
+        is_serving = suite == "serving"
+        for name in formats or filter(geometry.fits, ("bf16",) if is_serving else PEER_FORMATS):
+            form = geometry.format(name)
+            for page_size in page_sizes or (64 if is_serving else usual_page_size(form),):
+                groups.append(Group(suite, name, page_size, tuple(members), geometry))
+    return groups
 
 
 def plan_for(workload: Workload, schedule: Mapping[str, int] | None) -> _plan.Plan:
@@ -118,24 +123,25 @@ class Bench:
             ",".join(f"{name}={value}" for name, value in schedule.items()): schedule
             for schedule in schedules
         }
-        cases = [(shape, group) for group in groups for shape in group.shapes]
-        slots: dict[str, int] = {}
-        for shape, group in cases:
-            needed = data.pool_slots(shape, group.kv_format, group.page_size)
-            for name in PEER_FORMATS if self._peers_for(group) else (group.kv_format,):
-                slots[name] = max(slots.get(name, 0), needed)
-        self._pools = {name: Pool(name, count, device) for name, count in slots.items()}
-        sizes = (data.moved_bytes(shape, group.kv_format) for shape, group in cases)
+        self._group: Group | None = None
+        self._pools: dict[str, Pool] = {}
+        sizes = (
+            data.moved_bytes(shape, group.kv_format, group.geometry)
+            for group in groups
+            for shape in group.shapes
+        )
         self._floor = Floor(sizes, device) if with_floor else None
 
     def contenders(self, group: Group) -> list[str]:
         return list(self._contenders(group))
 
     def measure(self, group: Group, shape: Shape) -> Row:
-        row = Row(shape.name, data.moved_bytes(shape, group.kv_format))
+        if group != self._group:
+            self._fill_pools(group)
+        row = Row(shape.name, data.moved_bytes(shape, group.kv_format, group.geometry))
         if self._floor:
             row.floor_us = self._floor.microseconds(row.moved_bytes)
-        workload = Workload(shape, self._pools[group.kv_format], group.page_size)
+        workload = Workload(shape, self._pools[group.kv_format])
         for name, measure in self._contenders(group).items():
             result: Result | None
             try:
@@ -147,12 +153,22 @@ class Bench:
                 row.results[name] = result
         return row
 
+    def _fill_pools(self, group: Group) -> None:
+        self._group, self._pools = group, {}
+        # A peer is given the same pages of each format, so each pool has room for all the copies.
+        names = PEER_FORMATS if self._peers_for(group) else (group.kv_format,)
+        pages = data.pool_pages(group.shapes, group.kv_format, group.page_size, group.geometry)
+        for name in names:
+            self._pools[name] = Pool(name, pages, group.page_size, self._device, group.geometry)
+
     def _contenders(self, group: Group) -> dict[str, Callable[[Workload], Result | None]]:
         found: dict[str, Callable[[Workload], Result | None]] = {
             name: functools.partial(time_ours, schedule=schedule)
             for name, schedule in self._schedules.items()
         }
-        if self._device.type == "cpu" and group.kv_format == "bf16" and not group.page_size:
+        geometry = group.geometry
+        is_plain = geometry == Geometry(geometry.width, geometry.v_width) and not group.page_size
+        if self._device.type == "cpu" and group.kv_format == "bf16" and is_plain:
             for name, dtype in _TORCH_DTYPES.items():
                 found[name] = functools.partial(_time_torch, dtype)
         for peer in self._peers_for(group):
@@ -164,7 +180,8 @@ class Bench:
 
     def _peers_for(self, group: Group) -> Sequence[Peer]:
         fits = group.kv_format in PEER_FORMATS and any(map(peers.takes, group.shapes))
-        return self._peers if fits and not group.page_size else ()
+        is_usual = group.geometry.facts(group.kv_format) == USUAL.facts(group.kv_format)
+        return self._peers if fits and is_usual and not group.page_size else ()
 
     def _time_peer(self, peer: Peer, kv_format: str, workload: Workload) -> Result | None:
         calls = peers.takes(workload.shape) and peer.calls(workload, kv_format, self._pools)
@@ -178,16 +195,16 @@ def _time_other(workload: Workload, calls: Sequence[Callable[[], Tensor]]) -> Re
 
 def _time_torch(dtype: torch.dtype, workload: Workload) -> Result | None:
     """PyTorch's matmul, softmax, matmul. Converting the inputs is not timed."""
-    shape = workload.shape
+    shape, width, v_width = workload.shape, workload.width, workload.v_width
     if not shape.is_uniform or shape.q_len > 1:
         return None
 
     def attend(q: Tensor, kv: Tensor) -> Tensor:
-        return torch.matmul((q @ kv.mT * WIDTH**-0.5).softmax(dim=-1), kv[..., :LATENT])
+        return torch.matmul((q @ kv.mT * width**-0.5).softmax(dim=-1), kv[..., :v_width])
 
     calls = [
         functools.partial(
-            attend, layer.q.to(dtype), layer.kv.view(shape.batch, -1, WIDTH).to(dtype)
+            attend, layer.q.to(dtype), layer.kv.view(shape.batch, -1, width).to(dtype)
         )
         for layer in workload.layers
     ]

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..._attention.formats import FORMATS
 from ..._runtime import checks
+from ..geometry import add_geometry, geometry_of
 from ..shapes import parse_page_size, parse_schedule, parse_shapes
 
 
@@ -36,8 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=parse_page_size,
         metavar="SIZE",
         help="'contiguous', or the size of scattered pages (default: contiguous; for serving "
-        "shapes, 64)",
+        "shapes and planar formats, 64)",
     )
+    add_geometry(parser)
     parser.add_argument(
         "--peer",
         action="append",
@@ -100,7 +102,8 @@ def _measure(arguments: argparse.Namespace) -> tuple[int, dict[str, Any]]:
     device = data.device_for(arguments.device)
     peers = [Peer(spec) for spec in arguments.peer]
     shapes = arguments.shapes and [shape for group in arguments.shapes for shape in group]
-    groups = suite.groups_for(device, shapes, arguments.formats, arguments.pages)
+    geometry = geometry_of(arguments)
+    groups = suite.groups_for(device, shapes, arguments.formats, arguments.pages, geometry)
     bench = suite.Bench(device, groups, arguments.schedule, peers, not arguments.no_floor)
     results = report.Report(device)
 

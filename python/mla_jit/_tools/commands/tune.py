@@ -18,6 +18,7 @@ from tqdm import tqdm
 from ..._attention import tuning
 from ..._attention.formats import FORMATS, Q_TYPES
 from ..._runtime import checks
+from ..geometry import add_geometry, geometry_of, usual_page_size
 from ..shapes import parse_page_size, parse_shapes
 
 
@@ -41,11 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pages",
         nargs="+",
-        default=[0],
         type=parse_page_size,
         metavar="SIZE",
-        help="'contiguous', or the size of scattered pages (default: contiguous)",
+        help="'contiguous', or the size of scattered pages (default: contiguous; for planar "
+        "formats, 64)",
     )
+    add_geometry(parser)
     parser.add_argument(
         "--q-dtype",
         type=str.lower,
@@ -79,7 +81,16 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json and arguments.json.resolve() == path.resolve():
         raise ValueError(f"--json is {path}; expected another file than the tuning file")
     shapes = dict.fromkeys(itertools.chain(*arguments.shapes))
-    cases = list(dict.fromkeys(itertools.product(arguments.formats, arguments.pages, shapes)))
+    geometry = geometry_of(arguments)
+    for shape in shapes:
+        geometry.check_heads(shape.heads)
+    forms = {name: geometry.format(name) for name in arguments.formats}
+    cases = [
+        (name, page_size, shape)
+        for name, form in forms.items()
+        for page_size in dict.fromkeys(arguments.pages or [usual_page_size(form)])
+        for shape in shapes
+    ]
     about = report.about(device)
     rows: list[dict[str, Any]] = []
 
@@ -95,10 +106,11 @@ def run(arguments: argparse.Namespace) -> int:
     print(_LINE.format("shape", "format", "pages", "default", "tuned", "ratio", "tried", "changes"))
     with tqdm(cases, "Tuning", unit="shape", leave=False) as progress:
         for kv_format, page_size, shape in progress:
-            pool = data.Pool(kv_format, data.pool_slots(shape, kv_format, page_size), device)
+            pages = data.pool_pages([shape], kv_format, page_size, geometry)
+            pool = data.Pool(kv_format, pages, page_size, device, geometry)
             q_dtype = arguments.q_dtype or ("float16" if kv_format == "fp16" else "bfloat16")
             outcome = Search(
-                data.Workload(shape, pool, page_size, q_dtype=q_dtype),
+                data.Workload(shape, pool, q_dtype=q_dtype),
                 arguments.budget,
                 lambda count: progress.set_postfix(candidates=count),
             ).run()
@@ -114,7 +126,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-_LINE = "{:<16} {:<8} {:>10} {:>9} {:>9} {:>6} {:>5}  {}"
+_LINE = "{:<16} {:<14} {:>10} {:>9} {:>9} {:>6} {:>5}  {}"
 
 
 def _describe(row: dict[str, Any]) -> str:
