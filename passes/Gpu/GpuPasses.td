@@ -142,7 +142,8 @@ def OrderGlobalAccessesPass : GpuPass<"mla-order-global-accesses"> {
   let description = [{
     Runs after the barriers for shared memory are placed, and extends one of
     those where it can. A store that moves on with its loop's counter needs none
-    between its own iterations.
+    between its own iterations, nor do stores to different columns of the same
+    rows.
   }];
 }
 

@@ -167,6 +167,11 @@ def test_a_pair_of_caches_and_a_scale_that_changes(place):
         assert_same_bytes(found, quantize.fp8(rows, scale=scale)[0])
 
 
+def test_an_empty_rope_part():
+    rng = np.random.default_rng(3)
+    check(CPU, rng, "packed_no_rope", hard_rows(rng, (3, 1, 512)), split=512)
+
+
 def test_no_tokens(place):
     kv = place.put(np.zeros((2, 656), np.uint8))
     call = place.put((np.zeros((0, 576), "bfloat16"), np.zeros(0, np.int32)))

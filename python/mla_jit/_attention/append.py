@@ -10,12 +10,13 @@ from .._runtime.cache import Variant
 from .._runtime.checks import INT32_MAX, NUMBERS
 from .._runtime.chips import Chip, chip_for
 from .._runtime.launch import Launch, prepare, run
-from .._runtime.memo import Memo
+from .._runtime.memo import Memo, key_of
 from .._runtime.operands import Operand, Signature
 from .caches import check_cache
 from .encode import SMALLEST_NORMAL
 from .formats import MLIR_TYPES, plain_record
 from .records import Format
+from .values import pair_of
 
 _VALUES = ("rows", "rows_rope", "kv", "kv_rope", "kv_scale", "slots", "positions", "cos_sin")
 _FLOATS = ("bfloat16", "float16", "float32")
@@ -58,11 +59,7 @@ def append(
         if kv_scale < SMALLEST_NORMAL:
             raise ValueError(f"kv_scale is {kv_scale}; expected a positive, normal float32")
     values = (*_parts("rows", rows), *_parts("kv", kv), kv_scale, slots, positions, cos_sin)
-    try:
-        key = _core.layout_key(*values), type(values[0]), kv_format, interleaved, target
-    except (TypeError, ValueError, BufferError):
-        # _prepare says which argument is wrong.
-        key = None
+    key = key_of(values, type(values[0]), kv_format, interleaved, target)
     known = _appends.get(key)
     if known is None:
         known = _prepare(Signature(_VALUES, values), kv_format, interleaved, target)
@@ -71,15 +68,7 @@ def append(
 
 
 def _parts(name: str, value: Any) -> tuple[Array, Array | None]:
-    if not isinstance(value, tuple | list):
-        return value, None
-    if len(value) != 2 or value[1] is None:
-        found = ", ".join(type(part).__name__ for part in value[:3])
-        raise ValueError(
-            f"{name} is a sequence of {len(value)} ({found}); "
-            "expected an array or a pair (latent, rope)"
-        )
-    return value[0], value[1]
+    return pair_of(name, value) if isinstance(value, tuple | list) else (value, None)
 
 
 class _Rows(NamedTuple):
@@ -145,7 +134,8 @@ def _check_rows(call: Signature) -> _Rows:
     widths: list[int] = []
     for name, label in labels.items():
         part = call.describe(name, (first.dtype,), label)
-        if len(part.shape) not in (2, 3) or not part.shape[-1] or part.shape[-1] % 16:
+        least = 16 if name == "rows" else 0
+        if len(part.shape) not in (2, 3) or part.shape[-1] < least or part.shape[-1] % 16:
             raise ValueError(
                 f"{label} has shape {part.shape}; expected (tokens, width) or "
                 "(tokens, KV heads, width), with a width that is a multiple of 16"
@@ -155,8 +145,10 @@ def _check_rows(call: Signature) -> _Rows:
                 f"{label} has shape {part.shape}; expected the tokens and KV heads of {first.shape}"
             )
         operand = call.operand(name, part, label=label)
-        planes.append(operand._replace(strides=(*operand.strides, 0)[:2]))
-        widths.append(part.shape[-1])
+        # A model without RoPE has an empty rope part.
+        if part.shape[-1]:
+            planes.append(operand._replace(strides=(*operand.strides, 0)[:2]))
+            widths.append(part.shape[-1])
     if sum(widths) > _MAX_WIDTH:
         raise ValueError(f"rows have {sum(widths)} values; expected at most {_MAX_WIDTH}")
     if sizes[0] * sizes[1] > INT32_MAX // 2:

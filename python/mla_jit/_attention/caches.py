@@ -12,6 +12,7 @@ from .._runtime.operands import Operand, Signature
 from . import formats
 from .formats import MXFP4, NAMES, PACKED, PLAIN_DTYPES
 from .records import E8M0, Format, Plane, bytes_of, outer_scales, record_text
+from .values import label_of
 
 MAX_PAGE_SIZE = 1 << 24
 
@@ -42,7 +43,7 @@ def check_cache(
 ) -> Cache:
     """Checks the values kv, kv_rope and kv_scale, for rows of `width` values."""
     name, rope_name, scale_name = (prefix + each for each in ("kv", "kv_rope", "kv_scale"))
-    whole = _label(name)
+    whole = label_of(name)
     paired = call[rope_name] is not None
     label = f"{whole}[0]" if paired else whole
     kv = call.describe(name, label=label)
@@ -86,7 +87,7 @@ def check_cache(
 
 def factor_of(call: Signature, name: str, what: str, needed: bool) -> View | None:
     """The scale for the whole of `what`, if it is in memory."""
-    scale, label = call[name], _label(name)
+    scale, label = call[name], label_of(name)
     if not needed:
         if scale is not None:
             raise ValueError(f"{label} is given; expected None, as {what} takes no scale")
@@ -101,11 +102,6 @@ def factor_of(call: Signature, name: str, what: str, needed: bool) -> View | Non
     described = call.describe(name, ("float32",), label)
     checks.one_element(label, described)
     return View.of(call.operand(name, described, alignment=4, label=label)._replace(strides=()), 1)
-
-
-def _label(name: str) -> str:
-    own = name.removeprefix("extra_")
-    return name if own == name else f"extra[{own!r}]"
 
 
 def _sizes(label: str, whole: str, kv: _core.Array) -> tuple[int, int, int]:
@@ -195,7 +191,7 @@ def _planar(
     written: bool,
 ) -> tuple[list[Plane], list[Operand]]:
     """A page holds all its rows and then all their scales, whatever its shape suggests."""
-    (_, page_size, heads), label = sizes, _label(name)
+    (_, page_size, heads), label = sizes, label_of(name)
     rows = Plane.dense(form.row_bytes)
     operand = _by_record(call.operand(name, kv, rows.align, written, label, aligned_axes=1))
     page_stride, records = operand.strides[0], page_size * heads
@@ -223,7 +219,7 @@ def _block_scales(
     written: bool,
 ) -> Operand:
     """A row for each record: all in one dimension, or in those of the cache."""
-    (_, page_size, heads), label = sizes, _label(name)
+    (_, page_size, heads), label = sizes, label_of(name)
     records, columns, itemsize = math.prod(sizes), form.scale_columns, bytes_of(1, dtype)
     wanted = (
         f"{'e8m0 bytes' if dtype == E8M0 else dtype} of shape "

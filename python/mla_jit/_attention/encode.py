@@ -14,10 +14,12 @@ from .records import E8M0, FP4, FP8_TYPES, Format, Scales, Segment, bytes_of
 SMALLEST_NORMAL = 2.0**-126
 _MANTISSA_BITS = 23
 _MANTISSA = (1 << _MANTISSA_BITS) - 1
+# It has no annotations.
+_finfo: Any = ml_dtypes.finfo
 
 
 def largest(dtype: str) -> float:
-    return float(ml_dtypes.finfo(dtype).max)
+    return float(_finfo(dtype).max)
 
 
 def finite_magnitudes(xp: Any, values: Any) -> Any:
@@ -89,7 +91,7 @@ def _choose(xp: Any, peaks: Any, top: float, scales: Scales) -> Any:
         factors = xp.where(peaks == 0, scales.zero, factors)
     if scales.dtype == E8M0:
         return factors
-    smallest = float(ml_dtypes.finfo(scales.dtype).smallest_subnormal)
+    smallest = float(_finfo(scales.dtype).smallest_subnormal)
     factors = xp.clip(factors, smallest, largest(scales.dtype))
     return xp.asarray(narrow(xp, factors, scales.dtype), dtype=xp.float32)
 

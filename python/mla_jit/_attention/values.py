@@ -71,9 +71,9 @@ def layer_values(
         sm_scale = softmax_scale(q, sm_scale)
     q_rope = kv_rope = None
     if isinstance(q, _PAIRS):
-        q, q_rope = _pair("q", q)
+        q, q_rope = pair_of("q", q)
     if isinstance(kv, _PAIRS):
-        kv, kv_rope = _pair("kv", kv)
+        kv, kv_rope = pair_of("kv", kv)
     score_factor, value_factor = sm_scale, 1.0
     if q_scale is not None and isinstance(q_scale, NUMBERS):
         q_scale = checks.number("q_scale", q_scale)
@@ -93,7 +93,7 @@ def layer_values(
 def softmax_scale(q: Array, sm_scale: object) -> float:
     if sm_scale is not None:
         return checks.number("sm_scale", sm_scale)
-    parts = zip(("q[0]", "q[1]"), _pair("q", q), strict=True) if isinstance(q, _PAIRS) else None
+    parts = zip(("q[0]", "q[1]"), pair_of("q", q), strict=True) if isinstance(q, _PAIRS) else None
     width = sum(
         sum(checks.array(label, part).shape[-1:])
         for label, part in parts or [("q", q)]
@@ -108,7 +108,7 @@ def added_values(sinks: Array, extra: Any, q_scale: Any, sm_scale: float) -> tup
         return sinks, *NO_ADDITIONS[1:]
     check_extra(extra)
     kv, scale = extra["kv"], extra.get("kv_scale")
-    pair = _pair("extra['kv']", kv) if isinstance(kv, _PAIRS) else (kv, None)
+    pair = pair_of("extra['kv']", kv) if isinstance(kv, _PAIRS) else (kv, None)
     if isinstance(scale, NUMBERS):
         checks.number("extra['kv_scale']", scale)
     return sinks, *pair, *layer_values(None, None, q_scale, scale, sm_scale)[-3:]
@@ -140,7 +140,7 @@ def cap_value(logit_cap: object) -> float:
     return cap and min(max(cap, _LEAST_CAP), _MOST_CAP)
 
 
-def _pair(name: str, parts: Any) -> tuple[Array, Array]:
+def pair_of(name: str, parts: Any) -> tuple[Array, Array]:
     if len(parts) != 2:
         found = ", ".join(type(part).__name__ for part in parts[:3])
         raise ValueError(
