@@ -17,15 +17,15 @@ module attributes {mla.params = {
   warps = 4 : i32, stages = 2 : i32
 }} {
 
-func.func @gemm(%a_view: !input {mla.name = "a", mla.sizes = ["m", "k"]},
-                %b_view: !input {mla.name = "b", mla.sizes = ["k", "n"]},
-                %c_view: !output {mla.name = "c", mla.sizes = ["m", "n"]}) {
+func.func @gemm(%a: !input {mla.sizes = ["m", "k"]},
+                %b: !input {mla.sizes = ["k", "n"]},
+                %c: !output {mla.sizes = ["m", "n"]}) {
   %c0 = arith.constant 0 : i32
   %zero = arith.constant 0.0 : f32
   %rows = mla.param "rows" : i32
   %columns = mla.param "columns" : i32
   %depth = mla.param "depth" : i32
-  %k = mla.size %a_view[1] : !input
+  %k = mla.size %a[1] : !input
 
   %x = mla.program_id 0
   %y = mla.program_id 1
@@ -33,14 +33,14 @@ func.func @gemm(%a_view: !input {mla.name = "a", mla.sizes = ["m", "k"]},
   %column = arith.muli %y, %columns : i32
   %row = mla.range %first_row : !row_i32
   %zeros = mla.splat %zero : !c
-  %c = scf.for %at = %c0 to %k step %depth iter_args(%sum = %zeros) -> !c : i32 {
+  %c_tile = scf.for %at = %c0 to %k step %depth iter_args(%sum = %zeros) -> !c : i32 {
     %b_row = mla.range %at : !depth_i32
-    %a = mla.load %a_view[%row, %at] : !input[!row_i32, i32] -> !a
-    %b = mla.load %b_view[%b_row, %column] : !input[!depth_i32, i32] -> !b
-    %next = mla.dot %a, %b, %sum : !a, !b -> !c
+    %a_tile = mla.load %a[%row, %at] : !input[!row_i32, i32] -> !a
+    %b_tile = mla.load %b[%b_row, %column] : !input[!depth_i32, i32] -> !b
+    %next = mla.dot %a_tile, %b_tile, %sum : !a, !b -> !c
     scf.yield %next : !c
   }
-  mla.store %c, %c_view[%row, %column] : !c -> !output[!row_i32, i32]
+  mla.store %c_tile, %c[%row, %column] : !c -> !output[!row_i32, i32]
   return
 }
 

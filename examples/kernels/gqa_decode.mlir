@@ -21,11 +21,11 @@ module attributes {mla.params = {
 }} {
 
 func.func @gqa_decode(
-    %q_view: !queries {mla.name = "q", mla.sizes = ["batch", "kv_heads", "group", 128]},
-    %k_view: !cache {mla.name = "k", mla.sizes = ["tokens", "kv_heads", 128]},
-    %v_view: !cache {mla.name = "v", mla.sizes = ["tokens", "kv_heads", 128]},
-    %out_view: !queries {mla.name = "out", mla.sizes = ["batch", "kv_heads", "group", 128]},
-    %indptr: !ints {mla.name = "kv_indptr"}, %scale: f32 {mla.name = "scale"}) {
+    %q: !queries {mla.sizes = ["batch", "kv_heads", "group", 128]},
+    %k: !cache {mla.sizes = ["tokens", "kv_heads", 128]},
+    %v: !cache {mla.sizes = ["tokens", "kv_heads", 128]},
+    %out: !queries {mla.sizes = ["batch", "kv_heads", "group", 128]},
+    %kv_indptr: !ints, %scale: f32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   %outside = arith.constant -1 : i32
@@ -41,12 +41,12 @@ func.func @gqa_decode(
   %kv_head = mla.program_id 1
   %row_tile = mla.program_id 2
   %next_seq = arith.addi %seq, %c1 : i32
-  %begin = mla.load %indptr[%seq] : !ints[i32] -> i32
-  %end = mla.load %indptr[%next_seq] : !ints[i32] -> i32
+  %begin = mla.load %kv_indptr[%seq] : !ints[i32] -> i32
+  %end = mla.load %kv_indptr[%next_seq] : !ints[i32] -> i32
 
   %first_row = arith.muli %row_tile, %rows : i32
   %row = mla.range %first_row : !row_i32
-  %q = mla.load %q_view[%seq, %kv_head, %row, %c0] : !queries[i32, i32, !row_i32, i32] -> !heads
+  %queries = mla.load %q[%seq, %kv_head, %row, %c0] : !queries[i32, i32, !row_i32, i32] -> !heads
 
   %scale_log2 = arith.mulf %scale, %log2e : f32
   %level0 = mla.splat %lowest : !row_f32
@@ -60,9 +60,9 @@ func.func @gqa_decode(
     %past = arith.cmpi sge, %position, %end_t : !kv_i32
     %nowhere = mla.splat %outside : !kv_i32
     %token = arith.select %past, %nowhere, %position : !kv_i1, !kv_i32
-    %k = mla.load %k_view[%token, %kv_head, %c0] : !cache[!kv_i32, i32, i32] -> !kv
-    %v = mla.load %v_view[%token, %kv_head, %c0] : !cache[!kv_i32, i32, i32] -> !kv
-    %dots = mla.dot %q, transposed %k, %no_scores : !heads, !kv -> !scores
+    %keys = mla.load %k[%token, %kv_head, %c0] : !cache[!kv_i32, i32, i32] -> !kv
+    %values = mla.load %v[%token, %kv_head, %c0] : !cache[!kv_i32, i32, i32] -> !kv
+    %dots = mla.dot %queries, transposed %keys, %no_scores : !heads, !kv -> !scores
     %scale_s = mla.splat %scale_log2 : !scores
     %scores = arith.mulf %dots, %scale_s : !scores
 
@@ -71,7 +71,7 @@ func.func @gqa_decode(
     %visible = arith.select %hidden, %never, %scores : !mask, !scores
 
     %weights, %level2, %sums2, %rescaled = mla.online_softmax %visible, %level1, %sums1, %acc1 : !scores, !row_f32, !heads
-    %acc2 = mla.dot %weights, %v, %rescaled : !scores, !kv -> !heads
+    %acc2 = mla.dot %weights, %values, %rescaled : !scores, !kv -> !heads
     scf.yield %level2, %sums2, %acc2 : !row_f32, !scores, !heads
   }
 
@@ -83,8 +83,8 @@ func.func @gqa_decode(
   %inverse = arith.divf %one_r, %total : !row_f32
   %norm = arith.select %saw, %inverse, %zero_r : !row_i1, !row_f32
   %norm_o = mla.broadcast %norm along 1 : !row_f32 to !heads
-  %out = arith.mulf %acc, %norm_o : !heads
-  mla.store %out, %out_view[%seq, %kv_head, %row, %c0] : !heads -> !queries[i32, i32, !row_i32, i32]
+  %result = arith.mulf %acc, %norm_o : !heads
+  mla.store %result, %out[%seq, %kv_head, %row, %c0] : !heads -> !queries[i32, i32, !row_i32, i32]
   return
 }
 

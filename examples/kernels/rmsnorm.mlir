@@ -14,15 +14,15 @@ module attributes {mla.params = {
   type = bf16, rows = 4 : i32, columns = 512 : i32, warps = 4 : i32
 }} {
 
-func.func @rmsnorm(%x_view: !matrix {mla.name = "x", mla.sizes = ["m", "n"]},
-                   %weight_view: !vector {mla.name = "weight", mla.sizes = ["n"]},
-                   %y_view: !matrix {mla.name = "y", mla.sizes = ["m", "n"]},
-                   %epsilon: f32 {mla.name = "epsilon"}) {
+func.func @rmsnorm(%x: !matrix {mla.sizes = ["m", "n"]},
+                   %weight: !vector {mla.sizes = ["n"]},
+                   %y: !matrix {mla.sizes = ["m", "n"]},
+                   %epsilon: f32) {
   %c0 = arith.constant 0 : i32
   %zero = arith.constant 0.0 : f32
   %rows = mla.param "rows" : i32
   %columns = mla.param "columns" : i32
-  %n = mla.size %x_view[1] : !matrix
+  %n = mla.size %x[1] : !matrix
 
   %program = mla.program_id 0
   %first_row = arith.muli %program, %rows : i32
@@ -31,8 +31,8 @@ func.func @rmsnorm(%x_view: !matrix {mla.name = "x", mla.sizes = ["m", "n"]},
   // Columns past the end read as 0, and add nothing.
   %zeros = mla.splat %zero : !tile
   %squares = scf.for %at = %c0 to %n step %columns iter_args(%sum = %zeros) -> !tile : i32 {
-    %x = mla.load %x_view[%row, %at] : !matrix[!row_i32, i32] -> !tile
-    %next = math.fma %x, %x, %sum : !tile
+    %x_tile = mla.load %x[%row, %at] : !matrix[!row_i32, i32] -> !tile
+    %next = math.fma %x_tile, %x_tile, %sum : !tile
     scf.yield %next : !tile
   }
   %total = mla.reduce add %squares along 1 : !tile -> !row_f32
@@ -44,13 +44,13 @@ func.func @rmsnorm(%x_view: !matrix {mla.name = "x", mla.sizes = ["m", "n"]},
   %scale = math.rsqrt %padded : !row_f32
 
   scf.for %at = %c0 to %n step %columns : i32 {
-    %x = mla.load %x_view[%row, %at] : !matrix[!row_i32, i32] -> !tile
-    %weight = mla.load %weight_view[%at] : !vector[i32] -> !weights
+    %x_tile = mla.load %x[%row, %at] : !matrix[!row_i32, i32] -> !tile
+    %weights = mla.load %weight[%at] : !vector[i32] -> !weights
     %scale_t = mla.broadcast %scale along 1 : !row_f32 to !tile
-    %weight_t = mla.broadcast %weight along 0 : !weights to !tile
-    %normal = arith.mulf %x, %scale_t : !tile
-    %y = arith.mulf %normal, %weight_t : !tile
-    mla.store %y, %y_view[%row, %at] : !tile -> !matrix[!row_i32, i32]
+    %weight_t = mla.broadcast %weights along 0 : !weights to !tile
+    %normal = arith.mulf %x_tile, %scale_t : !tile
+    %y_tile = arith.mulf %normal, %weight_t : !tile
+    mla.store %y_tile, %y[%row, %at] : !tile -> !matrix[!row_i32, i32]
   }
   return
 }

@@ -16,7 +16,6 @@
 
 #include "mla/Passes/Passes.h"
 
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -91,18 +90,18 @@ static void replaceSizes(Value array, ValueRange sizes) {
     }
 }
 
-/// An argument without a name goes by its number.
+/// The driver notes the names in the source; under mla-opt they are numbers.
 FailureOr<std::string> ArgumentExpander::claimName(BlockArgument argument) {
   unsigned number = argument.getArgNumber();
   Attribute given = kernel.getArgAttr(number, nameAttrName);
   auto text = dyn_cast_if_present<StringAttr>(given);
-  if (given && (!text || text.empty() || llvm::isDigit(text.getValue()[0])))
+  if (given && !text)
     return emitError(argument.getLoc())
-           << "'mla.name' must be a string that starts with no digit, but is "
-           << given;
+           << "'mla.name' must be a string, but is " << given;
   std::string name = text ? json::fixUTF8(text) : std::to_string(number);
   if (!names.insert(name).second)
-    return emitError(argument.getLoc()) << "two arguments are called " << given;
+    return emitError(argument.getLoc())
+           << "two arguments are called '" << name << "'";
   return name;
 }
 

@@ -32,14 +32,14 @@ func.func @f(%x: !mla.view<1, f32> {mla.align = 3}) {
 
 // -----
 
-// expected-error @+1 {{'mla.name' must be a string that starts with no digit, but is "1"}}
-func.func @f(%x: i32 {mla.name = "1"}) {
+// expected-error @+1 {{'mla.name' must be a string, but is 1}}
+func.func @f(%x: i32 {mla.name = 1}) {
   return
 }
 
 // -----
 
-// expected-error @+1 {{two arguments are called "x"}}
+// expected-error @+1 {{two arguments are called 'x'}}
 func.func @f(%x: i32 {mla.name = "x"}, %y: i32 {mla.name = "x"}) {
   return
 }

@@ -10,14 +10,14 @@ SCALE = """
 !m = !mla.view<2, "type">
 !tile = tensor<8x64xf32>
 module attributes {mla.params = {type = f32, width = 64 : i32}} {
-func.func @scale(%x: !m {mla.name = "x", mla.sizes = ["n", "width"]},
-                 %y: !m {mla.name = "y", mla.sizes = ["n", "width"], mla.align = 4},
-                 %factor: f32 {mla.name = "factor"}, %first: i32 {mla.name = "first"},
-                 %unused: !m {mla.name = "unused"}) {
+func.func @scale(%x: !m {mla.sizes = ["n", "width"]},
+                 %y: !m {mla.sizes = ["n", "width"], mla.align = 4},
+                 %0: f32 {mla.name = "factor"}, %first: i32,
+                 %unused: !m) {
   %c0 = arith.constant 0 : i32
   %rows = mla.range %first : tensor<8xi32>
   %a = mla.load %x[%rows, %c0] : !m[tensor<8xi32>, i32] -> !tile
-  %factors = mla.splat %factor : !tile
+  %factors = mla.splat %0 : !tile
   %b = arith.mulf %a, %factors : !tile
   mla.store %b, %y[%rows, %c0] : !tile -> !m[tensor<8xi32>, i32]
   return
@@ -32,10 +32,10 @@ UNPACK = """
                            scales = <type = f32, block = 16, plane = 1>>,
               #mla.segment<count = 16, type = bf16, offset = 32>]>>
 !index = tensor<8xi32>
-func.func @unpack(%cache: !rows {mla.name = "cache", mla.sizes = ["pages", 4]},
-                  %slots: !mla.view<1, i64> {mla.name = "slots"},
-                  %out: !mla.view<2, f32> {mla.name = "out", mla.sizes = ["?", 48]},
-                  %sizes: !mla.view<1, i32> {mla.name = "sizes", mla.sizes = [2]}) {
+func.func @unpack(%cache: !rows {mla.sizes = ["pages", 4]},
+                  %slots: !mla.view<1, i64>,
+                  %out: !mla.view<2, f32> {mla.sizes = ["?", 48]},
+                  %sizes: !mla.view<1, i32> {mla.sizes = [2]}) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   %four = arith.constant dense<4> : !index
@@ -140,6 +140,12 @@ def test_each_argument_is_given_once(build):
         kernel.launch(1, rows(), rows(), 1.0, 0, None, None)
     with pytest.raises(TypeError, match="x is given both by position and by name"):
         kernel.launch(1, rows(), x=rows())
+
+
+def test_an_argument_may_have_a_number_for_a_name(build):
+    kernel = build("func.func @numbered(%0: i32, %1: f32) { return }")
+    with pytest.raises(TypeError, match="argument 1 is a str; expected a number"):
+        kernel.launch(1, 0, "0")
 
 
 def records():
