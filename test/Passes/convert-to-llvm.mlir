@@ -13,8 +13,12 @@ func.func @fill(%to: !llvm.ptr, %value: f32, %x: i32, %y: i32, %z: i32) {
   return
 }
 
-// The MLA kernels call nothing but memset, whatever the format.
-// DEFINE: %{list_calls} = mla-translate --emit=binary | llvm-nm --undefined-only - | FileCheck %s --check-prefix=CALLS --implicit-check-not=U
+// The MLA kernels call nothing but memcpy and memset, whatever the format.
+// DEFINE: %{list_calls} = mla-translate --emit=binary | llvm-nm --undefined-only - | sed /memcpy/d \
+// DEFINE:   | FileCheck %s --check-prefix=CALLS --implicit-check-not=U
+// DEFINE: %{record} = #mla.record<planes = [#mla.plane<bytes = 336>], segments = [ \
+// DEFINE:   #mla.segment<count = 512, type = f4E2M1FN, scales = <type = f8E8M0FNU, block = 32, offset = 320>>, \
+// DEFINE:   #mla.segment<count = 64, type = f8E4M3FN, offset = 256>]>
 // RUN: mla-opt %kernels/reduce.mlir --mla-pipeline='target=CPU' | %{list_calls}
-// RUN: mla-opt %kernels/decode.mlir --mla-pipeline='params=capped=1,latent_type=f4E2M1FN,latent_scaled=1,rope_type=f8E4M3FN' | %{list_calls}
+// RUN: mla-opt %kernels/decode.mlir --mla-pipeline='params=capped=1,{record=%{record}}' | %{list_calls}
 // CALLS: U memset

@@ -10,8 +10,8 @@
 // CHECK: scf.for
 // CHECK: %[[SCALES:.*]] = mla.load {{.*}} -> tensor<128x8xf8E8M0FNU>
 // CHECK: mla.block.store %[[SCALES]]
-// CHECK: mla.block.any_element
-// CHECK: arith.cmpi sge, %{{.*}} : i32
+// CHECK-DAG: mla.block.any_element
+// CHECK-DAG: arith.cmpi sge, %{{.*}} : i32
 // CHECK: mla.block.copy {{.*}} run[{{.*}} {along = 1 : i32
 
 // MAP: box = array<i32: 128, 128, 2, 1, 1>

@@ -56,8 +56,13 @@ module attributes {mla.target = "sm_90"} {
 
 // mxfp4 is widened once for both dots where the warps can transpose it, and the
 // short rope dot is shared out along N.
-// DEFINE: %{mxfp4} = params=k_warps=4,latent_type=f4E2M1FN,rope_type=f4E2M1FN,latent_scaled=1,rope_scaled=1
-// DEFINE: %{decode} = mla-opt %S/../../python/mla_jit/kernels/decode.mlir --mla-link-imports --mla-specialize
+// DEFINE: %{scales} = scales = <type = f8E8M0FNU, block = 32, plane = 1
+// DEFINE: %{mxfp4} = params=k_warps=4,{record=#mla.record< \
+// DEFINE:   planes = [#mla.plane<bytes = 288>, #mla.plane<bytes = 18, align = 1>], segments = [ \
+// DEFINE:   #mla.segment<count = 512, type = f4E2M1FN, %{scales}>>, \
+// DEFINE:   #mla.segment<count = 64, type = f4E2M1FN, offset = 256, %{scales}, offset = 16>>]>}
+// REDEFINE: %{select} = --mla-expand-arguments --mla-decompose --mla-split-columns --cse --mla-select-instructions
+// DEFINE: %{decode} = mla-opt %kernels/decode.mlir --mla-link-imports --mla-specialize
 // RUN: %{decode}='target=sm_90 %{mxfp4}' %{select} | FileCheck %s --check-prefix=ONCE --implicit-check-not=mla.block.widen
 // ONCE: %[[LATENT:.*]] = mla.block.widen
 // ONCE: mla.block.dot {{.*}}, %[[LATENT]], {{.*}}warps = array<i32: 1, 1, 4>
