@@ -137,15 +137,23 @@ def test_a_bundle_decodes(place, tmp_path, kv_format, page_size, q_len):
     assert_close(*run(place, tmp_path, inputs, *options), call)
 
 
-def test_a_bundle_takes_widths_a_window_and_sinks(place, tmp_path):
+@pytest.mark.parametrize(("kv_format", "width"), [("fp16", 320), ("v4", 512)])
+def test_a_bundle_takes_a_models_geometry(place, tmp_path, kv_format, width):
     rng = np.random.default_rng(0)
-    q, kv = (rng.standard_normal(shape).astype("float16") for shape in [(2, 4, 320), (160, 320)])
-    inputs = {"q": q, "kv": kv, "kv_indptr": np.array([0, 20, 160], np.int32)}
-    inputs["sinks"] = np.arange(4, dtype=np.float32)
-    options = "--format=fp16 --shapes=2x80x4 --width=320 --v-width=192 --window=50 --sinks --lse"
+    q, values = (rng.standard_normal((*shape, width)) for shape in [(2, 4), (10, 16, 2)])
+    inputs = {
+        "q": q.astype("float16" if kv_format == "fp16" else "bfloat16"),
+        "kv": mla_jit.quantize.cache(values.astype(np.float32), kv_format)[0].copy(),
+        "block_table": rng.permutation(10).astype(np.int32).reshape(2, 5),
+        "kv_lens": np.array([20, 79], np.int32),
+        "sinks": np.arange(4, dtype=np.float32),
+    }
+    options = f"--format={kv_format} --width={width} --shapes=2x80x4 --pages=16 --kv-heads=2"
+    options += " --v-width=192 --sliding-window=50 --sinks --lse"
     out, lse = run(place, tmp_path, inputs, *options.split())
-    expected = mla_jit.decode(**inputs, v_width=192, window=50, return_lse=True, target="cpu")
-    np.testing.assert_allclose(out, expected[0], atol=1e-2)
+    same = {"kv_format": kv_format, "v_width": 192, "window": 50, "return_lse": True}
+    expected = mla_jit.decode(**inputs, **same, target="cpu")
+    np.testing.assert_allclose(out.astype(float), expected[0].astype(float), atol=2e-2)
     np.testing.assert_allclose(lse, expected[1], atol=1e-3)
 
 

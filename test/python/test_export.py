@@ -154,6 +154,7 @@ def test_refusals(tmp_path, capsys, monkeypatch):
     assert "the target is cpu; expected one of" in error("--target", "cpu")
     assert "the format is v4; expected one of" in error("--format", "v4")
     assert "--pages is given; expected it only with --bundle" in error("--pages", "64")
+    assert "expected them only with --bundle" in error("--sinks")
     assert "there are 8 shapes; expected one" in error("--bundle")
     assert "multiple of 64" in error("--bundle", "--shapes=1x9", "--pages=64", "--slots=100")
     monkeypatch.setattr(leaderboard, "MAX_BYTES", 1000)
@@ -165,7 +166,8 @@ def test_refusals(tmp_path, capsys, monkeypatch):
 
 def test_the_package_and_the_command_need_no_pytorch(tmp_path):
     code = (
-        "import sys; sys.modules['torch'] = None; import mla_jit.compat, mla_jit._tools.cli as cli; "
+        "import sys; sys.modules['torch'] = None; "
+        "import mla_jit.compat, mla_jit._tools.cli as cli; "
         "sys.exit(cli.main(['export', '--shapes', '4x1k']))"
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

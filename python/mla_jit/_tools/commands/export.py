@@ -13,9 +13,8 @@ from ..._attention.values import Options
 from ..._runtime import checks
 from ..._runtime.chips import CHIPS
 from ..export import bundle, leaderboard
+from ..geometry import USUAL, add_geometry, geometry_of, usual_page_size
 from ..shapes import LEADERBOARD, Shape, parse_page_size, parse_schedule, parse_shapes
-
-_ONLY_FOR_BUNDLES = ("pages", "slots", "width", "v_width", "window", "sinks", "lse")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,18 +58,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--pages",
         type=parse_page_size,
         metavar="SIZE",
-        help="'contiguous' (the default), or the size of the pages that a block table lists",
+        help="'contiguous', or the size of the pages that a block table lists "
+        "(default: contiguous, or 64 if scales follow a page's rows)",
     )
     own.add_argument(
         "--slots", type=int, metavar="N", help="the cache's rows (default: what the shape needs)"
     )
-    own.add_argument(
-        "--width", type=int, metavar="N", help="the values in a row of floats (default: 576)"
-    )
-    own.add_argument("--v-width", type=int, metavar="N", help="as decode's option")
-    own.add_argument("--window", type=int, metavar="N", help="as decode's option")
-    own.add_argument("--sinks", action="store_true", default=None, help="take sinks")
     own.add_argument("--lse", action="store_true", default=None, help="write the log-sum-exp")
+    add_geometry(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -83,9 +78,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _submission(arguments: argparse.Namespace, shapes: list[Shape]) -> bytes:
-    for name in _ONLY_FOR_BUNDLES:
+    if geometry_of(arguments) != USUAL:
+        raise ValueError("the model's options are given; expected them only with --bundle")
+    for name in ("pages", "slots", "lse"):
         if getattr(arguments, name) is not None:
-            raise ValueError(f"--{name.replace('_', '-')} is given; expected it only with --bundle")
+            raise ValueError(f"--{name} is given; expected it only with --bundle")
     return leaderboard.submission(
         arguments.target, arguments.format, shapes, arguments.schedule, arguments.kernel
     )
@@ -94,20 +91,24 @@ def _submission(arguments: argparse.Namespace, shapes: list[Shape]) -> bytes:
 def _bundle(arguments: argparse.Namespace, shapes: list[Shape]) -> bytes:
     if len(shapes) != 1:
         raise ValueError(f"there are {len(shapes)} shapes; expected one, as in --shapes 32x8k")
+    geometry = geometry_of(arguments)
+    geometry.check_heads(shapes[0].heads)
+    form = geometry.format(arguments.format)
+    page_size = usual_page_size(form) if arguments.pages is None else arguments.pages
     inputs = bundle.inputs_for(
         shapes[0],
-        arguments.format,
-        width=arguments.width,
-        page_size=arguments.pages or 0,
+        form,
+        geometry,
+        page_size=page_size,
         slots=arguments.slots,
-        sinks=bool(arguments.sinks),
         lse=bool(arguments.lse),
     )
     options = Options(
         max_kv_len=max(shapes[0].lengths),
         target=arguments.target,
-        v_width=arguments.v_width,
-        window=arguments.window,
+        kv_format=form,
+        v_width=geometry.v_width,
+        window=geometry.window,
         schedule=arguments.schedule,
     )
     return bundle.bundle(inputs, options, arguments.kernel)

@@ -6,11 +6,12 @@ import math
 from pathlib import Path
 
 from ... import _core
-from ..._attention import formats
+from ..._attention.formats import Format
 from ..._attention.schedule import ceil_div
 from ..._attention.values import Options
 from ..._runtime.binding import signature_of
 from ..._runtime.cache import Variant
+from ..geometry import Geometry
 from ..shapes import Shape
 from .calls import Word, cache_arrays, compile_variants, described, lay_out, words_of
 
@@ -23,16 +24,15 @@ _NAMES = {"score_factor": "sm_scale"}
 
 def inputs_for(
     shape: Shape,
-    format_name: str,
+    form: Format,
+    geometry: Geometry,
     *,
-    width: int | None = None,
     page_size: int = 0,
     slots: int | None = None,
-    sinks: bool = False,
     lse: bool = False,
 ) -> dict[str, _core.Array]:
     """A page size of 0 is a contiguous cache. By default the cache just holds the sequences."""
-    form, size = formats.named(format_name, width), page_size or 1
+    size = page_size or 1
     counts = [ceil_div(length, size) for length in shape.lengths]
     if slots is not None and (slots < 1 or slots % size):
         raise ValueError(f"the cache has {slots} slots; expected a positive multiple of {size}")
@@ -40,14 +40,13 @@ def inputs_for(
     rows = shape.batch * shape.q_len, shape.heads
     q_dtype = "float16" if form.dtypes[0] == "float16" else "bfloat16"
     arrays = {"q": described(q_dtype, *rows, form.width)}
+    arrays |= cache_arrays(form, pages, size, geometry.kv_heads)
     if page_size:
-        arrays |= cache_arrays(form, pages, page_size)
         arrays["block_table"] = described("int32", shape.batch, max(counts))
         arrays["kv_lens"] = described("int32", shape.batch)
     else:
-        arrays |= cache_arrays(form, pages)
         arrays["kv_indptr"] = described("int32", shape.batch + 1)
-    if sinks:
+    if geometry.sinks:
         arrays["sinks"] = described("float32", shape.heads)
     if lse:
         arrays["lse"] = described("float32", *rows)
