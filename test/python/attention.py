@@ -6,8 +6,8 @@ bytes itself and shares no code with the package.
 
 import itertools
 
-import ml_dtypes
 import numpy as np
+import records
 
 from mla_jit import quantize
 
@@ -28,40 +28,34 @@ def bounds(counts):
 def encode(values, form):
     """Returns the stored array and its scale."""
     if form in ("bf16", "fp16"):
-        return values.astype({"bf16": "bfloat16", "fp16": "float16"}[form]), None
+        return values.astype(records.PLAIN[form]), None
     if form == "packed":
         return quantize.packed_fp8(values), None
-    if form == "mxfp4":
-        return quantize.mxfp4(values)
-    return quantize.fp8(values, encoding="e4m3fn" if form == "fp8" else "e4m3fnuz")
+    return records.make_cache(values, form)
 
 
-def values_of(stored, scale=None):
-    """The rows that an array or a pair holds, as (rows, 576) in float64."""
-    if isinstance(stored, tuple):
-        stored = np.concatenate(stored, axis=-1)
-    rows = np.ascontiguousarray(stored).reshape(-1, stored.shape[-1])
-    if rows.shape[1] == 656:
-        latent = rows[:, :512].view(ml_dtypes.float8_e4m3fn).astype(float)
-        latent *= rows[:, 512:528].view(np.float32).astype(float).repeat(128, axis=1)
-        return np.hstack([latent, rows[:, 528:].view(ml_dtypes.bfloat16).astype(float)])
-    if rows.shape[1] == 288:
-        codes = np.stack([rows & 15, rows >> 4], axis=-1).reshape(len(rows), 576)
-        factors = scale[: len(rows), :18].view(ml_dtypes.float8_e8m0fnu).astype(float)
-        return codes.view(ml_dtypes.float4_e2m1fn).astype(float) * factors.repeat(32, axis=1)
-    return rows.astype(float) * (1.0 if scale is None else float(np.ravel(scale)[0]))
+def values_of(stored, scale=None, kv_format=None):
+    """The rows that an array or a pair holds, as (rows, D) in float64."""
+    values = records.read_cache(stored, scale, kv_format)
+    return values.reshape(-1, values.shape[-1])
 
 
 def _first(array):
     return array[0] if isinstance(array, tuple) else array
 
 
-def blank_results(q):
-    tokens, heads, _ = _first(q).shape
+def _shapes(q, v_width):
+    """Q's shape without its last size, that size, and V's."""
+    width = sum(part.shape[-1] for part in q) if isinstance(q, tuple) else q.shape[-1]
+    return _first(q).shape[:-1], width, v_width or 2 ** int(np.log2(width))
+
+
+def blank_results(q, v_width=None):
+    rows, _, v_width = _shapes(q, v_width)
     dtype = "float16" if _first(q).dtype == np.float16 else "bfloat16"
     return {
-        "out": np.full((tokens, heads, 512), np.nan, dtype),
-        "lse": np.full((tokens, heads), np.nan, np.float32),
+        "out": np.full((*rows, v_width), np.nan, dtype),
+        "lse": np.full(rows, np.nan, np.float32),
     }
 
 
@@ -81,31 +75,51 @@ def slots_of(call):
     ]
 
 
+def _pool(cache):
+    """(slots, KV heads, D) in float64."""
+    kv = _first(cache["kv"])
+    with np.errstate(invalid="ignore"):
+        rows = values_of(cache["kv"], cache.get("kv_scale"), cache.get("kv_format"))
+    return rows.reshape(-1, kv.shape[2] if kv.ndim == 4 else 1, rows.shape[-1])
+
+
+def _attend(q, keys, call, v_width):
+    """One token's heads on (rows, KV heads, D)."""
+    q, keys = q.reshape(keys.shape[1], -1, q.shape[-1]), keys.transpose(1, 0, 2)
+    scores = q @ keys.transpose(0, 2, 1) * call.get("sm_scale", q.shape[-1] ** -0.5)
+    if cap := call.get("logit_cap"):
+        scores = cap * np.tanh(scores / cap)
+    total = lse = np.logaddexp.reduce(scores, axis=-1)
+    if call.get("sinks") is not None:
+        total = np.logaddexp(lse, call["sinks"].reshape(lse.shape))
+    weights, values = np.exp(scores - total[..., None]), keys[..., :v_width]
+    size = np.sqrt(weights**2 @ (values**2).sum(axis=-1, keepdims=True))
+    return (weights @ values).reshape(-1, v_width), lse.ravel(), size.ravel()
+
+
 def reference(call):
     """Returns out, lse, and for each row the size that its error is measured against."""
-    tokens, heads, _ = _first(call["q"]).shape
+    shape, width, v_width = _shapes(call["q"], call.get("v_width"))
     with np.errstate(invalid="ignore"):
-        q = values_of(call["q"], call.get("q_scale")).reshape(tokens, heads, 576)
-        pool = values_of(call["kv"], call.get("kv_scale"))
-    sequences = slots_of(call)
-    q_bounds = call.get("qo_indptr", np.linspace(0, tokens, len(sequences) + 1).round().astype(int))
-    out, lse = np.zeros((tokens, heads, 512)), np.full((tokens, heads), -np.inf)
-    size = np.zeros((tokens, heads))
-    for slots, (first, end) in zip(sequences, itertools.pairwise(q_bounds), strict=True):
+        q = values_of(call["q"], call.get("q_scale")).reshape(-1, shape[-1], width)
+    pool, sequences, extra = _pool(call), slots_of(call), call.get("extra")
+    extra_pool, extra_sequences = (_pool(extra), slots_of(extra)) if extra else (None, None)
+    even = np.linspace(0, len(q), len(sequences) + 1).round().astype(int)
+    out, lse = np.zeros((*q.shape[:2], v_width)), np.full(q.shape[:2], -np.inf)
+    size = np.zeros(q.shape[:2])
+    for seq, (first, end) in enumerate(itertools.pairwise(call.get("qo_indptr", even))):
         for token in range(first, end):
             hidden = end - 1 - token if call.get("causal", True) else 0
-            seen = slots[: max(0, len(slots) - hidden)]
+            seen = sequences[seq][: max(0, len(sequences[seq]) - hidden)]
+            seen = seen[-(call.get("window") or len(seen)) :]
             keys = pool[seen[seen >= 0]]
-            if not len(keys):
-                continue
-            scores = q[token] @ keys.T * call.get("sm_scale", 1 / 24)
-            if cap := call.get("logit_cap"):
-                scores = cap * np.tanh(scores / cap)
-            lse[token] = np.logaddexp.reduce(scores, axis=1)
-            weights = np.exp(scores - lse[token][:, None])
-            out[token] = weights @ keys[:, :512]
-            size[token] = np.sqrt(weights**2 @ (keys[:, :512] ** 2).sum(axis=1))
-    return out, lse, np.maximum(size, np.linalg.norm(out, axis=-1))
+            if extra:
+                more = extra_sequences[seq]
+                keys = np.concatenate([keys, extra_pool[more[more >= 0]]])
+            if len(keys):
+                out[token], lse[token], size[token] = _attend(q[token], keys, call, v_width)
+    size = np.maximum(size, np.linalg.norm(out, axis=-1))
+    return out.reshape(*shape, v_width), lse.reshape(shape), size.reshape(shape)
 
 
 def assert_close(out, lse, call):
@@ -128,6 +142,8 @@ def random_call(
     q_lens=1,
     q_format="bf16",
     kv_format="bf16",
+    width=576,
+    kv_heads=None,
     page_size=1,
     addressing="contiguous",
     holes=0.0,
@@ -136,15 +152,47 @@ def random_call(
     seed=0,
     **options,
 ):
-    """Every slot that no sequence sees holds NaN. A list of `q_lens` gives qo_indptr."""
-    rng = np.random.default_rng(seed)
+    """Every slot that no sequence sees holds NaN. A list of `q_lens` gives qo_indptr.
+
+    `width` only counts for a plain format.
+    """
+    rng, width = np.random.default_rng(seed), records.width_of(kv_format, width)
+    call, pages = _random_addresses(rng, lengths, page_size, addressing, holes)
+    call |= options
+
+    if isinstance(q_lens, list):
+        call |= {"qo_indptr": bounds(q_lens), "max_q_len": options.get("max_q_len", max(q_lens))}
+    counts = q_lens if isinstance(q_lens, list) else [q_lens] * len(lengths)
+    q = rng.standard_normal((sum(counts), heads, width), np.float32) * q_magnitude
+    call["q"], call["q_scale"] = encode(q, q_format)
+
+    shape = pages, page_size, *([kv_heads] if kv_heads else []), width
+    rows = rng.standard_normal((pages * page_size, *shape[2:]), np.float32) * kv_magnitude
+    if kv_format not in records.PLAIN:
+        # Each block gets a scale of its own.
+        rows *= np.exp2(rng.integers(-2, 2, (*rows.shape[:-1], width // 32))).repeat(32, axis=-1)
+    unseen = np.ones(len(rows), bool)
+    for slots, count in zip(slots_of(call | {"kv": rows.reshape(shape)}), counts, strict=True):
+        window = options.get("window") or len(slots)
+        seen = slots[-(window + max(0, count - 1) * options.get("causal", True)) :]
+        unseen[seen[seen >= 0]] = False
+    rows[unseen] = np.nan
+    with np.errstate(invalid="ignore"):
+        call["kv"], call["kv_scale"] = encode(rows.reshape(shape), kv_format)
+    if kv_format not in (*records.PLAIN, *KV_FORMATS):
+        call["kv_format"] = kv_format
+    return call
+
+
+def _random_addresses(rng, lengths, page_size, addressing, holes):
+    """The index arrays, and the pool's number of pages."""
     entry = 1 if addressing == "slots" else page_size
     counts = [-(-length // entry) for length in lengths]
     pages = -(-sum(counts) * entry // page_size) + 2
     listed = rng.permutation(pages * page_size // entry)[: sum(counts)]
     listed = ints(np.where(rng.random(len(listed)) < holes, -1, listed))
 
-    call = dict(options)
+    call = {}
     if addressing == "table":
         call["block_table"] = np.full((len(counts), max(counts) + 1), 2**30, np.int32)
         rows = np.split(listed, bounds(counts)[1:-1])
@@ -158,23 +206,18 @@ def random_call(
         call["indices_are_slots"] = True
     if addressing == "table" or entry > 1:
         call["kv_lens"] = ints(lengths)
+    return call, pages
 
-    if isinstance(q_lens, list):
-        call |= {"qo_indptr": bounds(q_lens), "max_q_len": options.get("max_q_len", max(q_lens))}
-    tokens = sum(q_lens) if isinstance(q_lens, list) else q_lens * len(lengths)
-    q = rng.standard_normal((tokens, heads, 576), np.float32) * q_magnitude
-    call["q"], call["q_scale"] = encode(q, q_format)
 
-    rows = rng.standard_normal((pages * page_size, 576), np.float32) * kv_magnitude
-    if kv_format in ("mxfp4", "packed"):
-        # Each block gets a scale of its own.
-        rows *= np.exp2(rng.integers(-2, 2, (len(rows), 18))).repeat(32, axis=1)
-    seen = np.concatenate(slots_of(call | {"kv": rows.reshape(pages, page_size, 576)}))
-    rows[np.setdiff1d(np.arange(len(rows)), seen)] = np.nan
-    with np.errstate(invalid="ignore"):
-        kv, call["kv_scale"] = encode(rows, kv_format)
-    call["kv"] = kv.reshape(pages, page_size, -1)
-    return call
+def random_extra(lengths, seed=1, **options):
+    """A second cache. The options are those of `random_call` that describe a cache."""
+    call = random_call(lengths, heads=1, seed=seed, **options)
+    return {name: value for name, value in call.items() if not name.startswith("q")}
+
+
+def in_groups(call):
+    """The same call, with q as (batch, queries, heads, D)."""
+    return call | {"q": call["q"].reshape(len(slots_of(call)), -1, *call["q"].shape[1:])}
 
 
 def padded(array, rng):
@@ -188,6 +231,6 @@ def padded(array, rng):
     return view
 
 
-def as_pair(array):
-    cut = array.shape[-1] * 8 // 9
+def as_pair(array, cut=None):
+    cut = cut or array.shape[-1] * 8 // 9
     return array[..., :cut].copy(), array[..., cut:].copy()

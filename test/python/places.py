@@ -51,7 +51,7 @@ class Place:
 
     def decode(self, **call):
         """Returns (out, lse) in NumPy. Both start as NaN."""
-        results = self.put(attention.blank_results(call["q"]))
+        results = self.put(attention.blank_results(call["q"], call.get("v_width")))
         mla_jit.decode(**self.put(call), **results, target=self.target)
         return self.get(results["out"]), self.get(results["lse"])
 

@@ -75,6 +75,8 @@ _CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
 _TILES_IN_REGISTERS = {"gfx942": 1}
 # The f32 sums that a warp can keep for the output.
 _WARP_SUMS = {"sm_90": 4352, "gfx950": 4352, "gfx942": 4352}
+# The CPU keeps tiles on the stack, which has room for a Q of this many values.
+_CPU_VALUES = 64 * 576
 # Shared memory beside the tiles, for what the warps exchange.
 _OTHER_SHARED_BYTES = 8 << 10
 
@@ -84,7 +86,9 @@ def choose_tiling(problem: Problem, chip: Chip) -> Tiling:
     rows = problem.heads // problem.kv_heads if problem.deterministic else problem.query_rows
     tokens = 1 << 30 if problem.deterministic else problem.tokens * problem.kv_heads // chip.units
     if not chip.is_gpu:
-        return Tiling(min(1 << (rows - 1).bit_length(), 64), 32, warps=4, stages=3, per_unit=2)
+        most = 1 << (_CPU_VALUES // (problem.width * len(problem.pools))).bit_length() - 1
+        rows = min(1 << (rows - 1).bit_length(), 64, most)
+        return Tiling(rows, tile=32, warps=4, stages=3, per_unit=2)
     run = max(pool.entry_tokens if pool.indexed else tokens for pool in problem.pools)
     run = run if tokens >= _BULK_TOKENS else 0
     traits = _traits(problem, chip, rows, tokens, run)
