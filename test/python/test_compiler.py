@@ -67,7 +67,7 @@ def test_the_tools_give_the_binary_that_the_jit_loads(target):
     for variant in variants.values():
         options = f"target={target} entry={variant.entry}"
         if variant.params:
-            options += " params=" + ",".join(map("=".join, variant.params))
+            options += " params=" + ",".join(f"{{{name}={text}}}" for name, text in variant.params)
         lowered = subprocess.check_output(
             [TOOLS / "mla-opt", f"--mla-pipeline={options}", variant.source.path]
         )
@@ -76,9 +76,9 @@ def test_the_tools_give_the_binary_that_the_jit_loads(target):
 
 
 def with_ir(kernel, ir):
-    """The kernel with other LLVM IR for the simulator, which is its seventh stored field."""
+    """The kernel with other LLVM IR for the simulator, which is its eighth stored field."""
     data, start = kernel.to_bytes(), 0
-    for _ in range(6):
+    for _ in range(7):
         start += 8 + struct.unpack_from("<Q", data, start)[0]
     end = start + 8 + struct.unpack_from("<Q", data, start)[0]
     body = data[:start] + struct.pack("<Q", len(ir)) + ir + data[end:-8]
