@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from attention import assert_close, bounds, random_call
+from attention import assert_close, bounds, random_call, random_extra
 from places import TARGETS
 
 import mla_jit
@@ -18,8 +18,10 @@ from mla_jit import _core
 from mla_jit._attention import formats
 from mla_jit._attention import schedule as _schedule
 from mla_jit._attention import variants as _variants
+from mla_jit._attention.call import Call
 from mla_jit._attention.problem import Problem
-from mla_jit._runtime import cache, chips, source
+from mla_jit._attention.sources import sources_for
+from mla_jit._runtime import cache, chips
 
 KERNEL = """
 module attributes {mla.params = {extra = 0 : i32, warps = 1 : i32}} {
@@ -220,7 +222,7 @@ def test_bad_kernels_and_launches(project):
     with pytest.raises(ValueError, match="target is 'sm_80'; expected one of"):
         project.run("sm_80")
     kernel = mla_jit.compile(project.kernel, target="cpu")
-    with pytest.raises(TypeError, match="argument 0 is 1; expected a PyTorch"):
+    with pytest.raises(TypeError, match="base is 1; expected a PyTorch"):
         kernel.launch(1, 1)
     with pytest.raises((TypeError, ValueError), match="1 argument"):
         kernel.launch(1)
@@ -249,12 +251,16 @@ def test_an_edit_to_a_copy_of_the_kernels_takes_effect_at_once(tmp_path):
 @pytest.mark.parametrize("heads", [16, 128])
 @pytest.mark.parametrize("kv_format", ["bf16", "fp8", "mxfp4"])
 def test_a_sweep_of_shapes_needs_few_variants(target, heads, kv_format):
-    chip, sources = chips.chip_for(target), source.sources_for(None)
+    chip, sources = chips.chip_for(target), sources_for(None)
     lengths = [1, 33, *(int(2 ** (power / 2)) for power in range(12, 35))]
     problems = {}
     for batch, length in itertools.product(range(1, 513), lengths):
         problem = Problem(
-            batch, length, batch * length, heads, kv_format=formats.FORMATS[kv_format]
+            batch=batch,
+            kv_len=length,
+            capacity=batch * length,
+            heads=heads,
+            kv_format=formats.FORMATS[kv_format],
         )
         problems[_schedule.choose(problem, chip)] = problem
     variants = {
@@ -262,7 +268,7 @@ def test_a_sweep_of_shapes_needs_few_variants(target, heads, kv_format):
         for schedule, problem in problems.items()
         for variant in _variants.variants_for(sources, chip, problem, schedule).values()
     }
-    assert 1 <= len(variants) <= 16
+    assert 1 <= len(variants) <= 20
 
 
 @pytest.mark.parametrize("target", ["cpu", "gfx950"])
@@ -284,4 +290,66 @@ def test_after_a_warm_up_nothing_compiles(target, monkeypatch, capsys):
         }
         mla_jit.plan(**example | shape)
     mla_jit.decode(**example)
+    assert len(cache._kernels) == count
+
+
+def sized(cache_arguments, batch, length):
+    """The same cache, with index arrays for another batch. Their values are never read."""
+    entry = 1 if cache_arguments.get("indices_are_slots") else cache_arguments["kv"].shape[1]
+    count = -(-length // entry)
+    shapes = {
+        "block_table": (batch, count),
+        "kv_indices": (batch * count,),
+        "kv_indptr": (batch + 1,),
+        "kv_lens": (batch,),
+    }
+    arrays = {name: np.empty(shapes[name], np.int32) for name in shapes.keys() & cache_arguments}
+    return cache_arguments | arrays
+
+
+WARM_UPS = {
+    "table": {"addressing": "table", "page_size": 64, "kv_format": "fp8"},
+    "window": {"addressing": "table", "page_size": 64, "window": 300, "width": 320},
+    "ragged": {"addressing": "indices", "q_lens": [3], "max_q_len": 12, "kv_heads": 2},
+    "deterministic": {"addressing": "indices", "page_size": 16, "deterministic": True},
+    "extra": {
+        **{"addressing": "slots", "page_size": 64, "kv_format": "v4", "window": 128},
+        "sinks": np.zeros(16, np.float32),
+        "extra": random_extra([5], addressing="table", page_size=16, kv_format="v41_fp4"),
+    },
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", WARM_UPS)
+def test_a_warm_up_asks_for_every_kernel_of_later_calls(target, name, monkeypatch):
+    """Nothing is compiled here, so that many calls can be tried."""
+    asked, needed = set(), set()
+    monkeypatch.setattr(cache, "compile_all", lambda variants: asked.update(variants) or variants)
+    example, limits = random_call([5], target=target, **WARM_UPS[name]), (600, 20000)
+    mla_jit.warmup(**example, max_batch=limits[0], max_kv_len=limits[1], progress=False)
+
+    monkeypatch.setattr(Call, "load_kernels", lambda call: needed.update(call.variants.values()))
+    monkeypatch.setattr(mla_jit.Plan, "_allocate", lambda plan: None)
+    rng = np.random.default_rng(0)
+    draws = np.exp(rng.uniform(0, np.log([*limits, limits[1], 12]), (150, 4))).astype(int)
+    for batch, length, extra_length, queries in [*draws.tolist(), (*limits, limits[1], 12)]:
+        call = sized(example, batch, length)
+        if "extra" in call:
+            call["extra"] = sized(call["extra"], batch, extra_length)
+        if "qo_indptr" in call:
+            call["qo_indptr"] = np.empty(batch + 1, np.int32)
+        rows = batch * (queries if "qo_indptr" in call else 1)
+        call["q"] = np.broadcast_to(example["q"][:1], (rows, *example["q"].shape[1:]))
+        for max_kv_len in (None, int(rng.integers(length)) + 1):
+            mla_jit.plan(**call, max_kv_len=max_kv_len)
+    assert needed and needed <= asked
+
+
+def test_a_warm_up_without_a_length_covers_its_cache(monkeypatch):
+    call = random_call([3000, 200], width=64, window=2500, extra=random_extra([5, 9], width=64))
+    monkeypatch.setattr(cache, "_kernels", {})
+    monkeypatch.setattr(cache, "_functions", {})
+    count = mla_jit.warmup(**call, max_batch=2, progress=False)
+    assert_close(*mla_jit.decode(**call, return_lse=True), call)
     assert len(cache._kernels) == count

@@ -1,5 +1,6 @@
 """`mla-jit inspect` on the real kernels. What their figures must be is in test_amd_assembly.py."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -7,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+import records
 from places import GPU_TARGETS, TARGETS
 
 import mla_jit
@@ -84,6 +86,36 @@ def test_each_stage_puts_another_tile_in_flight(report, target):
         )
 
     assert least(4) - least(3) == 32 * 1152
+
+
+@pytest.mark.parametrize(
+    ("target", "kv_format"), [("gfx950", "v4"), ("gfx942", "nvfp4"), ("sm_90", "v41_fp4_planar")]
+)
+def test_other_records(report, target, kv_format):
+    found = report("--target", target, "--format", kv_format)
+    assert (found["format"], found["width"]) == (kv_format, records.width_of(kv_format))
+    assert found["page_size"] == (0 if kv_format == "nvfp4" else 64)
+    assert found["simulated"]["bank_cycles_per_token"] > 0
+
+
+def test_every_format_can_be_laid_out():
+    for name, page_size in itertools.product(records.NAMES, (0, 3, 64)):
+        case = Case("sm_90", LEADERBOARD[0], name, page_size)
+        assert case.launch("decode").programs > 0
+        assert case.call.problem.width == records.width_of(name)
+
+
+def test_another_geometry(inspect, report):
+    call = "--shape", "64x4kx32", "--width", "320", "--v-width", "128", "--kv-heads", "2"
+    whole, windowed = report(*call), report(*call, "--sliding-window", "128", "--sinks")
+    multiplies = 32 * (320 + 128)
+    assert 1 <= whole["model"]["cycles_per_token"]["matrix"] / (multiplies / 512) < 2
+    assert whole["model"]["cycles_per_token"]["memory"] == amd.memory_cycles(
+        2 * 640, amd.MACHINES["gfx950"], 256
+    )
+    assert windowed["launch"]["most_tokens_per_block"] <= 128
+    assert windowed["simulated"]["bank_cycles_per_token"] > 0
+    assert "bf16 KV, rows of 320, V of 128, 2 KV heads, contiguous" in inspect(*call)
 
 
 def test_the_sm_90_path_copies_in_bulk_and_widens_once(report):

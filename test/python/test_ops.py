@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from attention import as_pair, random_call
+from attention import as_pair, in_groups, random_call, random_extra
 from compat_places import check
 from places import TORCH_PLACES
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from mla_jit import ops
+from mla_jit import Format, Scales, Segment, ops
 
 pytestmark = pytest.mark.parametrize("place", TORCH_PLACES, ids=str)
 
@@ -54,12 +54,49 @@ def test_the_default_compiler_with_pairs_and_a_number_for_a_scale(place):
     check(place, attend(place.put(call)), None, call)
 
 
+def own_format(block):
+    return Format("own", [Segment(128, "float8_e4m3fn", Scales("float16", block))], row_bytes=144)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_whole_model_with_formats_by_name_and_of_the_users_own(place, dynamic):
+    """The last two formats differ only in a field, so a graph must not be reused for them."""
+    torch.compiler.reset()
+
+    @torch.compile(fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    def attend(options):
+        out, lse = ops.decode(**options, return_lse=True)
+        return out * 1, lse * 1
+
+    for kv_format, width in (("v4", 512), (own_format(32), 128), (own_format(64), 128)):
+        cache = {"kv_heads": 2, "page_size": 16, "addressing": "table"}
+        call = random_call([70, 9], heads=4, q_lens=2, kv_format=kv_format, window=20, **cache)
+        extra = random_extra([5, 40], kv_format=kv_format, **cache | {"addressing": "slots"})
+        call = in_groups(call) | {"extra": extra, "sinks": np.arange(4, dtype=np.float32)}
+        call |= {"v_width": 96, "kv_lens": call["kv_lens"].astype(np.int64)}
+        out, lse = attend(place.put(call))
+        assert (call["q"].shape[-1], out.shape) == (width, (2, 2, 4, 96))
+        check(place, out, lse, call)
+
+
+def test_the_default_compiler_with_another_width_and_an_extra_pair(place):
+    extra = random_extra([5, 40], width=320, kv_format="fp8")
+    extra |= {"kv": as_pair(extra["kv"], 256), "kv_scale": float(extra["kv_scale"][0])}
+    call = random_call([70, 9], width=320, extra=extra)
+    attend = torch.compile(lambda options: ops.decode(**options), fullgraph=True)
+    check(place, attend(place.put(call | {"q": as_pair(call["q"], 256)})), None, call)
+
+
 def test_other_options_are_refused(place):
     call = place.put(random_call([9]))
     with pytest.raises(RuntimeError, match="schedule"):
         ops.decode(**call, schedule={"tile": 64})
     with pytest.raises(ValueError, match="kv_scale is given"):
         ops.decode(**call | {"kv_scale": 2.0})
+    with pytest.raises(ValueError, match="extra has the key 'window'"):
+        ops.decode(**call, extra={"kv": call["kv"], "window": 4})
+    with pytest.raises(ValueError, match="extra has no 'kv'"):
+        torch.ops.mla_jit.decode([call["q"]], [call["kv"]], extra_kv_lens=call["kv_indptr"])
 
 
 @pytest.mark.parametrize(("dynamic", "graphs"), [(True, 1), (None, 2)])

@@ -5,6 +5,8 @@ import inspect
 import torch
 
 import mla_jit
+import mla_jit.ops
+from mla_jit._attention.values import _EXTRA_KEYS
 
 DECODE = inspect.signature(mla_jit.decode).parameters
 
@@ -18,6 +20,7 @@ def test_plan_takes_decodes_inputs():
 def test_the_operator_has_decodes_defaults():
     arguments = torch.ops.mla_jit.decode.default._schema.arguments
     found = {one.name: one.default_value for one in arguments if not one.name.endswith("_number")}
-    absent = {"out", "lse", "return_lse", "validate", "schedule", "kernel"}
+    absent = {"out", "lse", "return_lse", "validate", "schedule", "kernel", "extra"}
     expected = {name: value.default for name, value in DECODE.items() if name not in absent}
-    assert found == expected | {"q": None, "kv": None}
+    expected |= {"q": None, "kv": None, "extra_kv_rope": None}
+    assert found == expected | {f"extra_{name}": expected[name] for name in _EXTRA_KEYS}

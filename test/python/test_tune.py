@@ -1,13 +1,15 @@
 """`mla-jit tune` and the tuning file. No speed is asserted: searches run on made-up times."""
 
+import dataclasses
 import functools
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
-from attention import random_call
+from attention import random_call, random_extra
 from places import TORCH_PLACES
 
 import mla_jit
@@ -17,6 +19,7 @@ from mla_jit._tools import cli
 from mla_jit._tools.bench import data, search, timer
 from mla_jit._tools.shapes import parse_shapes
 
+RELEASED = Path(__file__).parents[1] / "released" / "tuning.json"
 TUNED = {"tile": 16, "workers": 3}
 
 
@@ -53,6 +56,7 @@ def start_search(monkeypatch, cost, target="cpu", budget=math.inf, shape="2x200"
         "--shapes 2x100x4 3x70x2x2 --pages 64",
         "--shapes 1x90x4 --formats FP8 --q-dtype float8_e4m3fn --pages 1",
         "--shapes 1x90x4 --formats fp16",
+        "--shapes 2x90x4 --formats v4 --v-width 256 --kv-heads 2 --sliding-window 40 --sinks",
     ],
 )
 def test_the_command(device, words, file, tmp_path, capsys):
@@ -73,7 +77,7 @@ def test_the_command(device, words, file, tmp_path, capsys):
 
 def test_the_search_climbs_and_leaves_out_wrong_and_refused_candidates(monkeypatch):
     def cost(schedule):
-        if schedule["columns"] == 128:
+        if schedule["columns"] == 256:
             raise RuntimeError("too many resources")
         if schedule["workers"] == 1:
             return 0.1, math.inf
@@ -132,6 +136,55 @@ def test_calls_take_the_entry_for_their_key(file):
         assert mla_jit.plan(**call, **options).schedule["tile"] != TUNED["tile"]
 
 
+def own_format(block=32, **rules):
+    scales = mla_jit.Scales("float16", block, **rules)
+    return mla_jit.Format("own", [mla_jit.Segment(128, "float8_e4m3fn", scales)], row_bytes=144)
+
+
+def test_entries_tell_geometries_and_formats_apart(file):
+    geometries = [{}, {"width": 512}, {"v_width": 256}, {"kv_heads": 2}]
+    geometries += [{"window": window} for window in (200, 201)]
+    geometries += [{"kv_format": each} for each in ("v41", own_format(), own_format(64))]
+    keys = [key_of(random_call([200, 250], **each)) for each in geometries]
+    tuning.add(file, {key: {"workers": nth} for nth, key in enumerate(keys, 11)})
+    assert list(tuning.read(file)) == keys
+    for nth, each in enumerate(geometries, 11):
+        assert mla_jit.plan(**random_call([200, 250], **each)).schedule["workers"] == nth
+    with_extra = random_call([200, 250], extra=random_extra([1, 1]))
+    assert mla_jit.plan(**with_extra).schedule["workers"] < 11
+
+
+def test_a_format_is_known_by_how_it_is_read():
+    def label(kv_format):
+        return key_of(random_call([9], kv_format=kv_format)).format
+
+    assert label(dataclasses.replace(mla_jit.Format.named("v41"), name="renamed")) == "v41"
+    # Users' files hold this hash.
+    impostor = dataclasses.replace(own_format(rule="nearest"), name="bf16")
+    assert label(own_format()) == label(impostor) == "#79bddbf09eb2"
+
+
+def test_the_command_takes_a_format_from_a_file(file, tmp_path):
+    source = tmp_path / "mine.py"
+    source.write_text(f"from mla_jit import Format, Scales, Segment\nOWN = {own_format()!r}\n")
+    words = ["--device", "cpu", "--budget", "0.01", "--shapes", "2x200"]
+    assert cli.main(["tune", *words, "--formats", f"{source}:OWN"]) == 0
+    assert list(tuning.read(file)) == [key_of(random_call([200, 200], kv_format=own_format()))]
+
+
+def test_adding_to_a_released_file_loses_nothing(file):
+    file.write_bytes(RELEASED.read_bytes())
+    old = json.loads(file.read_text())["entries"]
+    for options, version in (({}, 1), ({"width": 320}, 2)):
+        call = random_call([200, 250], **options)
+        tuning.add(file, {key_of(call): TUNED})
+        document = json.loads(file.read_text())
+        assert (document["version"], document["entries"][: len(old)]) == (version, old)
+        assert is_tuned(call)
+    released = random_call([200, 180]) | {"target": "sm_90"}
+    assert old[1]["schedule"].items() <= mla_jit.plan(**released).schedule.items()
+
+
 def test_decode_and_warmup_consult_the_file(file, monkeypatch):
     call = random_call([211] * 23, heads=3)
     tuning.add(file, {key_of(call): TUNED})
@@ -180,7 +233,13 @@ def test_an_edited_file(file):
     ("old", "new", "message"),
     [
         ("]}", "", "Expecting ',' delimiter: line"),
-        ('"version": 1', '"version": 2', "version is 2; expected 1"),
+        ('"version": 1', '"version": 3', "version is 3; expected 1 or 2"),
+        ('"q_len": 1', '"q_len": 1, "width": 100', "width is 100; expected a multiple of 32"),
+        ('"bf16"', '"v4", "width": 576', "v4, whose rows have 512 values; expected 576"),
+        ('"bf16"', '"#0123456789ab"', "in entry 1, width is None"),
+        ('"q_len": 1', '"q_len": 1, "v_width": 608', "in entry 1, v_width is 608"),
+        ('"q_len": 1', '"q_len": 1, "kv_heads": 3', "kv_heads is 3; expected it to divide heads"),
+        ('"q_len": 1', '"q_len": 1, "window": 0', "in entry 1, window is 0"),
         ('"heads"', '"head"', "entry 1 has the field 'head'"),
         ('"q_len": 1, ', "", "entry 1 lacks the field 'q_len'"),
         ('"q_len": 1', '"q_len": 1, "q_len": 2', "has the field 'q_len' twice"),
@@ -209,6 +268,9 @@ def test_a_bad_file_is_named_and_left_alone(old, new, message, file, capsys):
     ("words", "message"),
     [
         ("--budget soon", "got 'soon'; expected a positive number"),
+        ("--formats int4", "got 'int4'; expected one of bf16,"),
+        (f"--formats {__file__}:TUNED", "defines no mla_jit.Format called 'TUNED'"),
+        (f"--formats {RELEASED}:OWN", "tuning.json raised NameError"),
         ("--budget nan", "got 'nan'; expected a positive number"),
         ("--file a.json --json a.json", "expected another file than the tuning file"),
     ],

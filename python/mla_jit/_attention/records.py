@@ -1,9 +1,10 @@
 """How a row of values lies in a cache, as data, and that data as a `#mla.record`."""
 
+import json
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -96,6 +97,8 @@ class Format:
         object.__setattr__(self, "segments", tuple(placed))
         object.__setattr__(self, "row_bytes", layout.size("row_bytes", self.row_bytes, True))
         object.__setattr__(self, "scale_bytes", layout.size("scale_bytes", self.scale_bytes, False))
+        # PyTorch's operator takes a format as text, and its tracer can only read that, not make it.
+        object.__setattr__(self, "_json", json.dumps(asdict(self)))
 
     def __hash__(self) -> int:
         # Every call hashes its format.
@@ -155,6 +158,16 @@ class Format:
         if scales is None or scales.place != "array":
             return 0
         return self.scale_bytes // bytes_of(1, scales.dtype)
+
+
+def format_from_json(text: str) -> Format:
+    """The format whose `_json` this is."""
+    fields = json.loads(text)
+    segments = [
+        Segment(**each | {"scales": each["scales"] and Scales(**each["scales"])})
+        for each in fields["segments"]
+    ]
+    return Format(**fields | {"segments": segments})
 
 
 def bytes_of(count: int, dtype: str) -> int:

@@ -2,8 +2,10 @@
 
 import fcntl
 import functools
+import hashlib
 import json
 import os
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,11 +14,25 @@ from typing import Any, NamedTuple
 from .._runtime import cache, checks
 from .._runtime.cache import Variant
 from .._runtime.chips import CHIPS, Chip, target_name
-from .formats import FORMATS, Q_TYPES
-from .problem import MAX_BATCH, MAX_HEADS, MAX_KV_LEN, MAX_Q_LEN, Problem
+from .arguments import value_width
+from .formats import FORMATS, Q_TYPES, Format, named, plain
+from .problem import (
+    MAX_BATCH,
+    MAX_HEADS,
+    MAX_KV_LEN,
+    MAX_Q_LEN,
+    MAX_WIDTH,
+    MIN_WIDTH,
+    WIDTH_STEP,
+    Problem,
+)
 from .schedule import MAX_WORKERS, Schedule, ceil_div, schedule_for
 
-VERSION = 1
+# A file stays at the first version while it can, as releases may share a kernel cache.
+_VERSIONS = (1, 2)
+_FIRST_FORMATS = ("bf16", "fp16", "fp8", "fp8_fnuz", "mxfp4", "packed")
+# An entry leaves these out where they are the usual ones for its format.
+_GEOMETRY = ("width", "v_width", "kv_heads", "window")
 
 
 class Key(NamedTuple):
@@ -31,8 +47,12 @@ class Key(NamedTuple):
     heads: int
     q_len: int
     batch: int
-    # A sequence's mean length, rounded up to a power of two.
+    # The mean of the rows that are read for a sequence, rounded up to a power of two.
     length: int
+    width: int
+    v_width: int
+    kv_heads: int
+    window: int | None
 
 
 Entries = dict[Key, Mapping[str, int]]
@@ -44,6 +64,8 @@ _LIMITS = {
     "q_len": MAX_Q_LEN,
     "batch": MAX_BATCH,
     "length": MAX_KV_LEN,
+    "kv_heads": MAX_HEADS,
+    "window": MAX_KV_LEN,
 }
 
 
@@ -51,14 +73,38 @@ def key_for(problem: Problem, chip: Chip) -> Key:
     return Key(
         target=chip.name,
         units=chip.units,
-        format=problem.kv_format.name,
+        format=_label(problem.kv_format),
         q_dtype=problem.q_dtype,
         page_size=problem.entry_tokens if problem.indexed else None,
         heads=problem.heads,
         q_len=problem.q_len,
         batch=problem.batch,
         length=_bucket(ceil_div(problem.tokens, problem.batch or 1)),
+        width=problem.width,
+        v_width=problem.v_width,
+        kv_heads=problem.kv_heads,
+        window=problem.window or None,
     )
+
+
+@functools.lru_cache(256)
+def _label(form: Format) -> str:
+    """The name of the format that is read as this one is, or else a hash of how it is read."""
+    if form.is_plain:
+        return plain(form.dtypes[0], form.width).name
+    layout = _layout(form)
+    digest = hashlib.sha256(json.dumps(layout).encode()).hexdigest()[:12]
+    return next((name for name, each in FORMATS.items() if _layout(each) == layout), f"#{digest}")
+
+
+def _layout(form: Format) -> list[object]:
+    """Files hold hashes of this, so it must not change. It leaves out the rules for writers."""
+    layout: list[object] = [form.row_bytes, form.scale_bytes]
+    for segment in form.segments:
+        layout += segment.count, segment.dtype, segment.offset
+        if scales := segment.scales:
+            layout += scales.dtype, scales.block, scales.place, scales.offset, scales.interleave
+    return layout
 
 
 def tuned_schedule(problem: Problem, chip: Chip, overrides: Mapping[str, int] | None) -> Schedule:
@@ -86,15 +132,9 @@ def with_origin(
 
 
 def _entry_for(problem: Problem, chip: Chip, overrides: Mapping[str, int] | None) -> Key | None:
-    # Entries are measured on calls that leave the cutting of sequences to the schedule.
+    # Entries are measured on calls that have one cache, and let the schedule cut the sequences.
     is_cut = problem.splits or problem.is_even
-    geometry = problem.width, problem.v_width, problem.kv_heads, problem.window, problem.extra
-    if (
-        overrides is not None
-        or problem.deterministic
-        or is_cut
-        or geometry != (576, 512, 1, 0, None)
-    ):
+    if overrides is not None or problem.deterministic or is_cut or problem.extra:
         return None
     key = key_for(problem, chip)
     return key if key in entries() else None
@@ -108,7 +148,28 @@ def _origin(key: Key) -> str:
 
 
 def _spell(key: Key, schedule: Mapping[str, int]) -> str:
-    return json.dumps({**key._asdict(), "schedule": schedule})
+    return json.dumps({**_written_fields(key), "schedule": schedule})
+
+
+def _written_fields(key: Key) -> dict[str, Any]:
+    usual = {"v_width": value_width(key.width, None), "kv_heads": 1, "window": None}
+    if key.format in FORMATS:
+        usual["width"] = FORMATS[key.format].width
+    return {
+        name: value for name, value in key._asdict().items() if (name, value) not in usual.items()
+    }
+
+
+def _version_for(keys: Collection[Key]) -> int:
+    is_old = all(
+        key.format in _FIRST_FORMATS
+        and key.q_dtype != "float8_e5m2"
+        and key.q_len <= 8
+        and key.batch <= 1 << 16
+        and _written_fields(key).keys().isdisjoint(_GEOMETRY)
+        for key in keys
+    )
+    return 1 if is_old else 2
 
 
 def as_overrides(schedule: Schedule) -> dict[str, int]:
@@ -148,10 +209,9 @@ def add(path: Path, new: Entries) -> None:
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
-        lines = ",\n".join(
-            "  " + _spell(key, schedule) for key, schedule in (read(path) | new).items()
-        )
-        text = f'{{"version": {VERSION}, "entries": [\n{lines}\n]}}\n'
+        merged = read(path) | new
+        lines = ",\n".join("  " + _spell(key, schedule) for key, schedule in merged.items())
+        text = f'{{"version": {_version_for(merged)}, "entries": [\n{lines}\n]}}\n'
         cache.write_atomically(path, text.encode())
     finally:
         os.close(folder)
@@ -172,14 +232,14 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse(document: Any) -> Entries:
-    if isinstance(document, dict) and document.get("version", VERSION) != VERSION:
-        raise ValueError(f"version is {document['version']!r}; expected {VERSION}")
+    if isinstance(document, dict) and document.get("version", 1) not in _VERSIONS:
+        raise ValueError(f"version is {document['version']!r}; expected 1 or 2")
     _check_fields("it", document, ("version", "entries"))
     if not isinstance(document["entries"], list):
         raise ValueError("entries is not a list")
     found: Entries = {}
     for number, entry in enumerate(document["entries"], 1):
-        _check_fields(f"entry {number}", entry, (*Key._fields, "schedule"))
+        _check_fields(f"entry {number}", entry, (*Key._fields, "schedule"), _GEOMETRY)
         try:
             key, schedule = _key(entry), _schedule(entry["schedule"])
         except (ValueError, TypeError) as error:
@@ -190,27 +250,52 @@ def _parse(document: Any) -> Entries:
     return found
 
 
-def _check_fields(label: str, value: object, names: Collection[str]) -> None:
+def _check_fields(
+    label: str, value: object, names: Collection[str], optional: Collection[str] = ()
+) -> None:
     expected = f"expected an object with the fields {', '.join(names)}"
     if not isinstance(value, dict):
         raise ValueError(f"{label} is a {type(value).__name__}; {expected}")
     if odd := sorted(value.keys() - names):
         raise ValueError(f"{label} has the field {odd[0]!r}; {expected}")
-    if missing := [name for name in names if name not in value]:
+    if missing := [name for name in names if name not in (*value, *optional)]:
         raise ValueError(f"{label} lacks the field {missing[0]!r}; {expected}")
 
 
 def _key(entry: dict[str, Any]) -> Key:
-    parts: dict[str, Any] = {"target": target_name(entry["target"]), "page_size": None}
-    for name, known in (("format", FORMATS), ("q_dtype", Q_TYPES)):
-        parts[name] = str(entry[name]).strip().lower()
-        if parts[name] not in known:
-            raise ValueError(f"{name} is {entry[name]!r}; expected one of {', '.join(known)}")
-    for name, limit in _LIMITS.items():
-        if name != "page_size" or entry[name] is not None:
-            parts[name] = checks.integer(name, entry[name], 1, limit)
-    parts["length"] = _bucket(parts["length"])
-    return Key(**parts)
+    entry = {"kv_heads": 1, "window": None} | entry
+    name, q_dtype = (str(entry[each]).strip().lower() for each in ("format", "q_dtype"))
+    if name not in FORMATS and not re.fullmatch("#[0-9a-f]{12}", name):
+        raise ValueError(
+            f"format is {entry['format']!r}; expected one of {', '.join(FORMATS)}, "
+            "or the hash that `mla-jit tune` writes for a Format"
+        )
+    if q_dtype not in Q_TYPES:
+        raise ValueError(f"q_dtype is {entry['q_dtype']!r}; expected one of {', '.join(Q_TYPES)}")
+    parts: dict[str, Any] = {"page_size": None, "window": None}
+    for field, limit in _LIMITS.items():
+        if field not in parts or entry[field] is not None:
+            parts[field] = checks.integer(field, entry[field], 1, limit)
+    if parts["heads"] % parts["kv_heads"]:
+        raise ValueError(f"kv_heads is {parts['kv_heads']}; expected it to divide heads")
+    width = _width(name, entry.get("width"))
+    return Key(
+        **parts | {"length": _bucket(parts["length"])},
+        target=target_name(entry["target"]),
+        format=name,
+        q_dtype=q_dtype,
+        width=width,
+        v_width=value_width(width, entry.get("v_width")),
+    )
+
+
+def _width(name: str, given: object) -> int:
+    if given is None and name in FORMATS:
+        return FORMATS[name].width
+    width = checks.integer("width", given, MIN_WIDTH, MAX_WIDTH)
+    if width % WIDTH_STEP:
+        raise ValueError(f"width is {width}; expected a multiple of {WIDTH_STEP}")
+    return named(name, width).width if name in FORMATS else width
 
 
 def _schedule(fields: Any) -> Mapping[str, int]:

@@ -77,6 +77,9 @@ def reduce_variant(
 ) -> Variant:
     parts, columns = tiling.parts, min(tiling.columns, 1 << (problem.v_width - 1).bit_length())
     params = _shared(problem, work, out) | tiling._replace(columns=columns)._asdict()
+    if not work.start_tokens:
+        # Unread here, so one reduce serves every tile size.
+        del params["grain"]
     for name, factor in _TALLER.items():
         params[f"{name}_parts"] = min(parts * factor, _MOST_PARTS)
         params[f"{name}_columns"] = min(columns, max(columns // factor, _FEWEST_COLUMNS))

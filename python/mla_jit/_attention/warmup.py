@@ -11,7 +11,8 @@ from tqdm import tqdm
 from .._runtime import cache, checks
 from .._runtime.arrays import Array
 from .call import Call
-from .problem import MAX_BATCH, MAX_KV_LEN, Problem
+from .problem import MAX_BATCH, MAX_KV_LEN, Pool, Problem
+from .schedule import ceil_div
 from .sources import sources_for
 from .tuning import entries, tuned_schedule, with_origin
 from .values import (
@@ -25,13 +26,16 @@ from .values import (
 )
 from .variants import variants_for
 
+# Below this many tokens, the room in a call's arrays has no bearing on its unit of work.
+_ROOMY = 1 << 20
+
 
 def warmup(
     q: Array,
     kv: Array,
     *,
     max_batch: int,
-    max_kv_len: int,
+    max_kv_len: int | None = None,
     q_scale: Array | float | None = None,
     kv_scale: Array | float | None = None,
     logit_cap: float | None = None,
@@ -41,11 +45,12 @@ def warmup(
 ) -> int:
     """Compiles what `decode` and `plan` need for any batch and length up to the given ones.
 
-    The other arguments are `plan`'s, for a batch of any size; no array is read. Returns the
-    number of kernels, which are loaded too if the arrays are on a GPU.
+    The other arguments are `plan`'s, for a batch of any size; no array is read. Lengths that their
+    shapes allow are covered too, so the calls need no `max_kv_len`. Returns the number of kernels,
+    which are loaded too if the arrays are on a GPU.
     """
     checks.integer("max_batch", max_batch, 1, MAX_BATCH)
-    checks.integer("max_kv_len", max_kv_len, 1, MAX_KV_LEN)
+    longest = 1 if max_kv_len is None else checks.integer("max_kv_len", max_kv_len, 1, MAX_KV_LEN)
     sm_scale, extra = softmax_scale(q, options.pop("sm_scale", None)), options.pop("extra", None)
     layer = layer_values(q, kv, q_scale, kv_scale, sm_scale)
     added = added_values(options.pop("sinks", None), extra, q_scale, sm_scale)
@@ -62,7 +67,7 @@ def warmup(
 
     variants = dict.fromkeys(
         variant
-        for problem in _problems(call.problem, max_batch, max_kv_len)
+        for problem in _problems(call.problem, max_batch, longest)
         for variant in with_origin(
             variants_for(
                 sources, call.chip, problem, tuned_schedule(problem, call.chip, chosen.schedule)
@@ -79,21 +84,52 @@ def warmup(
     return len(variants)
 
 
-def _problems(example: Problem, max_batch: int, max_kv_len: int) -> Iterator[Problem]:
-    sizes = list(itertools.product(_ladder(max_batch, 1.1), _ladder(max_kv_len, 1.4)))
-    if not example.deterministic:
-        tuned = (key for key in entries() if key.batch <= max_batch)
-        sizes += [(key.batch, min(key.length, max_kv_len)) for key in tuned]
-    means = [example.q_len, *_ladder(example.q_len, 2)] if example.ragged else [None]
-    for (batch, kv_len), mean_q_len in itertools.product(sizes, dict.fromkeys(means)):
-        extra = example.extra
-        if extra:
-            # Each sequence has as much room there as in the example.
-            room = extra.capacity // max(1, example.batch)
-            extra = replace(extra, capacity=batch * room)
-        sized = replace(example, batch=batch, kv_len=kv_len, capacity=batch * kv_len, extra=extra)
-        for planned in (False, True):
-            yield replace(sized, mean_q_len=mean_q_len, planned=planned)
+def _problems(example: Problem, max_batch: int, longest: int) -> Iterator[Problem]:
+    means = list(_ladder(example.q_len, 2)) if example.ragged else [None]
+    for batch, mean_q_len in itertools.product(_ladder(max_batch, 1.15), means):
+        sized = replace(example, batch=batch, mean_q_len=mean_q_len)
+        own, *extra = (_capacity(pool, batch, longest) for pool in example.pools)
+        read = min(own, batch * example.windowed_tokens)
+        # A schedule sees the two caches' lengths only as a sum.
+        for tokens in _ladder(read + sum(extra), 1.4):
+            rest = max(0, tokens - read)
+            lopsided, even = _with_tokens(sized, tokens - rest, rest)
+            yield from {lopsided, even}
+            # A window or max_kv_len may leave most of the room unread.
+            room = own + sum(extra)
+            while room > max(tokens, _ROOMY):
+                yield replace(even, capacity=room - rest)
+                room //= 2
+    for key, mean_q_len, planned in itertools.product(entries(), means, (False, True)):
+        if key.batch <= max_batch:
+            sized = replace(example, batch=key.batch, mean_q_len=mean_q_len, planned=planned)
+            room = _capacity(example, key.batch, longest)
+            lopsided, even = _with_tokens(sized, min(room, key.batch * key.length), 0)
+            yield from (lopsided, even, replace(even, capacity=room))
+
+
+def _capacity(pool: Pool, batch: int, longest: int) -> int:
+    """The most tokens that a batch's arrays allow: those for `longest`, or the example's own."""
+    room = ceil_div(longest, pool.entry_tokens) * pool.entry_tokens
+    return max(batch * room, batch * pool.kv_len if pool.tabled else pool.capacity)
+
+
+def _with_tokens(problem: Problem, own: int, extra: int) -> list[Problem]:
+    """With all the tokens open to one sequence, where no table forbids it, and then spread evenly."""
+
+    def sizes(pool: Pool, tokens: int, is_even: bool) -> dict[str, Any]:
+        sharing = problem.batch if is_even or pool.tabled else 1
+        return {"capacity": tokens, "kv_len": min(ceil_div(tokens, sharing), MAX_KV_LEN)}
+
+    second = problem.extra
+    return [
+        replace(
+            problem,
+            **sizes(problem, own, is_even),
+            extra=second and replace(second, **sizes(second, extra, is_even)),
+        )
+        for is_even in (False, True)
+    ]
 
 
 def _ladder(top: int, ratio: float) -> Iterator[int]:

@@ -1,12 +1,14 @@
 """What a model fixes about a call beside its shape, and how the command line spells it."""
 
 import argparse
+import runpy
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from .._attention import formats
 from .._attention.arguments import value_width
-from .._attention.formats import PLAIN_DTYPES, Format
+from .._attention.formats import FORMATS, PLAIN_DTYPES, Format
 from .._attention.problem import MAX_HEADS, MAX_KV_LEN, MAX_WIDTH, MIN_WIDTH, WIDTH_STEP
 from .._attention.records import outer_scales
 from .._runtime import checks
@@ -21,7 +23,7 @@ class Geometry:
     window: int | None = None
     sinks: bool = False
 
-    def format(self, name: str) -> Format:
+    def format(self, name: str | Format) -> Format:
         form = formats.named(name, self.width)
         value_width(form.width, self.v_width)
         return form
@@ -33,13 +35,33 @@ class Geometry:
         if heads % self.kv_heads:
             raise ValueError(f"--kv-heads is {self.kv_heads}; expected it to divide {heads} heads")
 
-    def facts(self, name: str) -> dict[str, Any]:
+    def facts(self, name: str | Format) -> dict[str, Any]:
         """The fields for JSON, with the defaults that a format gives them."""
-        width = self.format(name).width
-        return vars(self) | {"width": width, "v_width": value_width(width, self.v_width)}
+        form = self.format(name)
+        widths = {"width": form.width, "v_width": value_width(form.width, self.v_width)}
+        return {"format": form.name} | vars(self) | widths
 
 
 USUAL = Geometry()
+FORMAT_HELP = f"{', '.join(FORMATS)}, or FILE.py:VARIABLE for a Format of your own"
+
+
+def parse_format(text: str) -> str | Format:
+    """A format's name, or FILE.py:VARIABLE for a `Format` that a Python file defines."""
+    if text.lower() in FORMATS:
+        return text.lower()
+    file, _, variable = text.rpartition(":")
+    if not Path(file).is_file():
+        raise argparse.ArgumentTypeError(
+            f"got {text!r}; expected one of {', '.join(FORMATS)}, or FILE.py:VARIABLE"
+        )
+    try:
+        form = runpy.run_path(file).get(variable)
+    except Exception as error:  # The file may raise anything, and argparse would hide the cause.
+        raise argparse.ArgumentTypeError(f"{file} raised {error!r}") from None
+    if not isinstance(form, Format):
+        raise argparse.ArgumentTypeError(f"{file} defines no mla_jit.Format called {variable!r}")
+    return form
 
 
 def add_geometry(parser: argparse.ArgumentParser) -> None:
@@ -72,8 +94,10 @@ def geometry_of(arguments: argparse.Namespace) -> Geometry:
 
 
 def describe(facts: dict[str, Any]) -> str:
-    """A report's format, and whatever in `Geometry.facts` is not the usual for it."""
-    usual = USUAL.facts(facts["format"])
+    """A report's format, and whatever else in `Geometry.facts` is not the usual for it."""
+    name = facts["format"]
+    width = FORMATS[name].width if name in FORMATS else facts["width"]
+    usual = vars(USUAL) | {"width": width, "v_width": value_width(width, None)}
     words = {
         "width": "rows of {}",
         "v_width": "V of {}",
@@ -81,8 +105,8 @@ def describe(facts: dict[str, Any]) -> str:
         "window": "window {}",
         "sinks": "sinks",
     }
-    changed = (name for name in words if facts.get(name, usual[name]) != usual[name])
-    return ", ".join([facts["format"], *(words[name].format(facts[name]) for name in changed)])
+    changed = (each for each in words if facts.get(each, usual[each]) != usual[each])
+    return ", ".join([name, *(words[each].format(facts[each]) for each in changed)])
 
 
 def usual_page_size(form: Format) -> int:

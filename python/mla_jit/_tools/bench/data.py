@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ... import quantize
-from ..._attention.formats import FP8_TYPES
+from ..._attention.formats import FP8_TYPES, Format
 from ..._attention.schedule import ceil_div
 from ..geometry import USUAL, Geometry
 from ..shapes import Shape
@@ -45,7 +45,7 @@ def copies_for(nbytes: int) -> int:
     return min(max(2, ceil_div(ROTATION_BYTES, nbytes)), _MAX_COPIES)
 
 
-def moved_bytes(shape: Shape, kv_format: str, geometry: Geometry = USUAL) -> int:
+def moved_bytes(shape: Shape, kv_format: str | Format, geometry: Geometry = USUAL) -> int:
     """What a call must read and write: the cache, Q and the output."""
     form, facts = geometry.format(kv_format), geometry.facts(kv_format)
     seen = geometry.window + shape.q_len - 1 if geometry.window else max(shape.lengths)
@@ -54,7 +54,7 @@ def moved_bytes(shape: Shape, kv_format: str, geometry: Geometry = USUAL) -> int
     return records * form.token_bytes + query_rows * (form.width + facts["v_width"]) * 2
 
 
-def _copies_of(shape: Shape, kv_format: str, geometry: Geometry) -> int:
+def _copies_of(shape: Shape, kv_format: str | Format, geometry: Geometry) -> int:
     stored = moved_bytes(shape, kv_format, replace(geometry, window=None))
     return copies_for(max(moved_bytes(shape, kv_format, geometry), stored // _MOST_UNREAD))
 
@@ -65,7 +65,9 @@ def _pages_for(shape: Shape, page_size: int) -> int:
     return ceil_div(sum(ceil_div(length, page_size) for length in shape.lengths), step) * step
 
 
-def pool_pages(shapes: Iterable[Shape], kv_format: str, page_size: int, geometry: Geometry) -> int:
+def pool_pages(
+    shapes: Iterable[Shape], kv_format: str | Format, page_size: int, geometry: Geometry
+) -> int:
     """Room for the copies of any of the shapes."""
     return max(_pages_for(s, page_size or 1) * _copies_of(s, kv_format, geometry) for s in shapes)
 
@@ -78,7 +80,7 @@ class Pool:
 
     def __init__(
         self,
-        kv_format: str,
+        kv_format: str | Format,
         pages: int,
         page_size: int,
         device: torch.device,

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._attention.formats import LATENT, ROPE, WIDTH
+from ..._attention.formats import LATENT, ROPE, WIDTH, Format
 from ..shapes import Shape
 from .data import Layer, Pool, Workload
 
@@ -40,7 +40,7 @@ class Peer:
             raise ValueError(f"{path} defines no function {function or 'custom_kernel'}")
 
     def calls(
-        self, workload: Workload, kv_format: str, pools: Mapping[str, Pool]
+        self, workload: Workload, kv_format: str, pools: Mapping[str | Format, Pool]
     ) -> list[Callable[[], Tensor]]:
         """One for each copy; none if the submission reads only other formats."""
         entry = self._entry(kv_format)
@@ -77,7 +77,7 @@ def _load(path: Path) -> ModuleType:
     return module
 
 
-def _data(workload: Workload, layer: Layer, pools: Mapping[str, Pool]) -> tuple[Any, ...]:
+def _data(workload: Workload, layer: Layer, pools: Mapping[str | Format, Pool]) -> tuple[Any, ...]:
     shape, tokens = workload.shape, sum(workload.shape.lengths)
     bf16, fp8, mxfp4 = (pools[name].view(layer.first_page, tokens) for name in PEER_FORMATS)
     block_scales: Any = mxfp4[1]

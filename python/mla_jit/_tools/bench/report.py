@@ -66,7 +66,7 @@ class Report:
     def begin(self, group: Group, contenders: list[str]) -> None:
         self._tables.append(_Table(group, contenders, []))
         pages = f"scattered pages of {group.page_size}" if group.page_size else "contiguous"
-        print(f"\n{group.suite}, {describe(_cache_of(group))}, {pages}")
+        print(f"\n{group.suite}, {describe(group.geometry.facts(group.kv_format))}, {pages}")
         self._line("shape", "floor", contenders)
 
     def add(self, row: Row) -> None:
@@ -101,7 +101,7 @@ class Report:
         tables = [
             {
                 "suite": table.group.suite,
-                **_cache_of(table.group),
+                **table.group.geometry.facts(table.group.kv_format),
                 "page_size": table.group.page_size or None,
                 "rows": [asdict(row, dict_factory=_json_fields) for row in table.rows],
                 "geomean_us": table.geomeans(),
@@ -116,10 +116,6 @@ class Report:
             cell.rjust(max(_CELL, len(name))) for cell, name in zip(cells, names, strict=True)
         )
         print(f"{shape:<12} {floor:>8}  {'  '.join(columns)}".rstrip(), flush=True)
-
-
-def _cache_of(group: Group) -> dict[str, Any]:
-    return {"format": group.kv_format, **group.geometry.facts(group.kv_format)}
 
 
 def _is_right(result: Result) -> bool:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._attention import plan as _plan
+from ..._attention.formats import Format
 from ..geometry import USUAL, Geometry, usual_page_size
 from ..shapes import LEADERBOARD, SERVING, Shape
 from . import data, peers
@@ -26,7 +27,7 @@ class Group:
     """One table: shapes with the same format and pages. A page size of 0 is contiguous."""
 
     suite: str
-    kv_format: str
+    kv_format: str | Format
     page_size: int
     shapes: tuple[Shape, ...]
     geometry: Geometry
@@ -54,7 +55,7 @@ class Row:
 def groups_for(
     device: torch.device,
     shapes: Sequence[Shape] | None,
-    formats: Sequence[str] | None,
+    formats: Sequence[str | Format] | None,
     page_sizes: Sequence[int] | None,
     geometry: Geometry,
 ) -> list[Group]:
@@ -124,7 +125,7 @@ class Bench:
             for schedule in schedules
         }
         self._group: Group | None = None
-        self._pools: dict[str, Pool] = {}
+        self._pools: dict[str | Format, Pool] = {}
         sizes = (
             data.moved_bytes(shape, group.kv_format, group.geometry)
             for group in groups
@@ -175,7 +176,7 @@ class Bench:
             name = peer.name
             while name in found:
                 name += "'"
-            found[name] = functools.partial(self._time_peer, peer, group.kv_format)
+            found[name] = functools.partial(self._time_peer, peer, str(group.kv_format))
         return found
 
     def _peers_for(self, group: Group) -> Sequence[Peer]:

@@ -9,9 +9,8 @@ import argparse
 import json
 from typing import Any
 
-from ..._attention.formats import FORMATS
 from ..._runtime import checks
-from ..geometry import add_geometry, geometry_of
+from ..geometry import FORMAT_HELP, add_geometry, geometry_of, parse_format
 from ..shapes import parse_page_size, parse_schedule, parse_shapes
 
 
@@ -27,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--formats",
         nargs="+",
-        type=str.lower,
-        choices=FORMATS,
-        help="KV formats (default: bf16, fp8 and mxfp4; for serving shapes, bf16)",
+        type=parse_format,
+        metavar="FORMAT",
+        help=f"{FORMAT_HELP} (default: bf16, fp8 and mxfp4; for serving shapes, bf16)",
     )
     parser.add_argument(
         "--pages",

@@ -13,10 +13,11 @@ import sys
 from collections.abc import Iterator
 
 from ... import _core
-from ..._attention.formats import FORMATS, Q_TYPES
+from ..._attention.formats import Q_TYPES
 from ..._runtime import cache
 from ..._runtime.cache import Variant
 from ..._runtime.chips import CHIPS
+from ..geometry import FORMAT_HELP, add_geometry, geometry_of, parse_format, usual_page_size
 from ..inspect import layouts, report, text
 from ..inspect.case import Case
 from ..shapes import parse_page_size, parse_schedule, parse_shapes
@@ -41,10 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     call.add_argument(
         "--format",
         nargs="+",
-        type=str.lower,
-        choices=FORMATS,
+        type=parse_format,
         default=["bf16"],
-        help="of the cache (default: bf16)",
+        help=f"{FORMAT_HELP} (default: bf16)",
     )
     call.add_argument(
         "--q-dtype", type=str.lower, choices=Q_TYPES, help="(default: bfloat16; for fp16, float16)"
@@ -52,9 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     call.add_argument(
         "--pages",
         type=parse_page_size,
-        default=0,
         metavar="SIZE",
-        help="'contiguous' (the default), or the size of the pages that kv_indices lists",
+        help="'contiguous', or the size of the pages that kv_indices lists (default: contiguous; "
+        "for planar formats, 64)",
     )
     call.add_argument("--block-table", action="store_true", help="list the pages in a block table")
     call.add_argument("--capped", action="store_true", help="with a logit cap")
@@ -75,6 +75,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="which of the call's kernels (default: decode)",
     )
 
+    add_geometry(parser)
+
     output = parser.add_argument_group("what to show (default: the report)")
     view = output.add_mutually_exclusive_group()
     view.add_argument(
@@ -94,6 +96,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     output.add_argument(
         "--window",
+        dest="drawn",
         type=_window,
         default=(32, 8),
         metavar="ROWSxCELLS",
@@ -112,25 +115,27 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _outputs(arguments: argparse.Namespace) -> Iterator[str]:
-    if arguments.block_table and not arguments.pages:
-        raise ValueError("--block-table is given for a contiguous cache; expected --pages SIZE too")
+    geometry, pages = geometry_of(arguments), arguments.pages
     cases = [
         Case(
             arguments.target,
             shape,
             kv_format,
-            page_size=arguments.pages,
+            page_size=usual_page_size(geometry.format(kv_format)) if pages is None else pages,
             block_table=arguments.block_table,
             q_dtype=arguments.q_dtype,
             capped=arguments.capped,
             deterministic=arguments.deterministic,
             schedule=schedule,
             kernel=arguments.kernel,
+            geometry=geometry,
         )
         for kv_format, shape, schedule in itertools.product(
             arguments.format, itertools.chain(*arguments.shape), arguments.schedule or [{}]
         )
     ]
+    if arguments.block_table and not all(case.page_size for case in cases):
+        raise ValueError("--block-table is given for a contiguous cache; expected --pages SIZE too")
     if (arguments.show, arguments.ir, arguments.layout) != (None, None, None):
         if len(cases) > 1:
             raise ValueError(
@@ -149,7 +154,7 @@ def _view(variant: Variant, arguments: argparse.Namespace) -> str:
     if arguments.ir is not None:
         return _core.ir_after(arguments.ir, *_source_of(variant))
     if arguments.layout is not None:
-        return layouts.draw(_chosen_tile(variant, arguments.layout), arguments.window)
+        return layouts.draw(_chosen_tile(variant, arguments.layout), arguments.drawn)
     if arguments.show == "passes":
         return "\n".join(_core.pass_names(*_source_of(variant)))
     if arguments.show == "layouts":
@@ -192,5 +197,8 @@ def _chosen_tile(variant: Variant, choice: str) -> layouts.Tile:
 def _window(spelling: str) -> tuple[int, int]:
     match = re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", spelling.lower())
     if not match:
-        raise argparse.ArgumentTypeError(f"got {spelling!r}; expected ROWSxCELLS, as in 16x32")
+        raise argparse.ArgumentTypeError(
+            f"got {spelling!r}; expected ROWSxCELLS, as in 16x32; "
+            "decode's window is --sliding-window"
+        )
     return int(match[1]), int(match[2])

@@ -16,9 +16,9 @@ from typing import Any
 from tqdm import tqdm
 
 from ..._attention import tuning
-from ..._attention.formats import FORMATS, Q_TYPES
+from ..._attention.formats import Q_TYPES
 from ..._runtime import checks
-from ..geometry import add_geometry, geometry_of, usual_page_size
+from ..geometry import FORMAT_HELP, add_geometry, geometry_of, parse_format, usual_page_size
 from ..shapes import parse_page_size, parse_shapes
 
 
@@ -35,9 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--formats",
         nargs="+",
         default=["bf16"],
-        type=str.lower,
-        choices=FORMATS,
-        help="KV formats (default: bf16)",
+        type=parse_format,
+        metavar="FORMAT",
+        help=f"{FORMAT_HELP} (default: bf16)",
     )
     parser.add_argument(
         "--pages",

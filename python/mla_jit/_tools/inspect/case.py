@@ -6,31 +6,36 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ... import _core
 from ..._attention.call import Call
-from ..._attention.formats import FORMATS, FP8_TYPES, LATENT, MX_BLOCK, MXFP4, WIDTH
+from ..._attention.formats import FP8_TYPES, Format
+from ..._attention.problem import MAX_KV_LEN
+from ..._attention.records import E8M0, outer_scales
 from ..._attention.schedule import Schedule, ceil_div
 from ..._attention.sources import sources_for
-from ..._attention.values import INDICES, NO_ADDITIONS, Options, layer_values
+from ..._attention.tuning import as_overrides
+from ..._attention.values import INDICES, Options, added_values, layer_values
+from ..._attention.variants import most_tokens
 from ..._runtime.arrays import HOST, Array
 from ..._runtime.cache import Variant
 from ..._runtime.launch import Launch, prepare
+from ..geometry import USUAL, Geometry
 from ..shapes import Shape
 
 # The tiles by which the longer of the two simulated runs exceeds the shorter.
 _EXTRA_TILES = 4
-_UNIT_SCALE = 127
 
-# Makes an array from its name in the call, its dtype and its shape.
-_Maker = Callable[[str, str, tuple[int, ...]], Array]
+# Makes an array from its name in the call, its dtype, its shape, and the padding after each page.
+_Maker = Callable[..., Array]
 
 
 @dataclass(frozen=True)
 class Case:
     target: str
     shape: Shape
-    kv_format: str = "bf16"
+    kv_format: str | Format = "bf16"
     # 0 is a contiguous cache. Otherwise pages are listed in kv_indices or in a block table.
     page_size: int = 0
     block_table: bool = False
@@ -40,6 +45,7 @@ class Case:
     deterministic: bool = False
     schedule: Mapping[str, int] = field(default_factory=dict)
     kernel: str | None = None
+    geometry: Geometry = USUAL
 
     @functools.cached_property
     def call(self) -> Call:
@@ -56,9 +62,15 @@ class Case:
         """The first, if the batch is cut into slices."""
         return _launch_of(self.call, self.variant(stage), _described)[0]
 
+    @property
+    def spans(self) -> NDArray[np.int64]:
+        """The tokens of each sequence that are dealt out."""
+        most = most_tokens(self.call.problem, self.call.schedule)
+        return np.minimum(np.array(self.shape.lengths, np.int64), most)
+
     def tokens_of_workers(self) -> list[int]:
         """How work.mlir deals out the tokens of the first launch."""
-        work, lengths = self.call.work, np.array(self.shape.lengths, np.int64)
+        work, lengths = self.call.work, self.spans
         if not work.balanced:
             sequences = lengths[
                 : self.launch("decode").programs // self.row_tiles // work.splits, None
@@ -87,8 +99,12 @@ class Case:
         The cycles are the difference between two runs, so that only the loop is left. Q is zero,
         so no score outgrows the first tile's, and every tile is whole.
         """
-        tiles = self.call.schedule.stages + 2
-        short, long = self._simulate(tiles), self._simulate(tiles + _EXTRA_TILES)
+        case, tiles = self, self.call.schedule.stages + 2
+        if self.geometry.window:
+            # The same loop, with a window that hides none of the longer run.
+            wide = replace(self.geometry, window=MAX_KV_LEN)
+            case = replace(self, geometry=wide, schedule=as_overrides(self.call.schedule))
+        short, long = case._simulate(tiles), case._simulate(tiles + _EXTRA_TILES)
         return (
             (long.ideal_cycles - short.ideal_cycles) / _EXTRA_TILES,
             (long.conflict_cycles - short.conflict_cycles) / _EXTRA_TILES,
@@ -106,33 +122,36 @@ class Case:
             "kv_indices": np.arange(pages),
             "block_table": np.arange(pages),
             "kv_lens": np.array(length),
-            "kv_scale": np.array(_UNIT_SCALE),
             "starts": np.array([0, length >> self.call.work.grain]),
         }
 
-        def filled(name: str, dtype: str, shape: tuple[int, ...]) -> Array:
-            return np.full(shape, contents.get(name, 0), dtype)
+        def filled(name: str, dtype: str, shape: tuple[int, ...], padding: int = 0) -> Array:
+            if not padding:
+                return np.full(shape, contents.get(name, 0), dtype)
+            size = math.prod(shape[1:])
+            return np.zeros((shape[0], size + padding), dtype)[:, :size].reshape(shape)
 
         call, given = self._call_of((length,), filled, schedule)
         launch, (out, starts, scratch) = _launch_of(call, call.variants["decode"], filled)
         # The real call's variant, in case this smaller one would be compiled otherwise.
         launch = launch._replace(variant=self.variant("decode"), programs=1)
-        *layer, indices, cap = given
-        values = (*layer, out, None, *NO_ADDITIONS, *indices, cap, starts, scratch)
+        layer, rest = given
+        values = (*layer, out, None, *rest, starts, scratch)
         return prepare([launch], call.signature).simulate(values)[0]
 
     def _call_of(
         self, lengths: Sequence[int], make: _Maker, schedule: Schedule | None = None
-    ) -> tuple[Call, tuple[Array, ...]]:
-        form, size, batch = FORMATS[self.kv_format], self.page_size or 1, len(lengths)
+    ) -> tuple[Call, tuple[tuple[Array, ...], ...]]:
+        """The call, and its values before and after the results."""
+        geometry, size, batch = self.geometry, self.page_size or 1, len(lengths)
+        form = geometry.format(self.kv_format)
+        geometry.check_heads(self.shape.heads)
         counts = [ceil_div(length, size) for length in lengths]
         pages = sum(counts)
         q_dtype = self.q_dtype or ("float16" if form.dtypes[0] == "float16" else "bfloat16")
-        q = make("q", q_dtype, (batch * self.shape.q_len, self.shape.heads, WIDTH))
-        kv = make("kv", form.dtypes[0], (pages, size, form.columns))
-        kv_scale = 1.0 if form.dtypes[0] in FP8_TYPES else None
-        if form is MXFP4:
-            kv_scale = make("kv_scale", "uint8", (pages * size, WIDTH // MX_BLOCK))
+        q = make("q", q_dtype, (batch * self.shape.q_len, self.shape.heads, form.width))
+        kv, kv_scale = _cache(form, (pages, size, geometry.kv_heads), make)
+        sinks = make("sinks", "float32", (self.shape.heads,)) if geometry.sinks else None
         layer = layer_values(q, kv, 1.0 if q_dtype in FP8_TYPES else None, kv_scale, None)
 
         shapes: dict[str, tuple[int, ...]] = {"kv_indptr": (batch + 1,)}
@@ -151,26 +170,39 @@ class Case:
             capped=self.capped,
             deterministic=self.deterministic,
             target=self.target,
+            kv_format=form,
+            v_width=geometry.v_width,
+            window=geometry.window,
             schedule=self.schedule,
         )
-        cap = float(self.capped)
-        values = (*layer, None, None, *NO_ADDITIONS, *indices, cap)
-        return Call(values, options, sources_for(self.kernel), schedule=schedule), (
-            *layer,
-            indices,
-            cap,
-        )
+        rest = *added_values(sinks, None, None, 1.0), *indices, float(self.capped)
+        values = *layer, None, None, *rest
+        return Call(values, options, sources_for(self.kernel), schedule=schedule), (layer, rest)
 
 
-def _described(name: str, dtype: str, shape: tuple[int, ...]) -> Array:
+def _cache(form: Format, sizes: tuple[int, int, int], make: _Maker) -> tuple[Array, Array]:
+    """kv and kv_scale, laid out as `quantize.cache` would."""
+    scales, padding, kv_scale = outer_scales(form), 0, 1.0 if form.takes_factor else None
+    if scales and scales.place == "page":
+        padding = -sizes[1] * sizes[2] * form.token_bytes % form.row_bytes
+    elif scales:
+        dtype = "uint8" if scales.dtype == E8M0 else scales.dtype
+        kv_scale = make("kv_scale", dtype, (math.prod(sizes), form.scale_columns))
+    return make("kv", form.dtypes[0], (*sizes, form.columns), padding), kv_scale
+
+
+def _described(name: str, dtype: str, shape: tuple[int, ...], padding: int = 0) -> Array:
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    strides[0] += padding
     return _core.Array(1 << 12, dtype, shape, strides, HOST)
 
 
 def _launch_of(call: Call, variant: Variant, make: _Maker) -> tuple[Launch, tuple[Array, ...]]:
     """A kernel's launch, and the output, the starts and the scratch that it was laid out with."""
     problem = call.problem
-    out = make("out", problem.out_dtype, (call.inputs.queries.tokens, problem.heads, LATENT))
+    out = make(
+        "out", problem.out_dtype, (call.inputs.queries.tokens, problem.heads, problem.v_width)
+    )
     starts = make("starts", "int32", (problem.batch + 1,)) if call.work.needs_plan else None
     scratch = make("scratch", "uint8", (call.scratch_bytes,)) if call.scratch_bytes else None
     launches = call.launches(out, None, starts, scratch)

@@ -32,7 +32,7 @@ def report(case: Case, stage: str = "decode") -> Report:
         "heads": case.shape.heads,
         "q_len": case.shape.q_len,
         "q_dtype": call.problem.q_dtype,
-        "format": case.kv_format,
+        **case.geometry.facts(case.kv_format),
         "page_size": case.page_size,
         "block_table": case.block_table,
         "schedule": asdict(call.schedule),
@@ -77,7 +77,7 @@ def spread(case: Case) -> Report:
     """How the decode kernel's work lies on the compute units, if each gets a block in turn."""
     units = case.call.chip.units
     tokens = case.tokens_of_workers()
-    tiles = sum(ceil_div(length, case.call.schedule.tile) for length in case.shape.lengths)
+    tiles = sum(ceil_div(length, case.call.schedule.tile) for length in case.spans.tolist())
     working = case.row_tiles * sum(count > 0 for count in tokens)
     return {
         "units": units,
@@ -118,7 +118,9 @@ def _model(case: Case, facts: Report, loop: flow.Loop, machine: amd.Machine) -> 
     # A SIMD with no wave idles while the others work.
     for unit in ("matrix", "vector"):
         cycles[unit] *= amd.SIMDS / min(amd.SIMDS, resident * waves)
-    cycles["memory"] = amd.memory_cycles(token_bytes, machine, launch["units"])
+    cycles["memory"] = amd.memory_cycles(
+        token_bytes * case.geometry.kv_heads, machine, launch["units"]
+    )
 
     flight = amd.in_flight(loop.steady)
     # Lanes that fetch the same bytes do not add to what memory moves.

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Mapping
 
+from ..geometry import describe
 from .flow import Loop
 from .report import Report
 
@@ -50,10 +51,11 @@ def _kib(nbytes: int) -> str:
 
 def _title(report: Report) -> str:
     pages = f"pages of {report['page_size']}" if report["page_size"] else "contiguous"
+    name, comma, rest = describe(report).partition(", ")
     table = " in a block table" if report["block_table"] else ""
     return (
         f"{report['stage']} on {report['target']}: {report['shape']}, {report['heads']} heads, "
-        f"q_len {report['q_len']}, {report['q_dtype']} Q, {report['format']} KV, {pages}{table}"
+        f"q_len {report['q_len']}, {report['q_dtype']} Q, {name} KV{comma}{rest}, {pages}{table}"
     )
 
 
