@@ -8,12 +8,12 @@ for mlaBundleLoad. Writing either needs no GPU.
 import argparse
 from pathlib import Path
 
-from ..._attention.formats import FORMATS
+from ..._attention import formats
 from ..._attention.values import Options
 from ..._runtime import checks
 from ..._runtime.chips import CHIPS
 from ..export import bundle, leaderboard
-from ..geometry import USUAL, add_geometry, geometry_of, usual_page_size
+from ..geometry import FORMAT_HELP, USUAL, add_geometry, geometry_of, parse_format, usual_page_size
 from ..shapes import LEADERBOARD, Shape, parse_page_size, parse_schedule, parse_shapes
 
 
@@ -30,10 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--format",
-        type=str.lower,
-        choices=FORMATS,
+        type=parse_format,
         default="fp8",
-        help=f"of the cache; a submission's is one of {', '.join(leaderboard.KV_FORMATS)} "
+        help=f"of the cache: {', '.join(leaderboard.KV_FORMATS)}; for a bundle, {FORMAT_HELP} "
         "(default: %(default)s)",
     )
     parser.add_argument(
@@ -73,11 +72,14 @@ def run(arguments: argparse.Namespace) -> int:
     data = (_bundle if arguments.bundle else _submission)(arguments, shapes)
     output = arguments.output or Path("decode.json" if arguments.bundle else "submission.py")
     output.write_bytes(data)
-    print(f"{output}: {len(data):,} bytes, {arguments.format} on {arguments.target}")
+    name = formats.named(arguments.format).name
+    print(f"{output}: {len(data):,} bytes, {name} on {arguments.target}")
     return 0
 
 
 def _submission(arguments: argparse.Namespace, shapes: list[Shape]) -> bytes:
+    if not isinstance(arguments.format, str):
+        raise ValueError("--format is one of your own; expected it only with --bundle")
     if geometry_of(arguments) != USUAL:
         raise ValueError("the model's options are given; expected them only with --bundle")
     for name in ("pages", "slots", "lse"):
