@@ -42,13 +42,14 @@ class Program:
         self.q_len, self.page_size = call["max_q_len"], call["kv"].shape[1]
         # With pages of one token, some programs pass whole lengths.
         last = (ints(lengths) - 1) % self.page_size + 1 if self.page_size > 1 else ints(lengths)
-        self.q, self.kv = place.put(call["q"]), place.put(call["kv"]).unsqueeze(2)
+        self.q, self.kv = place.put(call["q"]), place.put(call["kv"])
+        self.kv = self.kv if "kv_heads" in options else self.kv.unsqueeze(2)
         self.lists = list(
             place.put((call["qo_indptr"], call["kv_indptr"], call["kv_indices"], last))
         )
         self.scales = place.put((call["q_scale"], call["kv_scale"]))
         self.rows = tuple(self.q.shape[:2])
-        self.out = poisoned(place, *self.rows, 512, dtype=torch.bfloat16)
+        self.out = poisoned(place, *self.rows, options.get("v_width", 512), dtype=torch.bfloat16)
         self.lse = poisoned(place, *self.rows)
         self.work = dict.fromkeys(BUFFERS)
 
@@ -91,6 +92,16 @@ class Program:
 
     def check(self, lse):
         check(self.place, self.out, lse, self.call)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_kv_heads_another_width_long_drafts_and_int64(anywhere, persistent):
+    geometry = {"heads": 4, "kv_heads": 2, "width": 160, "v_width": 96, "page_size": 16}
+    program = Program(anywhere, [200, 0, 40], [12, 1, 3], **geometry)
+    program.lists = [array.long() for array in program.lists]
+    if persistent:
+        program.plan(num_heads_k=2)
+    program.check(program.forward(nhead_kv=2, num_kv_splits=3)[1])
 
 
 @pytest.mark.parametrize("types", TYPE_PAIRS, ids="-".join)
@@ -343,11 +354,11 @@ def test_fp8_follows_the_target(anywhere):
     ("misuse", "error", "message"),
     [
         (lambda p: p.forward(logit_cap=30.0), NotImplementedError, "logit_cap is 30"),
-        (lambda p: p.forward(nhead_kv=2), NotImplementedError, "nhead_kv is 2"),
+        (lambda p: p.forward(nhead_kv=2), ValueError, "nhead_kv is 2"),
         (lambda p: p.forward(page_size=2), ValueError, "as page_size is 2"),
         (lambda p: p.forward(cp_world_size=2, cp_rank=2), ValueError, "cp_rank is 2"),
         (lambda p: p.forward(kv_scale=None), ValueError, "kv_scale is None"),
-        (lambda p: p.plan(num_heads_k=2), NotImplementedError, "num_heads_k is 2"),
+        (lambda p: p.plan(num_heads_k=0), ValueError, "num_heads_k is 0"),
         (lambda p: p.plan(mla_version=1), NotImplementedError, "mla_version is 1"),
         (lambda p: p.plan(window=4), TypeError, "window"),
         (lambda p: p.plan(topk=2048).forward(), ValueError, "topk of 2048"),

@@ -4,7 +4,7 @@ import attention
 import numpy as np
 import pytest
 import torch
-from attention import ints, random_call
+from attention import ints, random_call, random_extra
 from compat_places import check, replayable
 
 from mla_jit.compat import flash_mla
@@ -15,7 +15,7 @@ def run(place, call, queries, **options):
     meta, splits = flash_mla.get_mla_metadata(arrays.get("kv_lens"), queries * 16, 1)
     defaults = {
         "q": arrays["q"].unflatten(0, (-1, queries)),
-        "k_cache": arrays["kv"].unsqueeze(2),
+        "k_cache": arrays["kv"] if call["kv"].ndim == 4 else arrays["kv"].unsqueeze(2),
         "block_table": None if "indices" in options else arrays["block_table"],
         "cache_seqlens": None if "indices" in options else arrays["kv_lens"],
         "head_dim_v": 512,
@@ -79,6 +79,31 @@ def test_topk_length_and_an_extra_cache(native):
     check_layout(native, *results, call | {"kv_lens": ints([68, 68, 7, 7])})
 
 
+def test_kv_heads_another_width_and_int64(anywhere):
+    call = dense_call(q_lens=9, heads=4, kv_heads=2, width=320, v_width=288)
+    call |= {name: call[name].astype(np.int64) for name in ("block_table", "kv_lens")}
+    check_layout(anywhere, *run(anywhere, call, 9, causal=True, head_dim_v=288), call)
+
+
+def test_584_byte_caches_with_sinks(anywhere):
+    cache = {"addressing": "slots", "kv_format": "v4", "kv_heads": 1, "holes": 0.2}
+    extra = random_extra([40] * 4, page_size=2, **cache) | {"kv_lens": ints([33, 33, 0, 0])}
+    sinks = np.linspace(-2, 8, 16, dtype=np.float32)
+    call = random_call([24] * 4, page_size=64, sinks=sinks, extra=extra, **cache)
+    results = run(
+        anywhere,
+        call,
+        2,
+        is_fp8_kvcache=True,
+        indices=call["kv_indices"].reshape(2, 2, 24),
+        attn_sink=sinks,
+        extra_k_cache=extra["kv"],
+        extra_indices_in_kvcache=extra["kv_indices"].reshape(2, 2, 40),
+        extra_topk_length=ints([33, 0]),
+    )
+    check_layout(anywhere, *results, call)
+
+
 def test_a_sink_scales_the_output_and_leaves_the_lse(native):
     call, indices = sparse_call(80)
     sink = np.array([-np.inf, np.inf, *range(14)], np.float32)
@@ -111,7 +136,8 @@ def test_a_graph_follows_the_lengths(native):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"head_dim_v": 128}, "head_dim_v is 128"),
+        ({"head_dim_v": 640}, "head_dim_v is 640"),
+        ({"q": np.zeros((3, 1, 16, 640), "bfloat16"), "is_fp8_kvcache": True}, "only 576 or 512"),
         ({"num_splits": ints([0])}, "num_splits is a tensor"),
         ({"tile_scheduler_metadata": None}, "tile_scheduler_metadata is a NoneType"),
         ({"is_fp8_kvcache": True}, r"k_cache has shape .*656"),

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from attention import bounds, ints, random_call
@@ -58,6 +59,17 @@ def test_fp8_into_the_callers_buffers_with_a_natural_lse(native):
     check(native, out, lse, call)
 
 
+@pytest.mark.parametrize(("latent", "rope"), [(512, 0), (96, 32)])
+def test_other_widths_sinks_long_drafts_and_int64(anywhere, latent, rope):
+    sinks = np.linspace(-2, 8, 16, dtype=np.float32)
+    call = paged_call(q_lens=[9, 1, 2], width=latent + rope, v_width=latent, sinks=sinks)
+    call |= {name: call[name].astype(np.int64) for name in ("kv_indptr", "kv_lens")}
+    wrapper = wrapper_on(anywhere)
+    plan(wrapper, call, head_dim_ckv=latent, head_dim_kpe=rope, use_sinks=True)
+    q, kv = (anywhere.put(call[name]).split([latent, rope], -1) for name in ("q", "kv"))
+    check(anywhere, wrapper.run(*q, *kv, sinks=anywhere.put(sinks)), None, call)
+
+
 def test_a_graph_follows_later_plans(native):
     sizes = {"qo_indptr": 4, "kv_indptr": 4, "kv_indices": 64, "kv_len_arr": 3}
     buffers = {name: native.put(ints([-1] * size)) for name, size in sizes.items()}
@@ -81,7 +93,10 @@ def test_a_graph_follows_later_plans(native):
     [
         ({"backend": "cutlass"}, {}, {}, "backend is 'cutlass'"),
         ({"use_cuda_graph": True}, {}, {}, "qo_indptr is a NoneType"),
-        ({}, {"head_dim_kpe": 0}, {}, "head_dim_kpe is 0"),
+        ({}, {"head_dim_kpe": 32}, {}, "q_pe has shape"),
+        ({}, {"use_sinks": True}, {}, "expected sinks to be a tensor"),
+        ({}, {}, {"sinks": torch.ones(16)}, "expected sinks to be None"),
+        ({}, {"use_sinks": True}, {"sinks": torch.ones(16), "return_lse": True}, "with sinks"),
         ({}, {"use_profiler": True}, {}, "use_profiler is True"),
         ({}, {"page_size": 8}, {}, "ckv_cache has shape"),
         ({}, {"q_data_type": torch.float16}, {}, "q_nope has dtype"),
@@ -99,8 +114,8 @@ def test_refusals(cpu, made, planned, ran, message):
 
 
 def test_prefill_and_a_missing_plan_are_refused(cpu):
-    call, wrapper = paged_call(q_lens=[9, 1, 1]), wrapper_on(cpu)
-    with pytest.raises(NotImplementedError, match="9 query tokens"):
+    call, wrapper = paged_call(q_lens=[513, 1, 1], heads=1), wrapper_on(cpu)
+    with pytest.raises(NotImplementedError, match="513 query tokens"):
         plan(wrapper, call)
     with pytest.raises(RuntimeError, match="before plan"):
         wrapper.run(*views(cpu, call))

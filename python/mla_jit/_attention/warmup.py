@@ -115,7 +115,7 @@ def _capacity(pool: Pool, batch: int, longest: int) -> int:
 
 
 def _with_tokens(problem: Problem, own: int, extra: int) -> list[Problem]:
-    """With all the tokens open to one sequence, where no table forbids it, and then spread evenly."""
+    """With one sequence free to own all the tokens, unless they are tabled, and then evenly."""
 
     def sizes(pool: Pool, tokens: int, is_even: bool) -> dict[str, Any]:
         sharing = problem.batch if is_even or pool.tabled else 1

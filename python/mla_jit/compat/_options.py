@@ -27,3 +27,10 @@ def tensor(name: str, value: object, *shape: int | str, dtype: torch.dtype | Non
         # PyTorch's own operations can crash on a storage that was freed.
         checks.computable(name, value)
     return value
+
+
+def integers(name: str, value: object, *shape: int | str) -> Tensor:
+    found = tensor(name, value, *shape)
+    if found.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} has dtype {found.dtype}; expected torch.int32 or torch.int64")
+    return found

@@ -1,17 +1,22 @@
 """FlashMLA's decode interface, dense and sparse."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .. import decode, merge
-from .._attention.formats import LATENT, PACKED, WIDTH
+from .. import decode
+from .._attention.formats import FORMATS
+from .._runtime import checks
 from . import _overlay
 from ._options import require, tensor
 from ._target import target_for
 
 __all__ = ["FlashMLASchedMeta", "flash_mla_with_kvcache", "get_mla_metadata", "install"]
+
+# FlashMLA takes the record of an fp8 cache from the width of q.
+_FP8_RECORDS = {FORMATS[name].width: FORMATS[name] for name in ("packed", "v4")}
 
 
 class FlashMLASchedMeta:
@@ -41,19 +46,19 @@ def flash_mla_with_kvcache(
     topk_length: Tensor | None = None,
     extra_topk_length: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Returns out (batch, queries, heads, 512) and the natural lse (batch, heads, queries).
+    """Returns out (batch, queries, heads, head_dim_v) and the natural lse (batch, heads, queries).
 
     A query that sees nothing gives 0 and the lse +inf.
     """
-    batch, queries, heads, _ = tensor("q", q, "batch", "queries", "heads", WIDTH).shape
-    require("head_dim_v", head_dim_v, LATENT)
+    batch, queries, heads, width = tensor("q", q, "batch", "queries", "heads", "width").shape
+    checks.integer("head_dim_v", head_dim_v, 1, width)
     require("num_splits", num_splits, None)
     if not isinstance(tile_scheduler_metadata, FlashMLASchedMeta):
         raise TypeError(
             f"tile_scheduler_metadata is a {type(tile_scheduler_metadata).__name__}; "
             "expected what this module's get_mla_metadata returns"
         )
-    cache = _cache("k_cache", k_cache, is_fp8_kvcache)
+    cache = _cache("k_cache", k_cache, width, is_fp8_kvcache)
     has_extra = indices is not None and extra_k_cache is not None
     if not has_extra:
         require("extra_k_cache without indices", extra_k_cache, None)
@@ -62,33 +67,35 @@ def flash_mla_with_kvcache(
 
     if indices is None:
         require("topk_length without indices", topk_length, None)
-        out, lse = decode(
-            q.flatten(0, 1),
-            cache,
-            block_table=_whole_rows(tensor("block_table", block_table, batch, "max pages")),
-            kv_lens=tensor("cache_seqlens", cache_seqlens, batch),
-            sm_scale=softmax_scale,
-            causal=causal,
-            return_lse=True,
-            target=target_for(q),
-        )
+        cache["block_table"] = _whole_rows(tensor("block_table", block_table, batch, "max pages"))
+        cache["kv_lens"] = tensor("cache_seqlens", cache_seqlens, batch)
     else:
         require("causal with indices", causal, False)
-        out, lse = _sparse(q, cache, indices, topk_length, softmax_scale)
+        cache |= _slots(q, ("indices", indices), ("topk_length", topk_length))
+    extra = None
     if has_extra:
-        cache = _cache("extra_k_cache", extra_k_cache, is_fp8_kvcache)
-        slots = tensor("extra_indices_in_kvcache", extra_indices_in_kvcache)
-        extra_out, extra_lse = _sparse(q, cache, slots, extra_topk_length, softmax_scale)
-        outs, lses = torch.stack([out, extra_out]), torch.stack([lse, extra_lse])
-        out, lse = merge(outs, lses, target=target_for(q))
-
+        extra = _cache("extra_k_cache", extra_k_cache, width, is_fp8_kvcache) | _slots(
+            q,
+            ("extra_indices_in_kvcache", extra_indices_in_kvcache),
+            ("extra_topk_length", extra_topk_length),
+        )
     if attn_sink is not None:
-        sink = tensor("attn_sink", attn_sink, heads, dtype=torch.float32)
-        # The difference is NaN for a query that sees nothing, under a sink of -inf.
-        out.mul_(torch.sigmoid(lse - sink).nan_to_num_(0.0).unsqueeze(-1))
+        tensor("attn_sink", attn_sink, heads, dtype=torch.float32)
+
+    out, lse = decode(
+        q.flatten(0, 1),
+        **cache,
+        v_width=head_dim_v,
+        sm_scale=softmax_scale,
+        causal=causal,
+        sinks=attn_sink,
+        extra=extra,
+        return_lse=True,
+        target=target_for(q),
+    )
     lse.nan_to_num_(math.nan, math.inf, neginf=math.inf)
     return (
-        out.view(batch, queries, heads, LATENT),
+        out.view(batch, queries, heads, head_dim_v),
         lse.view(batch, queries, heads).transpose(1, 2).contiguous(),
     )
 
@@ -99,14 +106,17 @@ def install() -> None:
         _overlay.lay_over(name, FlashMLASchedMeta, flash_mla_with_kvcache, get_mla_metadata)
 
 
-def _cache(name: str, value: object, is_fp8: bool) -> Tensor:
-    cache = tensor(name, value, "pages", "page size", 1, PACKED.columns if is_fp8 else WIDTH)
+def _cache(name: str, value: object, width: int, is_fp8: bool) -> dict[str, Any]:
+    if is_fp8:
+        require("the width of q with is_fp8_kvcache", width, *_FP8_RECORDS)
+    form = _FP8_RECORDS[width] if is_fp8 else None
+    cache = tensor(name, value, "pages", "page size", "KV heads", form.columns if form else width)
     if (cache.element_size() == 1) != bool(is_fp8):
         wanted = "bytes" if is_fp8 else "bfloat16 or float16"
         raise TypeError(
             f"{name} has dtype {cache.dtype}; expected {wanted}, as is_fp8_kvcache is {is_fp8}"
         )
-    return cache.view(torch.uint8) if is_fp8 else cache
+    return {"kv": cache.view(torch.uint8) if is_fp8 else cache, "kv_format": form}
 
 
 def _whole_rows(table: Tensor) -> Tensor:
@@ -118,21 +128,11 @@ def _whole_rows(table: Tensor) -> Tensor:
     return table.as_strided((batch, min(stride, held - (batch - 1) * stride)), (stride, 1))
 
 
-def _sparse(
-    q: Tensor, cache: Tensor, indices: Tensor, lengths: Tensor | None, sm_scale: float | None
-) -> tuple[Tensor, Tensor]:
+def _slots(q: Tensor, indices: tuple[str, object], lengths: tuple[str, object]) -> dict[str, Any]:
     """Each query token is a sequence, whose row of a table lists single slots."""
     batch, queries = q.shape[:2]
-    if lengths is not None:
-        lengths = tensor("topk_length", lengths, batch)[:, None].repeat(1, queries).flatten()
-    results: tuple[Tensor, Tensor] = decode(
-        q.flatten(0, 1),
-        cache,
-        block_table=tensor("indices", indices, batch, queries, "top k").flatten(0, 1),
-        kv_lens=lengths,
-        indices_are_slots=True,
-        sm_scale=sm_scale,
-        return_lse=True,
-        target=target_for(q),
-    )
-    return results
+    table = tensor(*indices, batch, queries, "top k").flatten(0, 1)
+    kv_lens = None
+    if lengths[1] is not None:
+        kv_lens = tensor(*lengths, batch)[:, None].repeat(1, queries).flatten()
+    return {"block_table": table, "kv_lens": kv_lens, "indices_are_slots": True}

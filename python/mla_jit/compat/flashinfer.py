@@ -7,28 +7,32 @@ import torch
 from torch import Tensor
 
 from .. import decode
-from .._attention.formats import LATENT, ROPE
-from .._attention.problem import MAX_Q_LEN
+from .._attention.problem import MAX_Q_LEN, MAX_WIDTH
+from .._attention.records import PLAIN_TYPES
 from .._runtime import checks
 from . import _overlay
-from ._options import require, tensor
+from ._options import integers, require, tensor
 from ._target import target_for
 
 __all__ = ["BatchMLAPagedAttentionWrapper", "install"]
 
 _INDICES = ("qo_indptr", "kv_indptr", "kv_indices", "kv_len_arr")
 _Q_TYPES = (torch.bfloat16, torch.float16)
+_KV_TYPES = tuple(getattr(torch, name) for name in PLAIN_TYPES)
 
 
 class _Planned(NamedTuple):
     indices: list[Tensor]
     max_q_len: int
     heads: int
+    latent: int
+    rope: int
     page_size: int
     causal: bool
     sm_scale: float
     q_dtype: torch.dtype
     kv_dtype: torch.dtype
+    has_sinks: bool
 
 
 class BatchMLAPagedAttentionWrapper:
@@ -69,12 +73,14 @@ class BatchMLAPagedAttentionWrapper:
         q_data_type: torch.dtype,
         kv_data_type: torch.dtype,
         use_profiler: bool = False,
+        *,
+        use_sinks: bool = False,
     ) -> None:
         """Reads `qo_indptr` on the host, so, like FlashInfer's, it cannot be captured."""
-        require("head_dim_ckv", head_dim_ckv, LATENT)
-        require("head_dim_kpe", head_dim_kpe, ROPE)
+        latent = checks.integer("head_dim_ckv", head_dim_ckv, 1, MAX_WIDTH)
+        rope = checks.integer("head_dim_kpe", head_dim_kpe, 0, MAX_WIDTH - latent)
         require("q_data_type", q_data_type, *_Q_TYPES)
-        require("kv_data_type", kv_data_type, *_Q_TYPES, torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+        require("kv_data_type", kv_data_type, *_KV_TYPES)
         require("use_profiler", use_profiler, False)
         indices = _index_arrays(qo_indptr, kv_indptr, kv_indices, kv_len_arr)
         q_len = max([1, *qo_indptr.cpu().diff().tolist()])
@@ -93,7 +99,8 @@ class BatchMLAPagedAttentionWrapper:
             q_len = self._graph_q_len(q_len)
             indices = _copy_into(self._buffers, indices)
         self._planned = _Planned(
-            indices, q_len, num_heads, page_size, causal, sm_scale, q_data_type, kv_data_type
+            *(indices, q_len, num_heads, latent, rope, page_size, causal, sm_scale),
+            *(q_data_type, kv_data_type, bool(use_sinks)),
         )
 
     def run(
@@ -114,6 +121,7 @@ class BatchMLAPagedAttentionWrapper:
         ckv_scale: float | None = None,
         ckv_scale_arr: Tensor | None = None,
         kpe_scale: float | None = None,
+        sinks: Tensor | None = None,
     ) -> Any:
         """Returns out, or (out, lse) with the lse in base 2 unless `return_lse_base_on_e`."""
         require("profiler_buffer", profiler_buffer, None)
@@ -127,8 +135,19 @@ class BatchMLAPagedAttentionWrapper:
         planned = self._planned
         if planned is None:
             raise RuntimeError("run() was called before plan()")
-        tensor("q_nope", q_nope, "query tokens", planned.heads, LATENT, dtype=planned.q_dtype)
-        tensor("ckv_cache", ckv_cache, "pages", planned.page_size, LATENT, dtype=planned.kv_dtype)
+        if (sinks is not None) != planned.has_sinks:
+            expected = "a tensor" if planned.has_sinks else "None"
+            raise ValueError(
+                f"expected sinks to be {expected}, as use_sinks is {planned.has_sinks}"
+            )
+        if sinks is not None:
+            # FlashInfer does not say whether its lse counts the sinks.
+            require("return_lse with sinks", bool(return_lse), False)
+            require("lse with sinks", lse, None)
+        rows, slots = ("query tokens", planned.heads), ("pages", planned.page_size)
+        tensor("q_nope", q_nope, *rows, planned.latent, dtype=planned.q_dtype)
+        tensor("ckv_cache", ckv_cache, *slots, planned.latent, dtype=planned.kv_dtype)
+        tensor("q_pe", q_pe, *rows, planned.rope)
 
         qo_indptr, kv_indptr, kv_indices, kv_lens = planned.indices
         results = decode(
@@ -142,6 +161,8 @@ class BatchMLAPagedAttentionWrapper:
             kv_scale=ckv_scale,
             sm_scale=planned.sm_scale,
             causal=planned.causal,
+            v_width=planned.latent,
+            sinks=sinks,
             out=out,
             lse=lse,
             return_lse=return_lse,
@@ -170,10 +191,7 @@ def install() -> None:
 
 
 def _index_arrays(*arrays: Tensor | None) -> list[Tensor]:
-    return [
-        tensor(name, array, "entries", dtype=torch.int32)
-        for name, array in zip(_INDICES, arrays, strict=True)
-    ]
+    return [integers(name, array, "entries") for name, array in zip(_INDICES, arrays, strict=True)]
 
 
 def _copy_into(buffers: list[Tensor], arrays: list[Tensor]) -> list[Tensor]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ... import quantize
+from ..._attention.arguments import value_width
 from ..._attention.formats import FP8_TYPES, Format
 from ..._attention.schedule import ceil_div
 from ..geometry import USUAL, Geometry
@@ -47,11 +48,12 @@ def copies_for(nbytes: int) -> int:
 
 def moved_bytes(shape: Shape, kv_format: str | Format, geometry: Geometry = USUAL) -> int:
     """What a call must read and write: the cache, Q and the output."""
-    form, facts = geometry.format(kv_format), geometry.facts(kv_format)
+    form = geometry.format(kv_format)
+    v_width = value_width(form.width, geometry.v_width)
     seen = geometry.window + shape.q_len - 1 if geometry.window else max(shape.lengths)
     records = sum(min(length, seen) for length in shape.lengths) * geometry.kv_heads
     query_rows = shape.batch * shape.q_len * shape.heads
-    return records * form.token_bytes + query_rows * (form.width + facts["v_width"]) * 2
+    return records * form.token_bytes + query_rows * (form.width + v_width) * 2
 
 
 def _copies_of(shape: Shape, kv_format: str | Format, geometry: Geometry) -> int:
@@ -94,7 +96,7 @@ class Pool:
         values = torch.randn(period, size, *heads, form.width, generator=generator, device=device)
         kv, scale = quantize.cache(values.bfloat16(), form)
         # Of (slots, KV heads, width).
-        self.period_values = dequantize(kv, scale, form).unflatten(0, (-1, geometry.kv_heads))
+        self.period_values = dequantize(kv, scale, form).view(-1, geometry.kv_heads, form.width)
         self._kv, self._scale = _repeat(kv, pages), scale
         if form.scale_columns:
             self._scale = _repeat(scale.unflatten(0, (period, -1)), pages)
@@ -137,7 +139,7 @@ class Workload:
             if page_size
             else torch.arange(pages, device=device)
         )
-        self.options = self._index_arrays(counts, page_size) | {
+        self.options: dict[str, Any] = self._index_arrays(counts, page_size) | {
             "kv_format": pool.kv_format,
             "v_width": geometry.v_width,
             "window": geometry.window,
@@ -182,7 +184,8 @@ class Workload:
         place = torch.arange(max(0, length - q_len + 1 - window), length, device=values.device)
         pages = layer.first_page + self._pages[self._bounds[seq] + place // size]
         keys = values[(pages * size + place % size) % len(values)]
-        q = layer.q[seq * q_len : (seq + 1) * q_len].double().unflatten(1, (keys.shape[1], -1))
+        q = layer.q[seq * q_len : (seq + 1) * q_len].double()
+        q = q.view(q_len, keys.shape[1], -1, self.width)
         scores = torch.einsum("qghd,tgd->qght", q, keys) * self.width**-0.5
         behind = torch.arange(length - q_len, length, device=values.device)[:, None] - place
         scores.masked_fill_(((behind < 0) | (behind >= window))[:, None, None], -torch.inf)

@@ -27,7 +27,7 @@ def dequantize(kv: Tensor, kv_scale: Tensor | None, form: Format) -> Tensor:
         if scales := segment.scales:
             count = segment.count // scales.block
             stored = _field(places[scales.place], scales.offset, count, scales.dtype)
-            in_order = stored.unflatten(1, (scales.interleave, -1)).mT.flatten(1)
+            in_order = stored.reshape(records, scales.interleave, -1).mT.flatten(1)
             values = values * in_order.repeat_interleave(scales.block, dim=1)
         parts.append(values)
     return torch.cat(parts, dim=1)

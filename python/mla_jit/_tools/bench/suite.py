@@ -70,10 +70,13 @@ def groups_for(
     groups = []
     for suite, members in suites.items():
         is_serving = suite == "serving"
-        for name in formats or filter(geometry.fits, ("bf16",) if is_serving else PEER_FORMATS):
-            form = geometry.format(name)
+        usual = [
+            name for name in (("bf16",) if is_serving else PEER_FORMATS) if geometry.fits(name)
+        ]
+        for kv_format in formats or usual:
+            form = geometry.format(kv_format)
             for page_size in page_sizes or (64 if is_serving else usual_page_size(form),):
-                groups.append(Group(suite, name, page_size, tuple(members), geometry))
+                groups.append(Group(suite, kv_format, page_size, tuple(members), geometry))
     return groups
 
 

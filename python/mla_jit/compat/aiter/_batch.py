@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..._runtime import checks
 from ..._runtime.checks import INT32_MAX
-from .._options import tensor
+from .._options import integers, tensor
 
 
 class Batch(NamedTuple):
@@ -34,7 +34,7 @@ def paged(batch: Batch, last_page_lens: Tensor, page_size: int) -> Batch:
         return batch
     pages = _counts("kv_indptr", batch.kv_indptr)
     last = first_entries("kv_last_page_lens", last_page_lens, len(pages))
-    tensor("kv_last_page_lens", last, len(pages), dtype=torch.int32)
+    integers("kv_last_page_lens", last, len(pages))
     return batch._replace(kv_lens=torch.add(last, pages - 1, alpha=page_size).clamp_min_(0))
 
 
@@ -68,7 +68,7 @@ def sharded(batch: Batch, tokens: int, g_kv_indptr: Tensor | None, ranks: int, r
         )
     owner, later = _owners(batch, tokens)
     first, end = batch.kv_indptr[owner], batch.kv_indptr[owner + 1]
-    whole = tensor("g_kv_indptr", g_kv_indptr, len(batch.kv_indptr), dtype=torch.int32).diff()
+    whole = integers("g_kv_indptr", g_kv_indptr, len(batch.kv_indptr)).diff()
     seen = (whole[owner] - later + (ranks - 1 - rank)) // ranks
     lengths = torch.minimum(seen, end - first).clamp_min_(0) * (later >= 0)
     kv_lens = torch.stack([lengths, torch.zeros_like(lengths)], 1).flatten()[:-1]
@@ -86,14 +86,14 @@ def sharded(batch: Batch, tokens: int, g_kv_indptr: Tensor | None, ranks: int, r
 
 def _owners(batch: Batch, tokens: int) -> tuple[Tensor, Tensor]:
     """Each query token's sequence, and how many of its tokens follow; negative for padding."""
-    bounds = tensor("qo_indptr", batch.qo_indptr, len(batch.kv_indptr), dtype=torch.int32)
+    bounds = integers("qo_indptr", batch.qo_indptr, len(batch.kv_indptr))
     token = _count_to(tokens, bounds)
     owner = torch.searchsorted(bounds[1:], token, right=True).clamp_max_(len(bounds) - 2)
     return owner, bounds[owner + 1] - 1 - token
 
 
 def _counts(name: str, bounds: Tensor) -> Tensor:
-    return tensor(name, bounds, "batch + 1", dtype=torch.int32).diff()
+    return integers(name, bounds, "batch + 1").diff()
 
 
 def _count_to(end: int, like: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._attention.formats import WIDTH
+from ..._attention.records import FP8_TYPES
 from ..._attention.values import layer_values
 from .._options import require, tensor
 from . import _batch, _stages
@@ -14,7 +14,7 @@ from ._metadata import plan_of, required_plan
 from ._notes import Notes
 from ._stages import Staged
 
-_FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+_FP8 = tuple(getattr(torch, name) for name in FP8_TYPES)
 
 # AITER's own reduce, if it is installed. Its prefill calls that with partials that are not ours.
 other_reduce: Callable[..., None] | None = None
@@ -65,13 +65,15 @@ def mla_decode_stage1_asm_fwd(
     With `work_meta_data`, sequences that are not cut go straight to `output`. Without it, each has
     exactly splitData.shape[1] splits, and an empty split holds 0 with the lse -inf.
     """
-    options = _stage_options(rest, named, tensor("output", output))
-    require("nhead_kv", nhead_kv, 1)
-    tokens = len(tensor("Q", Q))
-    if tensor("KV", KV).shape[1:] != (page_size, 1, WIDTH) or not KV.is_floating_point():
+    options = _stage_options(
+        rest, named, tensor("output", output, "query tokens", "heads", "width")
+    )
+    tokens, _, width = tensor("Q", Q, "query tokens", "heads", "width").shape
+    if tensor("KV", KV).shape[1:] != (page_size, nhead_kv, width) or not KV.is_floating_point():
         raise ValueError(
             f"the KV buffer is {KV.dtype} of shape {tuple(KV.shape)}; expected bf16, fp16 or fp8 "
-            f"of shape (pages, {page_size}, 1, {WIDTH}), as page_size is {page_size}"
+            f"of shape (pages, {page_size}, {nhead_kv}, {width}), "
+            f"as page_size is {page_size} and nhead_kv is {nhead_kv}"
         )
     # Engines pass scales whatever the types are.
     q_scale = options.q_scale if Q.dtype in _FP8 else None

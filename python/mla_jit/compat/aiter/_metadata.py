@@ -16,7 +16,7 @@ from ..._attention.problem import MAX_BATCH, MAX_HEADS, MAX_KV_LEN, MAX_Q_LEN, P
 from ..._attention.schedule import choose
 from ..._runtime import checks
 from ..._runtime.checks import INT32_MAX
-from .._options import require, tensor
+from .._options import integers, require, tensor
 from .._target import default_chip
 from ._notes import Notes
 from ._stages import Staged
@@ -115,11 +115,11 @@ def get_mla_metadata_v1(
         _check_later_options(False, 0, None, None, None, None, *rest, **named)
     else:
         _check_later_options(*rest, **named)
-    require("num_heads_k", num_heads_k, 1)
+    checks.integer("num_heads_k", num_heads_k, 1, MAX_HEADS)
     checks.integer("num_heads_per_head_k", num_heads_per_head_k, 1, MAX_HEADS)
     checks.integer("max_seqlen_qo", max_seqlen_qo, -1, MAX_Q_LEN)
-    tensor("seqlens_qo_indptr", seqlens_qo_indptr, "batch + 1", dtype=torch.int32)
-    tensor("seqlens_kv_indptr", seqlens_kv_indptr, "batch + 1", dtype=torch.int32)
+    integers("seqlens_qo_indptr", seqlens_qo_indptr, "batch + 1")
+    integers("seqlens_kv_indptr", seqlens_kv_indptr, "batch + 1")
     checks.integer("topk", topk, -1, INT32_MAX)
     plan = Plan(-1 if intra_batch_mode and not fast_mode else int(topk))
     _plans.put(tensor("work_metadata_ptrs", work_metadata_ptrs), plan)

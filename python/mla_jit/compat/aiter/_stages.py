@@ -1,8 +1,8 @@
 """Runs the decode kernel and the reduce kernel apart, with the caller's buffers for partials.
 
-Balanced work takes splitData as (slots x max_seqlen_q, 1, heads, 512), and sends the rows of
+Balanced work takes splitData as (slots x max_seqlen_q, 1, heads, V), and sends the rows of
 sequences that it does not cut straight to the output. Otherwise splitData is (query tokens,
-splits, heads, 512).
+splits, heads, V).
 """
 
 from dataclasses import dataclass, replace
@@ -87,7 +87,12 @@ def first_stage(
         lse = out.new_empty(out.shape[:2], dtype=torch.float32) if lse is None else lse
     indices = batch.kv_indptr, batch.kv_indices, None, batch.kv_lens, batch.qo_indptr, *NO_ADDRESSES
     values = (*layer, *NO_ADDITIONS, *indices, 0.0, out, lse, rows, rows_lse, starts)
-    options = Options(max_q_len=batch.max_q_len, causal=batch.causal, target=target_for(out))
+    options = Options(
+        max_q_len=batch.max_q_len,
+        causal=batch.causal,
+        v_width=out.shape[-1],
+        target=target_for(out),
+    )
     key = key_of(values, options, batch.totals is None, batch.sharing)
     known = _first_stages.get(key)
     if known is None:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from ... import _core
-from ..._attention.formats import LATENT
 from ..._attention.problem import MAX_BATCH, MAX_Q_LEN, MAX_SPLITS
 from ..._attention.schedule import ceil_div
 from ..._runtime import checks
@@ -60,7 +59,7 @@ def mla_decode_fwd(
     count is exact. One split returns `o` itself, with the split's lse unless `return_lse`.
     """
     require("logit_cap", max(checks.number("logit_cap", logit_cap), 0), 0)
-    tokens, heads, _ = tensor("o", o, "query tokens", "heads", LATENT).shape
+    tokens, heads, width = tensor("o", o, "query tokens", "heads", "width").shape
     q_len = checks.integer("max_seqlen_q", max_seqlen_q, 1, MAX_Q_LEN)
     if work_meta_data is not None:
         outer = tensor("reduce_partial_map", reduce_partial_map).numel() * q_len, 1
@@ -75,7 +74,7 @@ def mla_decode_fwd(
         num_kv_splits_indptr = None
 
     in_place = work_meta_data is None and outer[1] == 1
-    rows = o.unsqueeze(1) if in_place else o.new_empty((*outer, heads, LATENT), dtype=torch.float32)
+    rows = o.unsqueeze(1) if in_place else o.new_empty((*outer, heads, width), dtype=torch.float32)
     rows_lse = o.new_empty((*outer, heads, 1), dtype=torch.float32)
     # The launch's own check of this would come after `o` is cleared.
     cleared = checks.array("o", o)
