@@ -317,6 +317,22 @@ void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
     if (isTile(load) && tileType(load).getRank() == 2)
       propose(load, defaultLayout(load));
   });
+  // A gather of one number for each row goes to the lanes that have the row.
+  // By default every warp would fetch all of them.
+  kernel.walk([&](BroadcastOp broadcast) {
+    auto load = broadcast.getSource().getDefiningOp<LoadOp>();
+    if (!load || !load->hasOneUse() || broadcast.getAxis() != 1 ||
+        llvm::none_of(load.getIndices(),
+                      [&](Value index) { return cheap.contains(index); }))
+      return;
+    Operation *user = broadcast;
+    while (cheap.contains(user->getResult(0)) && user->hasOneUse() &&
+           isElementwise(*user->user_begin()))
+      user = *user->user_begin();
+    if (!cheap.contains(user->getResult(0)))
+      propose(load, chosen(user->getResult(0))
+                        .dropAxis(shapeOf(broadcast.getType()), 1));
+  });
   kernel.walk([&](ReduceOp reduce) {
     if (isTile(reduce))
       propose(reduce, chosen(reduce.getSource())

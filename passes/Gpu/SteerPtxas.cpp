@@ -29,6 +29,15 @@ static void touchArguments(func::FuncOp kernel) {
   demand(b, kernel.getArguments());
 }
 
+/// ptxas starts wide loads behind the uses of narrow ones, which makes two
+/// trips to memory of one. It moves no load past a sleep.
+static void issueTogether(ArrayRef<Operation *> loads) {
+  if (loads.empty() || !isa<VectorType>(loads.front()->getResult(0).getType()))
+    return;
+  ImplicitLocOpBuilder b(loads.back()->getLoc(), loads.back()->getNextNode());
+  NVVM::NanosleepOp::create(b, arith::ConstantIntOp::create(b, 0, 32));
+}
+
 /// Arithmetic that needs nothing from memory can overlap the previous kernel.
 static void hoistArithmeticAbove(AwaitPreviousOp await) {
   Block *block = await->getBlock();
@@ -49,10 +58,12 @@ static void hoistArithmeticAbove(AwaitPreviousOp await) {
   // addresses.
   ImplicitLocOpBuilder b(await.getLoc(), await);
   SetVector<Value> words;
+  SmallVector<Operation *> firstLoads;
   for (Operation *op : later)
     if (Operation *source =
             isa<LLVM::LoadOp>(op) ? op->getOperand(0).getDefiningOp() : nullptr;
         source && !later.contains(source)) {
+      firstLoads.push_back(op);
       Value address =
           LLVM::PtrToIntOp::create(b, b.getI64Type(), op->getOperand(0));
       words.insert(arith::TruncIOp::create(
@@ -61,6 +72,7 @@ static void hoistArithmeticAbove(AwaitPreviousOp await) {
                                  arith::ConstantIntOp::create(b, 4, 64))));
     }
   demand(b, words.getArrayRef());
+  issueTogether(firstLoads);
 }
 
 /// ptxas hoists little, and LLVM so much that registers run out. This takes

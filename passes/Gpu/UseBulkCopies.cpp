@@ -32,7 +32,7 @@ static void forgetRun(CopyOp copy) {
 
 /// Replaces the copies into `rings` that `commit` closes, if there are any.
 static scf::IfOp expandGroup(CommitOp commit, ArrayRef<Value> rings,
-                             Value signals) {
+                             Value signals, bool allowsTma) {
   SmallVector<CopyOp> copies;
   for (Operation *op = commit->getPrevNode(); op && !isa<CommitOp>(op);
        op = op->getPrevNode())
@@ -46,6 +46,8 @@ static scf::IfOp expandGroup(CommitOp commit, ArrayRef<Value> rings,
   Value isRun = copies.front().getIsRun();
   for (CopyOp copy : llvm::drop_begin(copies))
     isRun = b.createOrFold<arith::AndIOp>(isRun, copy.getIsRun());
+  if (!allowsTma)
+    isRun = arith::ConstantIntOp::create(b, 0, 1);
   Value enabled = copies.front().getEnabled();
   auto wanted = scf::IfOp::create(
       b, enabled ? enabled : arith::ConstantIntOp::create(b, 1, 1));
@@ -138,10 +140,13 @@ static void useBulkCopies(scf::ForOp loop, const GpuConfig &config) {
       SharedType::get(b.getContext(), config.stages,
                       RankedTensorType::get({1}, b.getI64Type())),
       nullptr);
+  // The lanes' copies start sooner, which counts for the first tiles. But wgmma
+  // would have to wait for them at once.
+  bool startsWithTma = llvm::any_of(rings, isReadByGroups);
   for (CommitOp commit : llvm::to_vector(loop->getBlock()->getOps<CommitOp>()))
-    expandGroup(commit, rings, signals);
+    expandGroup(commit, rings, signals, startsWithTma);
   for (CommitOp commit : llvm::to_vector(loop.getOps<CommitOp>()))
-    if (scf::IfOp copies = expandGroup(commit, rings, signals))
+    if (scf::IfOp copies = expandGroup(commit, rings, signals, true))
       placeCopies(copies, loop, config);
 
   // The loop's wait also served the tiles that were copied once, ahead of it.

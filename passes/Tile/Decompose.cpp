@@ -119,18 +119,20 @@ static Results decompose(TileBuilder &b, SplitReduceOp op) {
   Value total = b.add(b.reduceAll(ReduceKind::Add, weights), weight);
 
   auto times = [&](Value rows, Value factors) {
-    return b.make<arith::MulFOp>(rows, b.spread(factors, rows),
-                                 arith::FastMathFlags::contract);
+    return b.make<arith::MulFOp>(rows, factors, arith::FastMathFlags::contract);
   };
   auto weigh = [&](Value rows, Value rowLse, Value rowWeights) {
     Value absent =
         b.compare(CmpFPredicate::OEQ, b.spread(rowLse, rows), -infinity);
-    return times(b.select(absent, b.real(rows, 0), rows), rowWeights);
+    return times(b.select(absent, b.real(rows, 0), rows),
+                 b.spread(rowWeights, rows));
   };
+  // Every warp has all the weights, but needs only the scales of its own rows.
   Value parts = op.getParts(), scales = op.getScales();
   Value merged =
       b.reduceAlong(ReduceKind::Add,
-                    scales ? times(parts, b.multiply(weights, scales))
+                    scales ? times(parts, b.multiply(b.spread(weights, parts),
+                                                     b.spread(scales, parts)))
                            : weigh(parts, partLse, weights),
                     0);
   Value sum = b.add(merged, weigh(op.getRow(), lse, weight));

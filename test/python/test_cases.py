@@ -7,10 +7,21 @@ import math
 
 import numpy as np
 import pytest
-from attention import blank_results, bounds, ints, random_call, values_of
+from attention import (
+    assert_close,
+    blank_results,
+    bounds,
+    ints,
+    random_call,
+    random_extra,
+    reference,
+    values_of,
+)
 from places import Place
 
 import mla_jit
+from mla_jit import Format, Scales, Segment, quantize
+from mla_jit._attention import variants, work
 
 NAN, NOTHING = math.nan, -math.inf
 
@@ -165,3 +176,81 @@ def test_fp8_products_suit_ordinary_scores_only():
     place.check(**random_call([1000], kv_format="fp8"), schedule=schedule)
     with pytest.raises(AssertionError, match="rows are wrong"):
         place.check(**one_leading_token(16), splits=1, schedule=schedule)
+
+
+def outlier_column():
+    """Column 7 is far larger than the rest and alike in all rows, and three tokens lead."""
+    rng = np.random.default_rng(0)
+    kv, q = rng.standard_normal((256, 576)), 0.3 * rng.standard_normal((8, 128, 576))
+    kv[:, 7], q[..., 7] = rng.uniform(258, 274, 256), 0
+    kv[:, 512:515], q[..., 512:515] = 0, rng.uniform(7, 11, (8, 128, 3))
+    kv[[20, 100, 200], [512, 513, 514]] = 24
+    return {"q": q.astype("bfloat16"), "kv_indptr": ints([0, 256]), "splits": 2}, kv
+
+
+@pytest.mark.parametrize("sinks", [None, np.full(128, 9, np.float32)], ids=["plain", "sinks"])
+def test_roundings_do_not_add_up(place, sinks):
+    call, kv = outlier_column()
+    call |= {"kv": kv.astype("bfloat16"), "sinks": sinks}
+    out, expected = place.check(**call)[0].astype(float), reference(call)[0]
+    # FlashMLA's tests allow this much.
+    assert 1 - 2 * (out * expected).sum() / (out**2 + expected**2).sum() < 5e-6
+
+
+def test_scales_that_are_no_power_of_two_add_no_rounding(place):
+    call, kv = outlier_column()
+    exact = Segment(512, "float8_e4m3fn", Scales("float32", 128, rule="nearest"))
+    stored, _ = quantize.cache(kv, Format("exact", [exact, Segment(64, "bfloat16")]))
+    place.check(**call, kv=stored)
+
+
+def repeated_pages(pages, **options):
+    """One sequence that lists a page of 4096 rows again and again, and the same for it once."""
+    rng = np.random.default_rng(0)
+    kv = rng.normal(1.3, 0.1, (1, 4096, 64)).astype("bfloat16")
+    once = {"q": rng.standard_normal((1, 1, 64)).astype("bfloat16"), "kv": kv}
+    once["block_table"] = ints([[0]])
+    return once | {"block_table": ints([[0] * pages]), **options}, once
+
+
+def test_a_long_sum(place):
+    """A simulated GPU is too slow for the length, and test_sums_in_chunks stands in."""
+    call, once = repeated_pages(2 if place.is_simulated else 4096, splits=1)
+    assert_close(place.decode(**call)[0], None, once)
+
+
+@pytest.mark.parametrize("cut", [{"splits": 1}, {"schedule": {"workers": 2}}], ids=str)
+@pytest.mark.parametrize("lengths", [[700, 30, 200], [100, 30, 20]], ids=str)
+def test_sums_in_chunks(place, monkeypatch, cut, lengths):
+    """With a short limit, long items take several chunks, or further rounds of workers."""
+    for module in (variants, work):
+        monkeypatch.setattr(module, "GPU_SUM_TOKENS", 128)
+    monkeypatch.setattr(variants, "CPU_SUM_TOKENS", 128)
+    call = random_call([700, 30, 200], width=64, addressing="indices") | cut
+    call["kv_lens"] = ints(lengths)
+    if "splits" in cut:
+        call["extra"] = random_extra([300, 0, 9], width=64, kv_format="fp8")
+    plan = mla_jit.plan(**place.put(call), target=place.target)
+    assert {"chunk", "rounds"} & dict(plan._call.variants["decode"].params).keys()
+    results = plan.run(*place.put((call["q"], call["kv"])), return_lse=True)
+    assert_close(*map(place.get, results), call)
+
+
+@pytest.mark.parametrize("cap", [np.finfo(np.float32).max, 1e30, 1e-30, 1e-45])
+def test_a_cap_of_any_magnitude(place, cap):
+    place.check(**random_call([100], width=64, logit_cap=float(cap)))
+
+
+def test_a_scale_that_would_overflow_is_refused():
+    with pytest.raises(ValueError, match=r"kv_scale is 3e\+38; expected at most 1.7e\+38"):
+        mla_jit.decode(**random_call([1], width=64, sm_scale=3e38))
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [[3000] + [5] * 40, [5] * 20 + [900] + [70] * 20, [2000, 0, 2000] + [1] * 200],
+    ids=len,
+)
+def test_one_long_sequence_needs_no_hint(place, lengths):
+    """It leaves far more partials than the reduce's tile was chosen for."""
+    place.check(**random_call(lengths, heads=2, width=512), schedule={"workers": 120})

@@ -75,7 +75,7 @@ REDUCE_TILINGS = (
     ReduceTiling(4, 512, 1),
     ReduceTiling(8, 512, 2),
     ReduceTiling(32, 256, 4),
-    ReduceTiling(64, 128, 8),
+    ReduceTiling(64, 128, 4),
 )
 
 

@@ -9,9 +9,9 @@ from .._runtime.source import Source
 from . import unmarked
 from .formats import MLIR_TYPES
 from .problem import Problem
-from .schedule import KERNEL_FIELDS, ReduceTiling, Schedule, ceil_div
+from .schedule import KERNEL_FIELDS, ReduceTiling, Schedule
 from .sources import Sources
-from .work import Work, work_for
+from .work import CPU_SUM_TOKENS, GPU_SUM_TOKENS, Work, longest_item, work_for
 
 _LENGTHS = ("entry_tokens", "tabled", "has_lengths", "indptr_type", "lens_type")
 _POOL = (*_LENGTHS, "record", "scale_in_memory", "page_size", "indexed", "list_type")
@@ -19,10 +19,6 @@ _RESULTS = ("heads", "q_len", "ragged", "batched", "qo_type", "v_width", "has_si
 _SCORES = ("kv_heads", "width", "window", "causal", "capped", "q_record", "q_scale_in_memory")
 _WORK = ("balanced", "start_tokens", "starts_type", "grain", "scaled_partials")
 
-# The most tokens that one accumulator takes; see sums.mlir. The CPU adds them one by one, and a
-# GPU's matrix instructions 16 or more at a time.
-_CPU_CHUNK = 1 << 12
-_GPU_CHUNK = 1 << 19
 # The reduce's tiles for sequences that leave more partials than expected.
 _TALLER = {"tall": 4, "tallest": 16}
 _MOST_PARTS = 256
@@ -31,7 +27,7 @@ _FEWEST_COLUMNS = 8
 
 def own_work(sources: Sources, chip: Chip, problem: Problem, schedule: Schedule) -> Work:
     """For a call whose partials are in its own scratch."""
-    return work_for(problem, schedule, scaled_partials=chip.is_gpu and not sources.are_unmarked)
+    return work_for(problem, schedule, owns_gpu_scratch=chip.is_gpu and not sources.are_unmarked)
 
 
 def variants_for(
@@ -59,11 +55,10 @@ def decode_variant(
     params = _shared(problem, work, out) | _fields(problem, _SCORES) | _pools(problem, _POOL)
     # A field of 0 or False leaves the choice to the compiler.
     params |= {name: value for name, value in _fields(schedule, KERNEL_FIELDS).items() if value}
-    item = min(problem.longest, ceil_div(problem.tokens, work.workers or 1))
-    if not work.balanced:
-        item = ceil_div(problem.longest, work.splits)
-    if not chip.is_gpu or item > _GPU_CHUNK:
-        params["chunk"] = _GPU_CHUNK if chip.is_gpu else _CPU_CHUNK
+    if not chip.is_gpu:
+        params["chunk"] = CPU_SUM_TOKENS
+    elif longest_item(problem, work.workers, work.splits) > GPU_SUM_TOKENS:
+        params["chunk"] = GPU_SUM_TOKENS
     if work.fused:
         # A lane holds 128 words of partials.
         row_words = (1 << (problem.v_width - 1).bit_length()) // (2 if work.scaled_partials else 1)
@@ -101,8 +96,10 @@ def most_tokens(problem: Problem, schedule: Schedule) -> int:
 
 
 def _shared(problem: Problem, work: Work, out: str) -> dict[str, Any]:
+    rounds = {"rounds": work.rounds, "longest_share": max(1, GPU_SUM_TOKENS >> work.grain)}
     return (
         _fields(problem, _RESULTS)
+        | (rounds if work.rounds > 1 else {})
         | _fields(work, _WORK)
         | {
             "lse_columns": problem.heads * (2 if work.scaled_partials else 1),

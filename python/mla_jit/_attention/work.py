@@ -3,10 +3,16 @@
 from dataclasses import dataclass
 
 from .problem import Problem
-from .schedule import Schedule
+from .schedule import Schedule, ceil_div
 
 # log2 of the shortest split of a deterministic call.
 _DETERMINISTIC_GRAIN = 7
+# The most tokens that one f32 accumulator takes. The CPU adds them one by one, and a GPU's matrix
+# instructions 16 or more at a time.
+CPU_SUM_TOKENS = 1 << 12
+GPU_SUM_TOKENS = 1 << 19
+# Past this, more slots would take too much scratch, and long items are summed in chunks instead.
+_MOST_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,8 @@ class Work:
     # The tokens that a step of `starts` stands for, or 0 if plan.mlir writes it.
     start_tokens: int = 0
     starts_type: str = "i32"
+    # `workers` counts this many rounds, of which the device uses as few as it can.
+    rounds: int = 1
     fused: bool = False
     partial_dtype: str = "float32"
     # Whether each partial row has a scale, which lies beside its lse.
@@ -50,12 +58,24 @@ class Work:
         return self.has_partials and self.fused
 
 
-def work_for(problem: Problem, schedule: Schedule, scaled_partials: bool = False) -> Work:
-    workers = problem.batch * schedule.splits
+def longest_item(problem: Problem, workers: int, splits: int) -> int:
+    """The most tokens of one sequence that a worker can get."""
+    if splits:
+        return ceil_div(problem.longest, splits)
+    return min(problem.longest, ceil_div(problem.tokens, workers))
+
+
+def work_for(problem: Problem, schedule: Schedule, owns_gpu_scratch: bool = False) -> Work:
+    """Scratch of our own may hold scaled partials, and slots for further rounds."""
+    workers, rounds = problem.batch * schedule.splits, 1
     grain = schedule.tile.bit_length() - 1
     if schedule.balanced:
         # The line's length times the workers must stay under 2^32.
-        workers = min(schedule.workers, (1 << 30) // max(1, problem.batch))
+        workers = min(schedule.workers, (1 << 31) // max(1, problem.batch) // _MOST_ROUNDS)
+        if owns_gpu_scratch and longest_item(problem, workers, 0) > GPU_SUM_TOKENS:
+            needed = ceil_div(problem.tokens, workers * GPU_SUM_TOKENS)
+            rounds = needed if needed <= _MOST_ROUNDS else 1
+        workers *= rounds
         tokens = sum(pool.capacity for pool in problem.pools)
         fixed_units = problem.batch * len(problem.pools)
         while (tokens >> grain) + fixed_units >= (1 << 32) // (workers + 1) and grain < 30:
@@ -71,7 +91,8 @@ def work_for(problem: Problem, schedule: Schedule, scaled_partials: bool = False
         grain=grain,
         start_tokens=problem.entry_tokens if by_indptr else 0,
         starts_type=problem.indptr_type if by_indptr else "i32",
+        rounds=rounds,
         fused=schedule.fused,
-        partial_dtype="float16" if scaled_partials else "float32",
-        scaled_partials=scaled_partials,
+        partial_dtype="float16" if owns_gpu_scratch else "float32",
+        scaled_partials=owns_gpu_scratch,
     )

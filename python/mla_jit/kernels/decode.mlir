@@ -59,7 +59,8 @@ func.func private @add_chunk(!row, !row, !acc, !row, !scores, !acc) -> (!row, !a
 func.func private @normalizer(!row, !row, f32) -> (!row, !row) attributes {mla.from = "sums.mlir"}
 func.func private @store_rows(!acc, !row, !row, i32, !row_i32, !row_i32, !floats, !out, !lse)
     attributes {mla.from = "results.mlir"}
-func.func private @store_partials(!acc, !row, !row, i32, !row_i32, !row_i32, !parts, !lse)
+func.func private @peak(!acc) -> !row attributes {mla.from = "results.mlir"}
+func.func private @store_partials(!acc, !row, !row, !row, i32, !row_i32, !row_i32, !parts, !lse)
     attributes {mla.from = "results.mlir"}
 func.func private @merge_if_last(i32, i32, !mla.view<1, i32>, !qo, !starts, !parts, !lse, !floats, !out, !lse)
     attributes {mla.from = "fused.mlir"}
@@ -163,13 +164,14 @@ func.func @decode(
             : (!row, !row, !acc, !row, !scores, !acc) -> (!row, !acc)
         scf.yield %both#0, %new_total, %new_acc, %both#3 : !row, !row, !acc, f32
       }
+      %peak = func.call @peak(%sum#2) : (!acc) -> !row
       %norm, %row_lse = func.call @normalizer(%sum#0, %sum#1, %sum#3) : (!row, !row, f32) -> (!row, !row)
       scf.if %whole {
         func.call @store_rows(%sum#2, %norm, %row_lse, %group, %token, %head, %sinks, %out, %lse)
             : (!acc, !row, !row, i32, !row_i32, !row_i32, !floats, !out, !lse) -> ()
       } else {
-        func.call @store_partials(%sum#2, %norm, %row_lse, %slot, %part_token, %head, %parts, %part_lse)
-            : (!acc, !row, !row, i32, !row_i32, !row_i32, !parts, !lse) -> ()
+        func.call @store_partials(%sum#2, %peak, %norm, %row_lse, %slot, %part_token, %head, %parts, %part_lse)
+            : (!acc, !row, !row, !row, i32, !row_i32, !row_i32, !parts, !lse) -> ()
       }
     }
   }

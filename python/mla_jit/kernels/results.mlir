@@ -40,7 +40,17 @@ func.func private @store_rows(%acc: !acc, %norm: !row, %row_lse: !row, %group: i
   return
 }
 
-func.func private @store_partials(%acc: !acc, %norm: !row, %row_lse: !row, %slot: i32, %token: !row_i32,
+// Each row's largest magnitude. Its cross-warp reduction is quickest beside the denominators'.
+func.func private @peak(%acc: !acc) -> !row {
+  %tiny = arith.constant 1.0e-30 : f32
+  %tiny_r = mla.splat %tiny : !row
+  %sizes = math.absf %acc : !acc
+  %largest = mla.reduce max %sizes along 1 : !acc -> !row
+  %peak = arith.maxnumf %largest, %tiny_r : !row
+  return %peak : !row
+}
+
+func.func private @store_partials(%acc: !acc, %peak: !row, %norm: !row, %row_lse: !row, %slot: i32, %token: !row_i32,
                                   %head: !row_i32, %parts: !parts, %part_lse: !lse) {
   %c0 = arith.constant 0 : i32
   %heads = mla.param "heads" : i32
@@ -48,14 +58,11 @@ func.func private @store_partials(%acc: !acc, %norm: !row, %row_lse: !row, %slot
   // f16 is as short as bf16 and rounds an eighth as much, once a row's peak is in its range.
   %factor = scf.if %scaled -> !row {
     %top = arith.constant 32768.0 : f32
-    %tiny = arith.constant 1.0e-30 : f32
+    %step = arith.constant 3.0517578125e-05 : f32
     %top_r = mla.splat %top : !row
-    %tiny_r = mla.splat %tiny : !row
+    %step_r = mla.splat %step : !row
     %heads_r = mla.splat %heads : !row_i32
-    %sizes = math.absf %acc : !acc
-    %largest = mla.reduce max %sizes along 1 : !acc -> !row
-    %peak = arith.maxnumf %largest, %tiny_r : !row
-    %unit = arith.divf %peak, %top_r : !row
+    %unit = arith.mulf %peak, %step_r : !row
     %row_scale = arith.mulf %unit, %norm : !row
     %beside = arith.addi %heads_r, %head : !row_i32
     mla.store %row_scale, %part_lse[%slot, %token, %beside] : !row -> !lse[i32, !row_i32, !row_i32]

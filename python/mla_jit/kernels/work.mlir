@@ -14,7 +14,9 @@
 
 !starts = !mla.view<1, "starts_type">
 
-module attributes {mla.params = {balanced = true}} {
+// An f32 accumulator is accurate for `longest_share` units. If the line could be too long for that, there are slots and
+// programs for several `rounds` of workers, and only as many as the line needs get a share.
+module attributes {mla.params = {balanced = true, rounds = 1 : i32, longest_share = 16384 : i32}} {
 
 func.func private @batch(!starts) -> i32 attributes {mla.from = "line.mlir"}
 func.func private @extent(i32, !starts) -> (i32, i32) attributes {mla.from = "line.mlir"}
@@ -122,9 +124,23 @@ func.func private @slot_of(%nth: i32, %first: i32, %slots: i32) -> i32 {
 // The product of the two must stay under 2^32.
 func.func private @line(%slots: i32, %starts: !starts) -> (i32, i32) {
   %c1 = arith.constant 1 : i32
-  %workers = arith.shrui %slots, %c1 : i32
+  %rounds = mla.param "rounds" : i32
+  %longest_share = mla.param "longest_share" : i32
+  %most_workers = arith.shrui %slots, %c1 : i32
   %batch = func.call @batch(%starts) : (!starts) -> i32
   %total, %unused = func.call @extent(%batch, %starts) : (i32, !starts) -> (i32, i32)
+  %has_rounds = arith.cmpi sgt, %rounds, %c1 : i32
+  %workers = scf.if %has_rounds -> i32 {
+    %in_round = arith.divui %most_workers, %rounds : i32
+    %round_units = arith.muli %in_round, %longest_share : i32
+    %full_rounds = arith.divui %total, %round_units : i32
+    %wanted = arith.addi %full_rounds, %c1 : i32
+    %used = arith.minui %wanted, %rounds : i32
+    %some = arith.muli %in_round, %used : i32
+    scf.yield %some : i32
+  } else {
+    scf.yield %most_workers : i32
+  }
   %line = arith.maxsi %total, %workers : i32
   return %workers, %line : i32, i32
 }
