@@ -39,6 +39,7 @@ public:
 private:
   void group(Operation *op);
   void join(Value first, Value second);
+  bool comesFromEarlierLoop(Value value, scf::ForOp loop) const;
   LogicalResult deriveLayouts(BlockDotOp dot);
   void proposeLayouts(func::FuncOp kernel);
   void propose(Value tile, const Layout &layout);
@@ -163,6 +164,16 @@ void LayoutAssigner::join(Value first, Value second) {
     groups.unionSets(first, second);
 }
 
+bool LayoutAssigner::comesFromEarlierLoop(Value value, scf::ForOp loop) const {
+  for (scf::ForOp earlier : loop->getBlock()->getOps<scf::ForOp>())
+    if (earlier->isBeforeInBlock(loop) &&
+        llvm::any_of(earlier.getResults(), [&](Value result) {
+          return groups.isEquivalent(result, value);
+        }))
+      return true;
+  return false;
+}
+
 void LayoutAssigner::group(Operation *op) {
   auto isFree = [&](Value value) {
     return !isTile(value) || cheap.contains(value);
@@ -179,9 +190,14 @@ void LayoutAssigner::group(Operation *op) {
   } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
     for (auto [init, argument, next, result] :
          llvm::zip(loop.getInits(), loop.getRegionIterArgs(),
-                   loop.getYieldedValues(), loop.getResults()))
-      for (Value value : {init, next, Value(result)})
-        join(value, argument);
+                   loop.getYieldedValues(), loop.getResults())) {
+      // Each loop's dots may want a layout of their own, and a conversion
+      // between two loops is cheaper than one in every iteration.
+      if (!comesFromEarlierLoop(init, loop))
+        join(init, argument);
+      join(next, argument);
+      join(result, argument);
+    }
   } else if (isa<scf::YieldOp>(op)) {
     for (auto [value, result] :
          llvm::zip(op->getOperands(), op->getParentOp()->getResults()))
@@ -330,8 +346,9 @@ void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
            isElementwise(*user->user_begin()))
       user = *user->user_begin();
     if (!cheap.contains(user->getResult(0)))
-      propose(load, chosen(user->getResult(0))
-                        .dropAxis(shapeOf(broadcast.getType()), 1));
+      propose(
+          load,
+          chosen(user->getResult(0)).dropAxis(shapeOf(broadcast.getType()), 1));
   });
   kernel.walk([&](ReduceOp reduce) {
     if (isTile(reduce))

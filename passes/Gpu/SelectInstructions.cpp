@@ -17,6 +17,8 @@
 
 #include "mla/Layout/DotLayout.h"
 
+#include "mlir/IR/IRMapping.h"
+
 using namespace mlir;
 
 namespace mla {
@@ -448,10 +450,34 @@ static DotOp previousInChain(DotOp dot) {
              : nullptr;
 }
 
+/// A loop loads an invariant `lhs` again if an earlier loop has used it. Each
+/// may want it in another form, and holding both would take the registers.
+static void reloadForLoop(DotOp dot) {
+  auto loop = dot->getParentOfType<scf::ForOp>();
+  auto extend = dot.getLhs().getDefiningOp<arith::ExtFOp>();
+  auto load = extend ? extend.getIn().getDefiningOp<LoadOp>() : nullptr;
+  if (!loop || !load || load->getBlock() != loop->getBlock())
+    return;
+  bool followsLoop = false;
+  for (Operation *op = load->getNextNode(); op != loop;
+       op = op->getNextNode()) {
+    if (!collect<StoreOp>(op).empty() || !collect<ArriveOp>(op).empty())
+      return;
+    followsLoop |= isa<scf::ForOp>(op);
+  }
+  if (!followsLoop)
+    return;
+  OpBuilder b(loop);
+  IRMapping copies;
+  b.clone(*load, copies);
+  dot.getLhsMutable().set(b.clone(*extend, copies)->getResult(0));
+}
+
 namespace {
 struct SelectInstructions
     : KernelPass<mla::impl::SelectInstructionsPassBase<SelectInstructions>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    llvm::for_each(collect<DotOp>(kernel), reloadForLoop);
     llvm::MapVector<Operation *, SmallVector<DotOp>> chains;
     kernel.walk([&](DotOp dot) {
       DotOp head = dot;

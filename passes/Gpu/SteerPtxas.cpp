@@ -92,11 +92,35 @@ static void keepLoadsFirst(scf::ForOp loop) {
   BarrierOp::create(b, loop.getLoc());
 }
 
+/// Nor may a reduction of those loads come before the copies, which would then
+/// wait for them. ptxas hoists arithmetic over all but a trap. This one is
+/// never taken, as a kernel that copies has shared memory.
+static void keepUsesLast(scf::ForOp loop) {
+  Operation *commit = loop->getPrevNode();
+  bool reduces = false;
+  for (; commit && !isa<CommitOp>(commit); commit = commit->getPrevNode())
+    reduces |= isa<ExchangeOp>(commit);
+  if (!commit || !reduces)
+    return;
+  ImplicitLocOpBuilder b(loop.getLoc(), commit->getNextNode());
+  Value bytes =
+      LLVM::CallIntrinsicOp::create(
+          b, b.getI32Type(),
+          b.getStringAttr("llvm.nvvm.read.ptx.sreg.dynamic_smem_size"), {})
+          .getResult(0);
+  auto never = scf::IfOp::create(
+      b, arith::CmpIOp::create(b, arith::CmpIPredicate::eq, bytes,
+                               arith::ConstantIntOp::create(b, 0, 32)));
+  b.setInsertionPointToStart(never.thenBlock());
+  LLVM::Trap::create(b);
+}
+
 void steerPtxas(func::FuncOp kernel) {
   llvm::for_each(collect<AwaitPreviousOp>(kernel), hoistArithmeticAbove);
   touchArguments(kernel);
   kernel.walk(hoistFromInnermost);
   kernel.walk(keepLoadsFirst);
+  llvm::for_each(collect<scf::ForOp>(kernel), keepUsesLast);
 }
 
 } // namespace mla

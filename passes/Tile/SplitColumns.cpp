@@ -313,10 +313,15 @@ Splitter::Values Splitter::splitDot(DotOp dot) {
     return repeat(dot, dot, [](Operation *, int64_t, int64_t) {});
   OpBuilder b(dot);
   Value sums = dot.getAcc();
-  for (auto [lhs, rhs] :
-       llvm::zip_equal(piecesOf(dot.getLhs()), piecesOf(dot.getRhs()))) {
+  Values left = piecesOf(dot.getLhs()), right = piecesOf(dot.getRhs());
+  // The first dot of a chain decides how many warps can share out K.
+  auto order = llvm::to_vector(llvm::seq(left.size()));
+  llvm::stable_sort(order, [&](size_t i, size_t j) {
+    return columnsOf(left[i]) > columnsOf(left[j]);
+  });
+  for (size_t nth : order) {
     Operation *copy = b.clone(*dot);
-    copy->setOperands({lhs, rhs, sums});
+    copy->setOperands({left[nth], right[nth], sums});
     sums = copy->getResult(0);
   }
   return {sums};
@@ -464,6 +469,18 @@ LogicalResult Splitter::run(func::FuncOp kernel) {
   return success();
 }
 
+/// Tiles that only share a splat or a broadcast need not be cut alike.
+static void separateUses(func::FuncOp kernel) {
+  kernel.walk([](Operation *op) {
+    if (!isa<SplatOp, BroadcastOp>(op) || !columnsOf(op->getResult(0)))
+      return;
+    OpBuilder b(op);
+    for (OpOperand &use : llvm::make_early_inc_range(op->getUses()))
+      if (!op->hasOneUse())
+        use.set(b.clone(*op)->getResult(0));
+  });
+}
+
 namespace {
 
 struct SplitColumns : mla::impl::SplitColumnsPassBase<SplitColumns> {
@@ -471,6 +488,7 @@ struct SplitColumns : mla::impl::SplitColumnsPassBase<SplitColumns> {
     FailureOr<func::FuncOp> kernel = findSpecialized(getOperation());
     if (failed(kernel) || failed(checkDecomposed(*kernel)))
       return signalPassFailure();
+    separateUses(*kernel);
     Cuts cuts;
     if (failed(cuts.find(*kernel)) || failed(Splitter(cuts).run(*kernel)) ||
         failed(checkFolded(*kernel)))

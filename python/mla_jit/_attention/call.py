@@ -13,10 +13,11 @@ from .._runtime.operands import Operand, Signature
 from . import unmarked
 from .addresses import bounds_slice
 from .arguments import Inputs, Keys, Outputs, check_inputs, check_outputs
+from .fitting import fitting_schedule
 from .launches import Buffers, Partials, clear_launch, decode_launch, plan_launch, reduce_launch
 from .schedule import Schedule
 from .sources import Sources
-from .tuning import tuned_schedule, with_origin
+from .tuning import with_origin
 from .values import OUT_OVER_Q, VALUES, Options
 from .variants import own_work, variants_for
 from .work import Work
@@ -42,7 +43,7 @@ class Call:
         self.on_host = self.signature.device == HOST
         self.framework: Framework = framework_of(values[0], self.signature.device)
         self.chip = chip_for(options.target, self.signature.device)
-        self.schedule = schedule or tuned_schedule(problem, self.chip, options.schedule)
+        self.schedule = schedule or fitting_schedule(sources, self.chip, problem, options.schedule)
         self.work = work = own_work(sources, self.chip, problem, self.schedule)
         variants = variants_for(sources, self.chip, problem, self.schedule)
         self.variants = with_origin(variants, problem, self.chip, options.schedule)

@@ -8,7 +8,7 @@ from .._runtime import checks
 from .._runtime.chips import Chip
 from .formats import LATENT
 from .problem import MAX_SPLITS, Problem
-from .tiling import choose_tiling
+from .tiling import candidates
 
 MAX_WORKERS = 16_384
 # A deterministic call's splits for one tile of heads.
@@ -83,8 +83,8 @@ def choose_reduce(partials: int) -> ReduceTiling:
     return next((each for each in REDUCE_TILINGS if partials <= each.parts), REDUCE_TILINGS[-1])
 
 
-def choose(problem: Problem, chip: Chip) -> Schedule:
-    tiling, batch = choose_tiling(problem, chip), max(1, problem.batch)
+def choose(problem: Problem, chip: Chip, rank: int = 0) -> Schedule:
+    tiling, batch = candidates(problem, chip)[rank], max(1, problem.batch)
     row_tiles = problem.row_tiles(tiling.rows, 1 if problem.deterministic else problem.mean_q_len)
     places = chip.units * tiling.per_unit // row_tiles
     if problem.ragged:
@@ -134,9 +134,11 @@ def _workers(problem: Problem, places: int, tile: int) -> int:
     return max(1, min(workers, tiles))
 
 
-def schedule_for(problem: Problem, chip: Chip, overrides: Mapping[str, int] | None) -> Schedule:
+def schedule_for(
+    problem: Problem, chip: Chip, overrides: Mapping[str, int] | None, rank: int = 0
+) -> Schedule:
     """The chosen schedule, with the fields that the caller overrides."""
-    chosen = choose(problem, chip)
+    chosen = choose(problem, chip, rank)
     if overrides is None:
         return chosen
     if not isinstance(overrides, Mapping):

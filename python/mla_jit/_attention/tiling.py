@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from .._runtime.chips import Chip
 from .problem import Problem
+from .records import E8M0, FP4
 
 # TMA is slower to start than the lanes' own copies, and then saves instructions. That pays from
 # this many tokens on a compute unit.
@@ -51,56 +52,56 @@ _CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
         # Widening leaves too few registers for 64 rows.
         ("rows>32 bf16", Tiling(64, 64, warps=8, stages=3, k_warps=1)),
         ("rows>32 bf16", Tiling(64, 64, warps=8, stages=2, k_warps=1)),
-        ("rows>16", Tiling(32, 64, warps=8, stages=3, k_warps=1)),
-        ("rows>16", Tiling(32, 64, warps=8, stages=2, k_warps=1)),
+        ("rows>16 widens-in-place", Tiling(32, 64, warps=8, stages=3, k_warps=1)),
+        ("rows>16 widens-in-place", Tiling(32, 64, warps=8, stages=2, k_warps=1)),
         ("rows>16", Tiling(32, 32, warps=8, stages=2)),
         ("one-term tokens>=128", Tiling(16, 128, warps=4, stages=3, k_warps=1)),
         ("one-term tokens>=128", Tiling(16, 128, warps=4, stages=2, k_warps=1)),
         ("one-term tokens>=64", Tiling(16, 64, warps=4, stages=3, k_warps=1)),
         ("one-term tokens>=64", Tiling(16, 64, warps=4, stages=2, k_warps=1)),
         ("tokens>=32", Tiling(16, 32, warps=4, stages=3, replicate=True)),
-        ("tokens>=32", Tiling(16, 32, warps=4, stages=2)),
+        ("tokens>=32", Tiling(16, 32, warps=4, stages=2, k_warps=4)),
         ("", Tiling(16, 16, warps=4, stages=3, replicate=True)),
-        ("", Tiling(16, 16, warps=4, stages=2)),
+        ("", Tiling(16, 16, warps=4, stages=2, k_warps=4)),
     ],
     "gfx942": [
         ("rows>16 8-bit tokens>=128", Tiling(32, 64, warps=4, stages=2)),
         ("rows>16", Tiling(32, 32, warps=4, stages=2)),
         ("8-bit tokens>=128", Tiling(16, 64, warps=4, stages=2)),
         ("", Tiling(16, 32, warps=4, stages=2)),
-        ("", Tiling(16, 16, warps=4, stages=2)),
+        ("", Tiling(16, 32, warps=4, stages=2, k_warps=4)),
+        ("", Tiling(16, 16, warps=4, stages=2, k_warps=4)),
     ],
 }
 # On gfx942, shared memory holds one tile, and the next waits in registers.
-_TILES_IN_REGISTERS = {"gfx942": 1}
-# The f32 sums that a warp can keep for the output.
-_WARP_SUMS = {"sm_90": 4352, "gfx950": 4352, "gfx942": 4352}
+_STAGES_IN_REGISTERS = {"gfx942": 1}
+# The f32 sums that a warp can keep for the output without spilling.
+_WARP_SUMS = 4352
 # The CPU keeps tiles on the stack, which has room for a Q of this many values.
 _CPU_VALUES = 64 * 576
-# Shared memory beside the tiles, for what the warps exchange.
-_OTHER_SHARED_BYTES = 8 << 10
 
 
-def choose_tiling(problem: Problem, chip: Chip) -> Tiling:
+def candidates(problem: Problem, chip: Chip) -> list[Tiling]:
     # A deterministic tiling must see neither the lengths nor q_len, which is the batch's largest.
     rows = problem.heads // problem.kv_heads if problem.deterministic else problem.query_rows
     tokens = 1 << 30 if problem.deterministic else problem.tokens * problem.kv_heads // chip.units
     if not chip.is_gpu:
         most = 1 << (_CPU_VALUES // (problem.width * len(problem.pools))).bit_length() - 1
         rows = min(1 << (rows - 1).bit_length(), 64, most)
-        return Tiling(rows, tile=32, warps=4, stages=3, per_unit=2)
+        return [Tiling(rows, tile=32, warps=4, stages=3, per_unit=2)]
     run = max(pool.entry_tokens if pool.indexed else tokens for pool in problem.pools)
     run = run if tokens >= _BULK_TOKENS else 0
     traits = _traits(problem, chip, rows, tokens, run)
-    candidates = [each for needs, each in _CANDIDATES[chip.name] if traits >= set(needs.split())]
-    chosen = next((each for each in candidates if _fits(each, problem, chip)), candidates[-1])
-    return replace(chosen, bulk=chosen.bulk and run >= chosen.tile)
+    suited = [each for needs, each in _CANDIDATES[chip.name] if traits >= set(needs.split())]
+    likely = [each for each in suited[:-1] if _may_fit(each, problem, chip)]
+    return [replace(each, bulk=each.bulk and run >= each.tile) for each in (*likely, suited[-1])]
 
 
 def _traits(problem: Problem, chip: Chip, rows: int, tokens: int, run: int) -> set[str]:
     """`tokens` are those of a compute unit, and `run` of them lie one after another."""
     forms = [pool.kv_format for pool in problem.pools]
-    dtypes = {segment.dtype for form in forms for segment in form.segments}
+    segments = [segment for form in forms for segment in form.segments]
+    dtypes = {segment.dtype for segment in segments}
     is_plain = all(form.is_plain for form in forms)
     value_bytes = max(form.token_bytes for form in forms) / problem.width
     # An fp16 Q beside another KV type is two terms, which take twice the registers.
@@ -111,6 +112,10 @@ def _traits(problem: Problem, chip: Chip, rows: int, tokens: int, run: int) -> s
         "narrow": value_bytes < 2,
         "8-bit": value_bytes <= 1,
         "4-bit": value_bytes < 0.75,
+        # 4-bit values with other scales go through shared memory again, and take more registers.
+        "widens-in-place": all(
+            each.scales.dtype == E8M0 for each in segments if each.dtype == FP4 and each.scales
+        ),
         "runs": run >= 32,
         "crowded": not problem.deterministic and problem.batch * problem.kv_heads > chip.units,
         **{f"rows>{count}": one_term and rows > count for count in (16, 32, 64)},
@@ -119,12 +124,9 @@ def _traits(problem: Problem, chip: Chip, rows: int, tokens: int, run: int) -> s
     return {trait for trait, held in holds.items() if held}
 
 
-def _fits(tiling: Tiling, problem: Problem, chip: Chip) -> bool:
-    slots = tiling.stages - _TILES_IN_REGISTERS.get(chip.name, 0)
-    token_bytes = max(pool.kv_format.token_bytes for pool in problem.pools)
-    shared = slots * tiling.tile * token_bytes + _OTHER_SHARED_BYTES
-    if chip.name == "sm_90" and tiling.rows == 64:
-        # wgmma reads Q from there too.
-        shared += 2 * tiling.rows * problem.width
+def _may_fit(tiling: Tiling, problem: Problem, chip: Chip) -> bool:
+    """Spares the compiler the candidates whose KV tiles or sums alone are too large."""
+    stages = tiling.stages - _STAGES_IN_REGISTERS.get(chip.name, 0)
+    shared = stages * tiling.tile * max(pool.kv_format.token_bytes for pool in problem.pools)
     sums = tiling.rows * problem.v_width // tiling.warps
-    return shared * tiling.per_unit <= chip.shared_bytes and sums <= _WARP_SUMS[chip.name]
+    return shared * tiling.per_unit <= 0.9 * chip.shared_bytes and sums <= _WARP_SUMS

@@ -107,17 +107,27 @@ def _layout(form: Format) -> list[object]:
     return layout
 
 
-def tuned_schedule(problem: Problem, chip: Chip, overrides: Mapping[str, int] | None) -> Schedule:
-    """The caller's overrides, or else the file's, on top of the default schedule."""
+def given_fields(
+    problem: Problem, chip: Chip, overrides: Mapping[str, int] | None
+) -> Mapping[str, int]:
+    """The caller's overrides, or else the file's."""
     key = _entry_for(problem, chip, overrides)
     if key is None:
-        return schedule_for(problem, chip, overrides)
+        return {} if overrides is None else overrides
     # Entries are measured on plans. A plain call would trade the reduce for clearing counters.
-    fields = entries()[key] if problem.planned else {**entries()[key], "fused": False}
+    return entries()[key] if problem.planned else {**entries()[key], "fused": False}
+
+
+def tuned_schedule(
+    problem: Problem, chip: Chip, overrides: Mapping[str, int] | None, rank: int = 0
+) -> Schedule:
+    """The given fields, on top of the default schedule with the candidate of that rank."""
     try:
-        return schedule_for(problem, chip, fields)
+        return schedule_for(problem, chip, given_fields(problem, chip, overrides), rank)
     except ValueError as error:
-        raise ValueError(f"{error}\n{_origin(key)}") from None
+        if key := _entry_for(problem, chip, overrides):
+            raise ValueError(f"{error}\n{_origin(key)}") from None
+        raise
 
 
 def with_origin(

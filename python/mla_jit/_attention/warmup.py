@@ -10,9 +10,11 @@ from tqdm import tqdm
 
 from .._runtime import cache, checks
 from .._runtime.arrays import Array
+from .._runtime.cache import Variant
 from .call import Call
+from .fitting import fitting_schedule
 from .problem import MAX_BATCH, MAX_KV_LEN, Pool, Problem
-from .schedule import ceil_div
+from .schedule import Schedule, ceil_div
 from .sources import sources_for
 from .tuning import entries, tuned_schedule, with_origin
 from .values import (
@@ -65,20 +67,27 @@ def warmup(
     )
     call = Call((*layer, None, None, *added, *indices, *extra_indices, cap), chosen, sources)
 
+    chip, overrides = call.chip, chosen.schedule
+
+    def kernels(problem: Problem, schedule: Schedule) -> dict[str, Variant]:
+        return with_origin(variants_for(sources, chip, problem, schedule), problem, chip, overrides)
+
+    firsts: dict[tuple[Variant, ...], list[Problem]] = {}
+    for problem in _problems(call.problem, max_batch, longest):
+        first = kernels(problem, tuned_schedule(problem, chip, overrides))
+        firsts.setdefault(tuple(first.values()), []).append(problem)
+    wanted = set(itertools.chain(*firsts))
+    compiled = cache.compile_all(wanted, strict=False)
+    list(tqdm(compiled, "Compiling", len(wanted), unit="kernel", disable=not progress))
     variants = dict.fromkeys(
         variant
-        for problem in _problems(call.problem, max_batch, longest)
-        for variant in with_origin(
-            variants_for(
-                sources, call.chip, problem, tuned_schedule(problem, call.chip, chosen.schedule)
-            ),
-            problem,
-            call.chip,
-            chosen.schedule,
+        for first, problems in firsts.items()
+        for problem in (problems[:1] if all(map(cache.has, first)) else problems)
+        for variant in kernels(
+            problem, fitting_schedule(sources, chip, problem, overrides)
         ).values()
     )
-    compiled = cache.compile_all(variants)
-    for variant in tqdm(compiled, "Compiling", len(variants), unit="kernel", disable=not progress):
+    for variant in cache.compile_all(variants):
         if not call.on_host:
             cache.function(variant, call.signature.device)
     return len(variants)

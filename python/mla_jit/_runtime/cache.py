@@ -96,8 +96,12 @@ def function(variant: Variant, device: Device) -> _core.Function:
     return _functions[variant, device]
 
 
-def compile_all(variants: Iterable[Variant]) -> Iterator[Variant]:
-    """Compiles in parallel threads, and yields each variant when it is ready."""
+def has(variant: Variant) -> bool:
+    return variant in _kernels
+
+
+def compile_all(variants: Iterable[Variant], strict: bool = True) -> Iterator[Variant]:
+    """Compiles in parallel threads, and yields each variant when it is ready or has failed."""
     wanted = list(dict.fromkeys(variants))
     missing = {variant: Future[_core.Kernel]() for variant in wanted if variant not in _kernels}
     yield from (variant for variant in wanted if variant not in missing)
@@ -121,7 +125,8 @@ def compile_all(variants: Iterable[Variant]) -> Iterator[Variant]:
         work()
     try:
         for variant, future in missing.items():
-            future.result()
+            if (error := future.exception()) and strict:
+                raise error
             yield variant
     finally:
         waiting.clear()

@@ -14,10 +14,12 @@ from torch import Tensor
 from ... import _core
 from ..._attention.addresses import check_ints
 from ..._attention.arguments import Inputs, Outputs, check_inputs, check_outputs
+from ..._attention.fitting import fitting_schedule
 from ..._attention.indices import check_indices
 from ..._attention.launches import Buffers, Partials, decode_launch, reduce_launch
 from ..._attention.problem import MAX_SPLITS, Problem
-from ..._attention.schedule import ReduceTiling, schedule_for
+from ..._attention.schedule import ReduceTiling
+from ..._attention.sources import sources_for
 from ..._attention.values import (
     ADDITIONS,
     INDICES,
@@ -130,16 +132,16 @@ def _prepare_first_stage(
     starts = check_ints(call, "starts", problem.batch + 1)
     partials, described = _partials(call, problem, tokens, starts is not None, True)
 
-    slots = partials.rows.sizes[0]
+    slots, sources = partials.rows.sizes[0], sources_for(None)
     if starts:
-        schedule = schedule_for(problem, chip, {"fused": False})
+        schedule = fitting_schedule(sources, chip, problem, {"fused": False})
         # A lone worker cuts nothing, and so needs no slot.
         schedule = replace(schedule, splits=0, workers=max(1, min(schedule.workers, slots // 2)))
         step = problem.entry_tokens if batch.totals is None else 1
         work = replace(work_for(problem, schedule), start_tokens=step, starts_type=starts.type)
     else:
         problem = replace(problem, splits=slots)
-        schedule = schedule_for(problem, chip, {"fused": False})
+        schedule = fitting_schedule(sources, chip, problem, {"fused": False})
         work = work_for(problem, schedule)
         work = replace(work, grain=max(work.grain, _SPLIT_GRAIN))
     work = replace(work, partial_dtype=described.dtype)
@@ -147,8 +149,7 @@ def _prepare_first_stage(
         # The kernel takes a lone split for the result.
         outputs = Outputs(partials.rows, partials.lse, described.dtype)
 
-    source = _source.builtin("decode")
-    variant = decode_variant(source, chip, problem, schedule, work, outputs.dtype)
+    variant = decode_variant(sources.decode, chip, problem, schedule, work, outputs.dtype)
     launch = decode_launch(variant, inputs, outputs, _buffers(call, partials, work), work)
     deal = Deal(problem, work, schedule.reduce_tiling, chip, tokens, described.shape)
     return inputs, deal, prepare([launch], call)
