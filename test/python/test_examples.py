@@ -25,16 +25,17 @@ def test_context_parallel():
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_sliding_window(target, capsys):
-    runpy.run_path(str(EXAMPLES / "sliding_window.py"))["main"](target)
-    assert "error against a window of 100" in capsys.readouterr().out
+def test_alibi(target, capsys):
+    runpy.run_path(str(EXAMPLES / "alibi.py"))["main"](target)
+    assert "error against ALiBi" in capsys.readouterr().out
 
 
 def test_the_tutorial_shows_the_edits_that_are_tested():
-    example = runpy.run_path(str(EXAMPLES / "sliding_window.py"))
+    example = runpy.run_path(str(EXAMPLES / "alibi.py"))
     tutorial = (ROOT / "docs" / "tutorial.md").read_text()
-    for line in (example["SKIP_OLD_TILES"] + example["HIDE_OLD_ROWS"]).splitlines():
-        assert line.strip() in tutorial
+    shown = "".join(re.findall(r"```mlir\n(.*?)```", tutorial, re.DOTALL))
+    tested = example["FOR_EACH_ROW"] + example["TYPES"] + example["FOR_EACH_TILE"]
+    assert shown.split() == tested.split()
 
 
 @pytest.mark.parametrize("page", ["api", "serving"])
