@@ -42,11 +42,12 @@ func.func @loop(%out: !mla.view<1, f32>, %n: i32, %start: f32) {
 
 // -----
 
-// The slice cuts K, and so Q. The first dot is a chain, and the second one dot for each piece.
+// The slice cuts K, and so Q. The first dot is a chain, widest piece first, and the second one dot for
+// each piece.
 
 // CHECK-LABEL: @attend
-// CHECK:      %[[S0:.*]] = mla.dot %{{.*}}, transposed %{{.*}} : tensor<16x32xf32>, tensor<16x32xf32>
-// CHECK-NEXT: %[[S1:.*]] = mla.dot %{{.*}}, transposed %[[K1:.*]], %[[S0]] : tensor<16x64xf32>,
+// CHECK:      %[[S0:.*]] = mla.dot %{{.*}}, transposed %[[K1:[0-9]+]], %{{.*}} : tensor<16x64xf32>,
+// CHECK-NEXT: %[[S1:.*]] = mla.dot %{{.*}}, transposed %{{.*}}, %[[S0]] : tensor<16x32xf32>,
 // CHECK-NEXT: %[[S2:.*]] = mla.dot %{{.*}}, transposed %[[K2:.*]], %[[S1]] : tensor<16x32xf32>,
 // CHECK:      mla.dot %[[S2]], %[[K1]], {{.*}} -> tensor<16x64xf32>
 // CHECK-NEXT: mla.dot %[[S2]], %[[K2]], {{.*}} -> tensor<16x32xf32>
@@ -66,6 +67,31 @@ func.func @attend(%queries: !view, %keys: !view, %out: !view) {
   %s = mla.dot %q, transposed %k, %no_scores : !wide, !wide -> !scores
   %o = mla.dot %s, %v, %zeros : !scores, !part -> !part
   mla.store %o, %out[%rows, %c0] : !part -> !view[tensor<16xi32>, i32]
+  return
+}
+
+// -----
+
+// Tiles that only share a splat are not cut alike.
+
+// CHECK-LABEL: @shared_splat
+// CHECK-COUNT-2: arith.addf {{.*}} : tensor<4x32xf32>
+// CHECK:         arith.mulf {{.*}} : tensor<4x64xf32>
+!view = !mla.view<2, f32>
+!tile = tensor<4x64xf32>
+!half = tensor<4x32xf32>
+func.func @shared_splat(%x: !view, %y: !view, %number: f32) {
+  %c0 = arith.constant 0 : i32
+  %rows = mla.range %c0 : tensor<4xi32>
+  %shared = mla.splat %number : !tile
+  %half = mla.load %x[%rows, %c0] : !view[tensor<4xi32>, i32] -> !half
+  %whole = mla.load %y[%rows, %c0] : !view[tensor<4xi32>, i32] -> !tile
+  %other = arith.negf %half : !half
+  %halves = mla.concat %half, %other : !half, !half to !tile
+  %sum = arith.addf %halves, %shared : !tile
+  %product = arith.mulf %whole, %shared : !tile
+  mla.store %sum, %x[%rows, %c0] : !tile -> !view[tensor<4xi32>, i32]
+  mla.store %product, %y[%rows, %c0] : !tile -> !view[tensor<4xi32>, i32]
   return
 }
 

@@ -220,6 +220,13 @@ def in_groups(call):
     return call | {"q": call["q"].reshape(len(slots_of(call)), -1, *call["q"].shape[1:])}
 
 
+def in_int64(call):
+    """The same call, with both caches' indices and lengths in int64."""
+    narrow = (name for name in call if getattr(call[name], "dtype", None) == np.int32)
+    wide = call | {name: call[name].astype(np.int64) for name in narrow}
+    return wide | {"extra": in_int64(call["extra"])} if call.get("extra") else wide
+
+
 def padded(array, rng):
     """The same values, with gaps of 0xFF bytes (NaN in most types) along every dimension."""
     unit = 16 // array.itemsize

@@ -119,9 +119,9 @@ def _field(data, offset, count, dtype):
     return data[:, : count * np.dtype(dtype).itemsize].copy().view(dtype).astype(float)
 
 
-def random_format(rng):
+def random_format(rng, width=None):
     """A record of 64 to 1088 values, a multiple of 32, in one to three segments."""
-    units = int(rng.integers(2, 35 if rng.random() < 0.3 else 11))
+    units = width // 32 if width else int(rng.integers(2, 35 if rng.random() < 0.3 else 11))
     cuts = rng.choice(np.arange(1, units), min(units - 1, rng.integers(3)), replace=False)
     counts = 32 * np.diff([0, *sorted(cuts), units])
     outside = _pick(rng, "page", "array"), _scale_dtype(rng)

@@ -1,12 +1,18 @@
 """Widths, KV heads, windows, sinks, a second cache and the limits, against float64."""
 
+import re
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pytest
+import records
 from attention import (
     as_pair,
     assert_close,
     bounds,
     in_groups,
+    in_int64,
     ints,
     padded,
     random_call,
@@ -29,6 +35,29 @@ SINKS = np.linspace(-2, 9, 16, dtype=np.float32)
 def test_widths(place, width, v_width):
     out, _ = place.check(**random_call([150, 20], width=width, v_width=v_width, **PAGED))
     assert out.shape == (2, 16, v_width or width)
+
+
+@pytest.mark.parametrize(("kv_format", "size"), [("v41", 64), ("mxfp4", 32)])
+def test_v_as_wide_as_a_tile_is_long(place, kv_format, size):
+    """The scores and the sums then have one type, but are not cut into the same columns."""
+    schedule = {"tile": size, "stages": 2}
+    place.check(**random_call([150, 20], kv_format=kv_format, v_width=size, schedule=schedule))
+
+
+def test_the_kernel_is_short_and_names_no_width_or_format():
+    text = (Path(mla_jit.__file__).parent / "kernels" / "decode.mlir").read_text()
+    lines = text.splitlines()
+    assert len(lines) < 200 and max(map(len, lines)) <= 120
+    arguments = re.search(r"func\.func @decode\((.*?)\) \{", text, re.DOTALL)[1]
+    assert 0 < arguments.count("%") <= 25
+
+    # The only number that could be a width is the default of `tile`.
+    numbers = re.findall(r"(?<![\w.])\d+", text.replace("tile = 32", ""))
+    assert max(map(int, numbers)) < 32
+    names = "|".join([*records.NAMES, "f16", r"f[48]E\w+", "rope", "latent"])
+    assert not re.findall(
+        rf"(?<![a-z0-9])(?:{names})(?![a-z0-9])", text.replace("fp8_products", "")
+    )
 
 
 @pytest.mark.parametrize("rope", [None, "empty"])
@@ -101,13 +130,8 @@ def test_two_caches_with_scales_far_apart(place, scales):
 def test_int64_indices(place, addressing):
     options = {"addressing": addressing, "width": 64}
     call = random_call([150, 20], q_lens=[2, 1], extra=random_extra([5, 70], **options), **options)
-
-    def widen(cache):
-        wide = (name for name in cache if getattr(cache[name], "dtype", None) == np.int32)
-        return cache | {name: cache[name].astype(np.int64) for name in wide}
-
-    place.check(**widen(call) | {"extra": widen(call["extra"])})
-    place.check(**widen(call) | {"extra": None})
+    place.check(**in_int64(call))
+    place.check(**in_int64(call) | {"extra": None})
 
 
 @each_cut
@@ -173,6 +197,41 @@ def test_a_plan_notices_a_second_cache_that_has_changed():
         plan.run(call["q"], call["kv"])
     with pytest.raises(ValueError, match=r"extra\['kv_indptr'\] is not the plan's"):
         plan.run(call["q"], call["kv"], extra=call["extra"] | {"kv_indptr": ints([0, 3, 79])})
+
+
+OLD_COPY = Path(__file__).parents[1] / "released" / "my_kernels" / "decode.mlir"
+NEWER_OPTIONS = {
+    "rows other than 512 + 64": lambda: random_call([9], width=640),
+    "the format nvfp4": lambda: random_call([9], kv_format="nvfp4"),
+    "the format fp8_e5m2": lambda: random_call([9], kv_format="fp8_e5m2"),
+    "v_width": lambda: random_call([9], v_width=576),
+    "several KV heads": lambda: random_call([9], kv_heads=2),
+    "window": lambda: random_call([9], window=4),
+    "sinks": lambda: random_call([9], sinks=SINKS),
+    "extra": lambda: random_call([9], extra=random_extra([4])),
+    "int64 indices": lambda: in_int64(random_call([9])),
+    "q of four dimensions": lambda: in_groups(random_call([9])),
+    "over 262144 sequences": lambda: (
+        random_call([9], q_lens=[1])
+        | dict.fromkeys(("kv_indptr", "qo_indptr"), np.zeros((1 << 18) + 2, np.int32))
+    ),
+}
+
+
+@pytest.mark.parametrize("option", NEWER_OPTIONS)
+def test_a_copy_from_release_0_1_refuses_a_newer_option(option):
+    call = NEWER_OPTIONS[option]() | {"kernel": OLD_COPY}
+    message = f"copy from release 0.1, which does not take {re.escape(option)}; .*copy_kernels"
+    for function in (mla_jit.decode, mla_jit.plan, partial(mla_jit.warmup, max_batch=1)):
+        with pytest.raises(ValueError, match=message):
+            function(**call)
+
+
+def test_a_copy_from_release_0_1_refuses_a_pair_that_is_cut_elsewhere():
+    call = random_call([9], kernel=OLD_COPY)
+    for name in ("q", "kv"):
+        with pytest.raises(ValueError, match=r"does not take rows other than 512 \+ 64"):
+            mla_jit.decode(**call | {name: as_pair(call[name], 448)})
 
 
 def refusals():

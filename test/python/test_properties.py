@@ -8,7 +8,19 @@ import os
 
 import numpy as np
 import pytest
-from attention import ADDRESSING, KV_FORMATS, Q_FORMATS, as_pair, padded, random_call
+import records
+from attention import (
+    ADDRESSING,
+    KV_FORMATS,
+    Q_FORMATS,
+    as_pair,
+    in_groups,
+    in_int64,
+    padded,
+    random_call,
+    random_extra,
+    reference,
+)
 
 SEEDS = range(int(os.environ.get("MLA_TEST_SEEDS", "8")))
 
@@ -17,24 +29,33 @@ def pick(rng, choices):
     return choices[rng.integers(len(choices))]
 
 
+def draw_pages(rng):
+    return {
+        "page_size": pick(rng, [1, 2, 16, 64, 256, int(rng.integers(3, 100))]),
+        "addressing": pick(rng, ADDRESSING),
+    }
+
+
 def draw_kernel(rng):
     return {
         "heads": pick(rng, [int(rng.integers(1, 33)), 16, 48, int(rng.integers(33, 129))]),
         "q_format": pick(rng, Q_FORMATS),
         "kv_format": pick(rng, KV_FORMATS),
-        "page_size": pick(rng, [1, 2, 16, 64, 256, int(rng.integers(3, 100))]),
-        "addressing": pick(rng, ADDRESSING),
+        **draw_pages(rng),
         "causal": pick(rng, [True, True, False]),
         "logit_cap": pick(rng, [None, None, 5.0]),
         "splits": pick(rng, [None, None, int(rng.integers(1, 9))]),
     }
 
 
-def draw_call(rng, kernel, q_len, ragged):
+def draw_lengths(rng, batch):
+    return (np.exp(rng.uniform(0, 6, batch)).astype(int) - 1).tolist()
+
+
+def draw_call(rng, kernel, q_len, ragged, reach, extra=None):
+    """Magnitudes are within 2^reach of 1. `extra` has the options of a second cache."""
     batch = rng.integers(1, 5)
-    lengths = (np.exp(rng.uniform(0, 6, batch)).astype(int) - 1).tolist()
-    # Results must fit float16 if q is float16.
-    reach = 8 if "fp16" in (kernel["q_format"], kernel["kv_format"]) else 40
+    lengths = draw_lengths(rng, batch)
     q_magnitude, kv_magnitude = np.exp2(rng.uniform(-reach, reach, 2)).tolist()
     call = random_call(
         lengths,
@@ -47,11 +68,9 @@ def draw_call(rng, kernel, q_len, ragged):
         seed=rng.integers(1 << 30),
         **kernel,
     )
-    for name in ("q", "kv"):
-        if call[name].shape[-1] != 656 and rng.random() < 0.5:
-            call[name] = tuple(padded(part, rng) for part in as_pair(call[name]))
-        elif rng.random() < 0.5:
-            call[name] = padded(call[name], rng)
+    if extra:
+        own = {"holes": pick(rng, [0, 0.3]), "kv_magnitude": kv_magnitude * 2 ** rng.uniform(-2, 2)}
+        call["extra"] = random_extra(draw_lengths(rng, batch), **own, **extra)
     return call
 
 
@@ -60,5 +79,56 @@ def test_random_calls(place, seed):
     rng = np.random.default_rng(seed)
     kernel = draw_kernel(rng)
     q_len, ragged = pick(rng, [1, 2, int(rng.integers(1, 9))]), rng.random() < 0.4
+    # Results must fit float16 if q is float16.
+    reach = 8 if "fp16" in (kernel["q_format"], kernel["kv_format"]) else 40
     for _ in range(4):
-        place.check(**draw_call(rng, kernel, q_len, ragged))
+        call = draw_call(rng, kernel, q_len, ragged, reach)
+        for name in ("q", "kv"):
+            if call[name].shape[-1] != 656 and rng.random() < 0.5:
+                call[name] = tuple(padded(part, rng) for part in as_pair(call[name]))
+            elif rng.random() < 0.5:
+                call[name] = padded(call[name], rng)
+        place.check(**call)
+
+
+def draw_geometry(rng):
+    """The options of the call, and those of a second cache or None."""
+    kv_format = pick(rng, [pick(rng, records.NAMES), records.random_format(rng)])
+    width = records.width_of(kv_format, 32 * int(rng.integers(2, 35)))
+    kv_heads = pick(rng, [1, 1, int(rng.integers(2, 5))])
+    shared = {"width": width, "kv_heads": kv_heads}
+    kernel = draw_kernel(rng) | shared
+    kernel |= {
+        "heads": kv_heads * pick(rng, [16, int(rng.integers(1, 33))]),
+        "kv_format": kv_format,
+        "v_width": pick(rng, [None, width, 32 * int(rng.integers(1, width // 32 + 1))]),
+        "window": pick(rng, [None, int(rng.integers(1, 200))]),
+        "deterministic": pick(rng, [False, False, True]),
+        "schedule": pick(rng, [None, None, {"fused": True}]),
+    }
+    named = [name for name in records.NAMES if records.width_of(name, width) == width]
+    second = pick(rng, [kv_format, pick(rng, named), records.random_format(rng, width)])
+    return kernel, pick(rng, [None, {"kv_format": second, **shared, **draw_pages(rng)}])
+
+
+def draw_sinks(rng, call):
+    """Near each head's least lse, so that they count, but shrink no result out of its type."""
+    lse = reference(call)[1]
+    least = np.min(lse, axis=0, initial=1e4, where=np.isfinite(lse))
+    return (least + rng.uniform(-2, 2, len(least))).astype(np.float32)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_geometries(place, seed):
+    rng = np.random.default_rng(seed)
+    kernel, extra = draw_geometry(rng)
+    q_len = pick(rng, [1, int(rng.integers(2, 9)), int(rng.integers(9, 41))])
+    queries = pick(rng, ["flat", "ragged", "grouped"])
+    has_sinks, is_int64 = rng.random(2) < 0.4
+    for _ in range(2):
+        call = draw_call(rng, kernel, q_len, queries == "ragged", 4, extra)
+        if has_sinks:
+            call["sinks"] = draw_sinks(rng, call)
+        if queries == "grouped":
+            call = in_groups(call)
+        place.check(**in_int64(call) if is_int64 else call)
