@@ -325,9 +325,16 @@ WARM_UPS = {
 def test_a_warm_up_asks_for_every_kernel_of_later_calls(target, name, monkeypatch):
     """Nothing is compiled here, so that many calls can be tried."""
     asked, needed = set(), set()
-    monkeypatch.setattr(cache, "compile_all", lambda variants: asked.update(variants) or variants)
+
+    def compile_all(variants, strict=True):
+        asked.update(variants)
+        return variants
+
+    monkeypatch.setattr(cache, "compile_all", compile_all)
+    monkeypatch.setattr(cache, "has", asked.__contains__)
     example, limits = random_call([5], target=target, **WARM_UPS[name]), (600, 20000)
     mla_jit.warmup(**example, max_batch=limits[0], max_kv_len=limits[1], progress=False)
+    warmed = set(asked)
 
     monkeypatch.setattr(Call, "load_kernels", lambda call: needed.update(call.variants.values()))
     monkeypatch.setattr(mla_jit.Plan, "_allocate", lambda plan: None)
@@ -343,7 +350,7 @@ def test_a_warm_up_asks_for_every_kernel_of_later_calls(target, name, monkeypatc
         call["q"] = np.broadcast_to(example["q"][:1], (rows, *example["q"].shape[1:]))
         for max_kv_len in (None, int(rng.integers(length)) + 1):
             mla_jit.plan(**call, max_kv_len=max_kv_len)
-    assert needed and needed <= asked
+    assert needed and needed <= warmed
 
 
 def test_a_warm_up_without_a_length_covers_its_cache(monkeypatch):

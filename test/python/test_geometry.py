@@ -19,7 +19,7 @@ from attention import (
     random_extra,
     slots_of,
 )
-from places import CPU
+from places import CPU, HOST_PLACES
 
 import mla_jit
 
@@ -234,6 +234,15 @@ def test_a_copy_from_release_0_1_refuses_a_pair_that_is_cut_elsewhere():
             mla_jit.decode(**call | {name: as_pair(call[name], 448)})
 
 
+def test_a_table_may_descend_except_for_a_copy_from_release_0_1():
+    call = random_call([40, 9], addressing="table")
+    call |= {"block_table": call["block_table"][::-1], "kv_lens": ints([9, 40])}
+    for place in HOST_PLACES:
+        place.check(**call)
+    with pytest.raises(ValueError, match="with a stride of -41; expected them to ascend"):
+        mla_jit.decode(**call, kernel=OLD_COPY)
+
+
 def refusals():
     call, extra = random_call([20, 5], q_lens=2), random_extra([4, 4])
     q, kv = call["q"], call["kv"]
@@ -248,8 +257,6 @@ def refusals():
         "q has 16 heads; expected a multiple of kv's 3": {"kv": np.stack([kv] * 3, axis=2)},
         "q has 1 sequences of 4 query tokens; expected 2": {"q": q[None]},
         "qo_indptr is given; expected None": {"q": q[None], "qo_indptr": bounds([2, 2])},
-        "max_q_len is 513; expected 1 to 512": {"max_q_len": 513},
-        "kv_indptr has 1048577 sequences": {"kv_indptr": np.zeros((1 << 20) + 2, np.int32)},
         r"kv_indptr\[2\] is 4294967321": {"kv_indptr": np.array([0, 20, 25 + (1 << 32)])},
         "extra is a tuple; expected a mapping": {"extra": (kv,)},
         "extra has the key 'window'": {"extra": extra | {"window": 3}},

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn
 from numpy.testing import assert_array_equal
-from test_dialect_page import first_block
+from test_dialect_page import blocks
 
 import mla_jit
 
@@ -97,15 +97,15 @@ def test_only_real_iterations_make_views(run, blocks):
 @pytest.mark.parametrize("name", ["f16", "f32"])
 def test_a_store_stops_at_the_edge(run, tmp_path, name):
     path = tmp_path / "scale.mlir"
-    path.write_text(first_block("mlir"))
+    path.write_text(blocks("mlir")[0])
     scale = partial(run, "scale", path=path, grid=3, type=name)
     for count in [0, 1, 1023, 1025, *range(3000, 3008)]:
         x = np.ones(3072, DTYPES[name])
-        scale(x, count, 2.5)
+        scale(x[:count], 2.5)
         assert x.tolist() == [2.5] * count + [1] * (3072 - count)
     # The simulator reports any access beyond the array.
     x = np.ones(3001, DTYPES[name])
-    scale(x, x.size, 2.5)
+    scale(x, 2.5)
     assert (x == 2.5).all()
 
 

@@ -15,8 +15,8 @@ from test_cases import assert_same_bits
 
 import mla_jit
 from mla_jit import _core
-from mla_jit._attention import arguments
 from mla_jit._attention import call as _call
+from mla_jit._attention.values import INDICES
 from mla_jit._runtime import cache
 
 PAGED = {"page_size": 64, "addressing": "table"}
@@ -128,12 +128,14 @@ def test_layers_may_differ_in_their_strides(place):
 
 
 def test_scratch_grows_with_the_chip_and_not_with_the_batch():
-    def scratch(batch):
+    def scratch(batch, length):
         q = np.broadcast_to(np.zeros((16, 576), "bfloat16"), (batch, 16, 576))
-        kv = np.broadcast_to(np.zeros(576, "bfloat16"), (batch * 8192, 576))
-        return mla_jit.plan(q, kv, kv_indptr=bounds([8192] * batch), target="sm_90").scratch_bytes
+        kv = np.broadcast_to(np.zeros(576, "bfloat16"), (batch * length, 576))
+        return mla_jit.plan(q, kv, kv_indptr=bounds([length] * batch), target="sm_90").scratch_bytes
 
-    assert 0 < scratch(65536) <= 4 * scratch(8)
+    assert 0 < scratch(65536, 1024) <= 4 * scratch(8, 8192)
+    # Up to four rounds of workers, so that no share is too long for an accumulator.
+    assert scratch(65536, 8192) <= 4 * scratch(65536, 1024)
 
 
 def test_a_plans_schedule_can_be_given_back():
@@ -177,6 +179,7 @@ BAD_INTS = [-(2**31), -(2**30), -2, -1, 0, 1, 7, 1000, 2**24, 2**30, 2**31 - 1]
         {"addressing": "slots", "page_size": 3},
         {"addressing": "table", "page_size": 64},
         {"splits": 3},
+        {"addressing": "table", "page_size": 16, "q_lens": 3, "window": 50},
     ],
     ids=str,
 )
@@ -184,7 +187,7 @@ def test_bad_indices_and_lengths_touch_nothing_outside_the_arrays(place, options
     """The simulator refuses any such access; elsewhere guards and a later call must be intact."""
     rng = np.random.default_rng(0)
     call = random_call([100, 30, 0, 200], **options)
-    names = [name for name in arguments.INDICES if name in call]
+    names = [name for name in INDICES if name in call]
     guarded = place.put(blank_results(np.concatenate([call["q"]] * 3)))
     tokens = len(call["q"])
     results = {name: array[tokens:-tokens] for name, array in guarded.items()}

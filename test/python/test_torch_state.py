@@ -125,7 +125,7 @@ def test_a_tensor_with_no_data_is_named(spoil):
             planned.run(**layer | {name: bad[name]})
     with refused("outs"):
         mla_jit.merge(bad["outs"], torch.zeros(2, 2, 16))
-    with refused("argument 0"):
+    with refused("y_base"):
         mla_jit.compile(AXPY, target="cpu").launch(1, bad["y"], vector, 2.0, 8)
 
 
