@@ -22,6 +22,18 @@ def Mla_WidenOp : Mla_BlockOp<"widen", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Mla_PackOp : Mla_BlockOp<"pack", [Pure]> {
+  let summary = "Tiles side by side, to be held in shared memory as bf16";
+  let description = [{
+    Values are rounded to `bf16`. Unlike that of `mla.concat`, the result is not
+    cut where the parts are.
+  }];
+  let arguments = (ins Variadic<2DTensorOf<[F32, BF16]>>:$parts);
+  let results = (outs 2DTensorOf<[F32, BF16]>:$result);
+  let assemblyFormat = "$parts attr-dict `:` type($parts) `to` type($result)";
+  let hasVerifier = 1;
+}
+
 def Mla_BlockDotOp : Mla_BlockOp<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
   let summary = "A dot on one matrix instruction";
   let description = [{
@@ -118,8 +130,13 @@ def Mla_SharedLoadOp : Mla_BlockOp<"load", [MemoryEffects<[MemRead]>]> {
 }
 
 def Mla_SharedStoreOp : Mla_BlockOp<"store", [MemoryEffects<[MemWrite]>]> {
-  let summary = "Writes a slot of a shared buffer";
-  let arguments = (ins Mla_Tile:$value, Mla_SharedType:$buffer, I32:$slot);
+  let summary = "Writes a slot of a shared buffer, or some of its columns";
+  let description = [{
+    A narrower tile starts at `column`, which is a multiple of its width. The
+    stores that fill a slot so come in order, with no read between them.
+  }];
+  let arguments = (ins Mla_Tile:$value, Mla_SharedType:$buffer, I32:$slot,
+                       DefaultValuedAttr<I32Attr, "0">:$column);
   let assemblyFormat = [{
     $value `,` $buffer `[` $slot `]` attr-dict `:` type($value) `->`
     qualified(type($buffer))

@@ -345,7 +345,39 @@ LogicalResult SharedLoadOp::verify() {
 }
 
 LogicalResult SharedStoreOp::verify() {
-  return verifyMove(*this, getValue().getType(), getBuffer(), getSlot());
+  RankedTensorType tile = getValue().getType(),
+                   held = getBuffer().getType().getTile();
+  if (tile.getRank() != 2 || held.getRank() != 2)
+    return verifyMove(*this, tile, getBuffer(), getSlot());
+  int64_t width = tile.getDimSize(1), room = held.getDimSize(1);
+  if (width <= 0 || getColumn() % width || getColumn() + width > room)
+    return emitOpError("writes ")
+           << width << " columns from column " << getColumn()
+           << ", but they must be an aligned part of the buffer's " << room;
+  return verifyMove(*this, tile.clone({tile.getDimSize(0), room}), getBuffer(),
+                    getSlot());
+}
+
+LogicalResult PackOp::verify() {
+  int64_t columns = 0;
+  for (Type type : getParts().getTypes()) {
+    auto part = cast<RankedTensorType>(type);
+    if (part.clone(getType().getShape()) != getType() ||
+        part.getDimSize(0) != getType().getDimSize(0))
+      return emitOpError("cannot put ") << part << " into " << getType();
+    columns += part.getDimSize(1);
+  }
+  if (columns != getType().getDimSize(1))
+    return emitOpError("has parts of ")
+           << columns << " columns for " << getType();
+  return success();
+}
+
+uint32_t indexInBuffer(SharedStoreOp store, uint32_t index) {
+  uint32_t width = shapeOf(store.getValue().getType()).columns();
+  return index / width *
+             shapeOf(store.getBuffer().getType().getTile()).columns() +
+         index % width;
 }
 
 bool isSingular(Value size, Value index) {

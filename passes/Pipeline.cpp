@@ -78,10 +78,13 @@ void mla::buildPipeline(OpPassManager &passes, const PipelineConfig &config) {
       {config.target, config.entry, llvm::to_vector(config.params)}));
   passes.addPass(createExpandArgumentsPass());
   passes.addPass(createDecomposePass());
+  // mla-specialize reports a target that is neither a GPU nor the CPU.
+  const GpuTarget *gpu = findGpuTarget(config.target);
+  if (gpu && gpu->groupInstruction)
+    passes.addPass(createPackOperandsPass());
   passes.addPass(createSplitColumnsPass());
   passes.addPass(createCSEPass());
-  // mla-specialize reports a target that is neither a GPU nor the CPU.
-  if (const GpuTarget *gpu = findGpuTarget(config.target))
+  if (gpu)
     buildGpuPipeline(passes, *gpu);
   else
     buildCpuPipeline(passes);

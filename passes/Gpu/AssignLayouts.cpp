@@ -150,6 +150,22 @@ static Layout rowsOverThreads(unsigned rows, unsigned columns,
   return dealBits(order, 0, block);
 }
 
+/// For a tile that goes from one buffer to another. Lanes cover a strip of the
+/// second and then its rows, so that neither side has bank conflicts.
+static Layout packingLayout(SharedStoreOp store, const GpuConfig &config) {
+  Type tile = store.getValue().getType();
+  auto widen = store.getValue().getDefiningOp<WidenOp>();
+  unsigned bits = storageBits(widen ? widen.getValues().getType() : tile);
+  Layout layout = coalescedLayout(shapeOf(tile), bits,
+                                  config.stripColumns(tile), config.block);
+  // Shifting pairs up elements that are half a word apart.
+  if (auto *partner = llvm::find(layout.registers, 16 / bits);
+      widen && widensByShifting(widen, *config.target) &&
+      partner != layout.registers.end())
+    std::rotate(layout.registers.begin(), partner, std::next(partner));
+  return layout;
+}
+
 /// Gives the warps that would repeat data a share of the registers instead.
 static Layout spreadOverWarps(Layout layout) {
   for (uint32_t &warp : layout.warps)
@@ -264,6 +280,13 @@ void LayoutAssigner::propose(Value tile, const Layout &layout) {
 Layout LayoutAssigner::defaultLayout(Value tile) const {
   TileShape shape = shapeOf(tile.getType());
   auto load = tile.getDefiningOp<LoadOp>();
+  bool staged = llvm::all_of(tile.getUsers(), llvm::IsaPred<SharedStoreOp>);
+  // A few bytes of each row go to the lanes that have the rest of that row, and
+  // so have its address.
+  if (staged && load && storageBits(tile.getType()) >= 8 &&
+      shape.elements() < config.block.threads())
+    return rowsOverThreads(shape.size(0), shape.elements() / shape.size(0),
+                           config.block);
   if (shape.rank() == 1 && storageBits(tile.getType()) >= 8 &&
       (!load || llvm::any_of(load.getIndices(), isTile))) {
     // Each warp has all of it, so any other layout is a shuffle away.
@@ -272,12 +295,6 @@ Layout LayoutAssigner::defaultLayout(Value tile) const {
     layout.warps.resize(config.block.warpBits, 0);
     return layout;
   }
-  bool staged = llvm::all_of(tile.getUsers(), llvm::IsaPred<SharedStoreOp>);
-  // A few bytes of each row go to the lanes that have the rest of that row, and
-  // so have its address.
-  if (staged && load && storageBits(tile.getType()) >= 8 &&
-      shape.elements() < config.block.threads())
-    return rowsOverThreads(shape.size(0), shape.columns(), config.block);
   return coalescedLayout(shape, storageBits(tile.getType()),
                          staged ? config.stripColumns(tile.getType())
                                 : shape.columns(),
@@ -324,6 +341,11 @@ void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
   }
   llvm::for_each(dots, proposeResult);
 
+  kernel.walk([&](SharedStoreOp store) {
+    if (isa_and_present<WidenOp, SharedLoadOp>(
+            store.getValue().getDefiningOp()))
+      propose(store.getValue(), packingLayout(store, config));
+  });
   kernel.walk([&](WidenOp widen) {
     Value scales = widen.getScales();
     if (scales && scales.getDefiningOp<SharedLoadOp>())
@@ -333,22 +355,28 @@ void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
     if (isTile(load) && tileType(load).getRank() == 2)
       propose(load, defaultLayout(load));
   });
-  // A gather of one number for each row goes to the lanes that have the row.
-  // By default every warp would fetch all of them.
+  // What is read only to be broadcast goes straight to the lanes that want it.
+  // By default every warp would read all of it, and then shuffle.
   kernel.walk([&](BroadcastOp broadcast) {
-    auto load = broadcast.getSource().getDefiningOp<LoadOp>();
-    if (!load || !load->hasOneUse() || broadcast.getAxis() != 1 ||
-        llvm::none_of(load.getIndices(),
-                      [&](Value index) { return cheap.contains(index); }))
+    Value source = broadcast.getSource();
+    auto extend = source.getDefiningOp<arith::ExtFOp>();
+    Operation *read = (extend ? extend.getIn() : source).getDefiningOp();
+    auto load = dyn_cast_if_present<LoadOp>(read);
+    bool gathersRows = load && broadcast.getAxis() == 1 &&
+                       llvm::any_of(load.getIndices(), [&](Value index) {
+                         return cheap.contains(index);
+                       });
+    if (!(gathersRows && load->hasOneUse()) &&
+        !isa_and_present<SharedLoadOp>(read))
       return;
     Operation *user = broadcast;
-    while (cheap.contains(user->getResult(0)) && user->hasOneUse() &&
+    while (cheap.contains(user->getResult(0)) && !user->use_empty() &&
            isElementwise(*user->user_begin()))
       user = *user->user_begin();
     if (!cheap.contains(user->getResult(0)))
-      propose(
-          load,
-          chosen(user->getResult(0)).dropAxis(shapeOf(broadcast.getType()), 1));
+      propose(source,
+              chosen(user->getResult(0))
+                  .dropAxis(shapeOf(broadcast.getType()), broadcast.getAxis()));
   });
   kernel.walk([&](ReduceOp reduce) {
     if (isTile(reduce))

@@ -26,6 +26,7 @@ mla_add_library(MlaGpuPasses
   Lanes/Shuffles.cpp
   LastLowering.cpp
   OrderGlobalAccesses.cpp
+  PackOperands.cpp
   PipelineLoops.cpp
   SelectInstructions.cpp
   SpeculateStores.cpp

@@ -40,7 +40,10 @@ static Bases layOut(AllocOp alloc, const GpuConfig &config) {
       uses.push_back({target.sharedReads, layoutOf(load.getType())});
     else if (auto store = dyn_cast<SharedStoreOp>(user))
       uses.push_back(
-          {target.sharedWrites, layoutOf(store.getValue().getType())});
+          {target.sharedWrites,
+           layoutOf(store.getValue().getType()).project([&](uint32_t index) {
+             return indexInBuffer(store, index);
+           })});
     else if (isa<CopyOp>(user))
       copy = cast<CopyOp>(user);
 

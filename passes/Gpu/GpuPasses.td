@@ -10,6 +10,19 @@ class GpuPass<string name> : Pass<name, "::mlir::ModuleOp"> {
                            "::mlir::scf::SCFDialect"];
 }
 
+def PackOperandsPass : GpuPass<"mla-pack-operands"> {
+  let summary = "Has a narrow or scaled rhs widened once, for wgmma";
+  let description = [{
+    Needs decomposed tiles whose columns are not yet split, and works only with
+    the `widen_once` parameter, on a chip that has a warp-group instruction.
+    Where all the dots on a loaded tile
+    have enough rows for that, they take it through one `mla.block.pack`. A
+    block whose product with its scale `bf16` cannot hold gets dots of its own,
+    and the scale goes on their sums or on `lhs`. Of an `f16` tile, only dots
+    that may round take a pack.
+  }];
+}
+
 def SelectInstructionsPass : GpuPass<"mla-select-instructions"> {
   let summary = "Puts each dot on a matrix instruction; may round operands to bf16";
   let description = [{

@@ -85,7 +85,9 @@ static void protect(Operation *op, Hazards &hazards) {
     access(load.getBuffer(), false);
     hazards.reads.insert(load.getBuffer());
   } else if (auto store = dyn_cast<SharedStoreOp>(op)) {
-    access(store.getBuffer(), true);
+    // The parts of a pack are one write, which starts at column 0.
+    if (!store.getColumn())
+      access(store.getBuffer(), true);
     hazards.writes.insert(store.getBuffer());
   } else if (auto copy = dyn_cast<CopyOp>(op)) {
     access(copy.getBuffer(), true);

@@ -38,6 +38,7 @@ private:
   /// Group dots run on their own for long enough to hide the issuing of copies.
   bool waitsFirst() { return config.stages > 2 || hasGroupDots(); }
   bool hasGroupDots() { return !loop.getOps<GroupDotOp>().empty(); }
+  void findDrained();
   bool canRunEarly(Operation *op);
   void findTransfers();
   Operation *exchangeAfterReads();
@@ -51,6 +52,9 @@ private:
   const GpuConfig &config;
   IRRewriter rewriter;
   SmallVector<CopyOp> copies;
+  /// The copies that need just one slot, and the op before which they start.
+  DenseSet<Operation *> drained;
+  Operation *refill = nullptr;
   /// Tiles that reach shared memory through registers.
   SmallVector<SharedStoreOp> stores;
   DenseMap<Operation *, bool> runsEarly;
@@ -81,6 +85,34 @@ bool LoopPipeliner::canRunEarly(Operation *op) {
                    isMemoryEffectFree(source)) &&
                   canRunEarly(source);
          });
+}
+
+/// Tiles that are widened into another buffer soon leave their own. The next
+/// copies then start at the chain of dots after that, and need no second slot.
+void LoopPipeliner::findDrained() {
+  if (config.stages != 2 ||
+      llvm::any_of(copies, [](CopyOp copy) { return copy.getIsRun(); }))
+    return;
+  auto isDoneBy = [&](CopyOp copy, GroupDotOp dot) {
+    return llvm::all_of(copy.getBuffer().getUsers(), [&](Operation *user) {
+      return user->getBlock() == loop.getBody() && user->isBeforeInBlock(dot);
+    });
+  };
+  auto isWidened = [](CopyOp copy) {
+    return llvm::any_of(copy.getBuffer().getUsers(),
+                        llvm::IsaPred<SharedLoadOp>);
+  };
+  SmallVector<CopyOp> widened = llvm::filter_to_vector(copies, isWidened);
+  for (GroupDotOp dot : loop.getOps<GroupDotOp>())
+    if (!widened.empty() && !dot.getAcc().getDefiningOp<GroupDotOp>() &&
+        llvm::all_of(widened,
+                     [&](CopyOp copy) { return isDoneBy(copy, dot); })) {
+      refill = dot;
+      for (CopyOp copy : copies)
+        if (isDoneBy(copy, dot))
+          drained.insert(copy);
+      return;
+    }
 }
 
 void LoopPipeliner::findTransfers() {
@@ -212,13 +244,16 @@ WaitOp LoopPipeliner::buildRings(Ops &copyOps) {
     RankedTensorType tile = buffer.getType().getTile();
     instructions +=
         slotBytes(buffer.getType()) / copy.getBytes() / config.block.threads();
-    buffer.setType(SharedType::get(loop.getContext(), config.stages, tile));
     awaited.push_back(buffer);
-    copy.getSlotMutable().set(writeSlot);
+    bool isRing = !drained.contains(copy);
+    if (isRing) {
+      buffer.setType(SharedType::get(loop.getContext(), config.stages, tile));
+      copy.getSlotMutable().set(writeSlot);
+    }
     for (Operation *user : llvm::to_vector(buffer.getUsers()))
-      if (auto read = dyn_cast<SharedLoadOp>(user)) {
+      if (auto read = dyn_cast<SharedLoadOp>(user); read && isRing) {
         read.getSlotMutable().set(readSlot);
-      } else if (auto dot = dyn_cast<GroupDotOp>(user)) {
+      } else if (auto dot = dyn_cast<GroupDotOp>(user); dot && isRing) {
         if (dot.getLhs() == buffer)
           dot.getLhsSlotMutable().set(readSlot);
         if (dot.getRhs() == buffer)
@@ -345,6 +380,7 @@ LogicalResult LoopPipeliner::run() {
   if (copies.empty() && stores.empty())
     return success();
 
+  findDrained();
   Ops copyOps, loadOps, storeOps, computeOps, waitOps;
   IRMapping copyClones, loadClones;
   for (CopyOp copy : copies) {
@@ -395,14 +431,16 @@ LogicalResult LoopPipeliner::run() {
                    {indexOps, 0},
                    {Ops(lastOp, computeOps.end()), last}});
   }
+  auto *products = refill ? llvm::find(computeOps, refill) : computeOps.begin();
   return expand({{storeOps, last},
                  {waitFirst ? waitOps : Ops(), last},
+                 {Ops(computeOps.begin(), products), last},
                  {indicesFirst ? indexOps : Ops(), 0},
                  {loadOps, last - 1},
                  {copyOps, copyStage},
                  {indicesFirst ? Ops() : indexOps, 0},
                  {waitFirst ? Ops() : waitOps, last},
-                 {computeOps, last}});
+                 {Ops(products, computeOps.end()), last}});
 }
 
 namespace {

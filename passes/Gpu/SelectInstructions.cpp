@@ -180,7 +180,7 @@ std::optional<std::array<unsigned, 3>> ChainRewriter::pickGroups() {
     return std::nullopt;
   unsigned leastN = instruction->leastN;
   for (DotPlan &plan : plans) {
-    if (!plan.rhs.values.getDefiningOp<LoadOp>() ||
+    if (!isa_and_present<LoadOp, PackOp>(plan.rhs.values.getDefiningOp()) ||
         plan.rhs.format() != plan.operands || plan.rhs.scales ||
         plan.needsTwoTerms() || plan.k() < instruction->k)
       return std::nullopt;
@@ -473,10 +473,32 @@ static void reloadForLoop(DotOp dot) {
   dot.getLhsMutable().set(b.clone(*extend, copies)->getResult(0));
 }
 
+/// Gives a pack its bf16 parts. A lone one that is loaded so needs no pack.
+static void widenParts(PackOp pack) {
+  ImplicitLocOpBuilder b(pack.getLoc(), pack);
+  Type bf16 = b.getBF16Type();
+  SmallVector<Value> parts;
+  for (Value part : pack.getParts()) {
+    Source source(part);
+    parts.push_back(source.scales || source.format() != NumberFormat::BF16
+                        ? WidenOp::create(b, tileType(part).clone(bf16),
+                                          source.values, source.scales, 0,
+                                          source.order)
+                        : source.values);
+  }
+  Value packed = parts.size() == 1 && parts.front().getDefiningOp<LoadOp>()
+                     ? parts.front()
+                     : PackOp::create(b, pack.getType().clone(bf16), parts);
+  pack.replaceAllUsesWith(
+      arith::ExtFOp::create(b, pack.getType(), packed).getResult());
+  pack.erase();
+}
+
 namespace {
 struct SelectInstructions
     : KernelPass<mla::impl::SelectInstructionsPassBase<SelectInstructions>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    llvm::for_each(collect<PackOp>(kernel), widenParts);
     llvm::for_each(collect<DotOp>(kernel), reloadForLoop);
     llvm::MapVector<Operation *, SmallVector<DotOp>> chains;
     kernel.walk([&](DotOp dot) {

@@ -2,6 +2,9 @@
 
 #include "DotSharing.h"
 
+#include "mlir/Analysis/SliceAnalysis.h"
+#include "mlir/IR/IRMapping.h"
+
 using namespace mlir;
 
 namespace mla {
@@ -22,6 +25,8 @@ static LoadOp findLoad(Value tile) {
 /// The widest copy that gives every lane work, or 0 if there is none.
 static unsigned copyBytesFor(LoadOp load, const GpuConfig &config) {
   TileShape shape = shapeOf(load.getType());
+  if (shape.rank() != 2)
+    return 0;
   unsigned bits = storageBits(load.getType());
   unsigned most =
       std::min({shape.columns() * bits / 8,
@@ -33,14 +38,36 @@ static unsigned copyBytesFor(LoadOp load, const GpuConfig &config) {
   return 0;
 }
 
-static SmallVector<OpOperand *> usesInOrder(LoadOp load) {
+static SmallVector<OpOperand *> usesInOrder(Value tile) {
   SmallVector<OpOperand *> uses;
-  load->getBlock()->walk([&](Operation *op) {
+  tile.getParentBlock()->walk([&](Operation *op) {
     for (OpOperand &operand : op->getOpOperands())
-      if (operand.get() == load)
+      if (operand.get() == tile)
         uses.push_back(&operand);
   });
   return uses;
+}
+
+/// Fills a buffer with `tile`, or with the parts of a pack as they are made.
+static void fill(Value buffer, Value slot, Value tile, ImplicitLocOpBuilder &b,
+                 const GpuConfig &config) {
+  auto load = tile.getDefiningOp<LoadOp>();
+  if (auto pack = tile.getDefiningOp<PackOp>()) {
+    unsigned column = 0;
+    for (Value part : pack.getParts()) {
+      if (auto widen = part.getDefiningOp<WidenOp>(); widen && part.hasOneUse())
+        widen->moveBefore(b.getInsertionBlock(), b.getInsertionPoint());
+      SharedStoreOp::create(b, part, buffer, slot, column);
+      column += tileType(part).getDimSize(1);
+    }
+  } else if (unsigned bytes = load ? copyBytesFor(load, config) : 0) {
+    CopyOp::create(b, load.getView(), load.getIndices(), buffer, slot, nullptr,
+                   bytes, nullptr, ValueRange(), nullptr);
+    CommitOp::create(b);
+    WaitOp::create(b, buffer, 0, 0);
+  } else {
+    SharedStoreOp::create(b, tile, buffer, slot);
+  }
 }
 
 /// Puts `tile` in a new buffer, from which each of `uses` then reads it.
@@ -51,15 +78,7 @@ static void stage(Value tile, ArrayRef<OpOperand *> uses,
   Value buffer = AllocOp::create(
       b, SharedType::get(b.getContext(), 1, tileType(tile)), nullptr);
   Value slot = arith::ConstantIntOp::create(b, 0, 32);
-  auto load = tile.getDefiningOp<LoadOp>();
-  if (unsigned bytes = load ? copyBytesFor(load, config) : 0) {
-    CopyOp::create(b, load.getView(), load.getIndices(), buffer, slot, nullptr,
-                   bytes, nullptr, ValueRange(), nullptr);
-    CommitOp::create(b);
-    WaitOp::create(b, buffer, 0, 0);
-  } else {
-    SharedStoreOp::create(b, tile, buffer, slot);
-  }
+  fill(buffer, slot, tile, b, config);
   // The dots for the two terms of one lhs follow one another, and share a read.
   Value read;
   for (OpOperand *use : uses) {
@@ -93,21 +112,23 @@ static bool isGroupDot(BlockDotOp dot) {
 
 /// Groups that share out N each read all of `lhs`, and shared memory cannot
 /// keep up with that. So the first dot of a chain holds part of it in
-/// registers.
+/// registers, unless widening needs those.
 static unsigned columnsToHold(BlockDotOp dot, Value buffer,
                               const GpuConfig &config) {
   GroupInstruction instruction =
       config.target->groupInstruction.value_or(GroupInstruction());
   auto loop = dot->getParentOfType<scf::ForOp>();
   if (!loop || !loop.isDefinedOutsideOfLoop(buffer) ||
+      !loop.getOps<WidenOp>().empty() ||
       dot.getAcc().getDefiningOp<GroupDotOp>() ||
       dot.getType().getDimSize(1) / dot.getWarps()[1] >= instruction.m)
     return 0;
   TileShape lhs = shapeOf(dot.getLhs().getType());
   unsigned elements = 2 * instruction.residentRegisters * instruction.warps()
                       << config.target->laneBits;
-  return std::min(lhs.columns(), elements / (lhs.size(0) / dot.getWarps()[0]) /
-                                     instruction.k * instruction.k);
+  unsigned rows = lhs.size(0) / dot.getWarps()[0];
+  return std::min(lhs.columns(),
+                  elements / rows / instruction.k * instruction.k);
 }
 
 static void readInPlace(BlockDotOp dot, const GpuConfig &config) {
@@ -121,6 +142,43 @@ static void readInPlace(BlockDotOp dot, const GpuConfig &config) {
       dot, lhs.getBuffer(), lhs.getSlot(), rhs.getBuffer(), rhs.getSlot(),
       dot.getAcc(), held ? lhs.getResult() : nullptr, held,
       dot.getWarps().take_front(2), dot.getTransposed());
+}
+
+static void repeatForEachUse(BroadcastOp broadcast) {
+  auto extend = broadcast.getSource().getDefiningOp<arith::ExtFOp>();
+  for (OpOperand &use : llvm::make_early_inc_range(broadcast->getUses())) {
+    OpBuilder b(use.getOwner());
+    IRMapping copies;
+    if (extend)
+      b.clone(*extend, copies);
+    use.set(b.clone(*broadcast, copies)->getResult(0));
+  }
+  broadcast.erase();
+}
+
+/// Stores a computed `lhs` ahead of the dots just before `dot`, if it needs
+/// nothing from them, so that one barrier serves all.
+static void joinPrevious(GroupDotOp dot) {
+  Operation *first = nullptr, *store = nullptr;
+  for (Operation *op = dot->getPrevNode(); op; op = op->getPrevNode())
+    if (auto writer = dyn_cast<SharedStoreOp>(op);
+        writer && !first && writer.getBuffer() == dot.getLhs())
+      store = writer;
+    else if (isa<GroupDotOp>(op))
+      first = op;
+    else if (first || op->getNumRegions() ||
+             !(isPure(op) || isa<AllocOp>(op) || isa<SharedLoadOp>(op)))
+      break;
+  if (!first || !store)
+    return;
+  SetVector<Operation *> needed;
+  BackwardSliceOptions options([&](Operation *op) {
+    return op->getBlock() == first->getBlock() && !op->isBeforeInBlock(first);
+  });
+  options.omitBlockArguments = true;
+  if (succeeded(getBackwardSlice(store, &needed, options)) &&
+      llvm::none_of(needed, llvm::IsaPred<GroupDotOp>))
+    hoistAbove(store, first);
 }
 
 namespace {
@@ -144,6 +202,30 @@ struct StageOperands
           loads.insert(load);
     });
 
+    for (PackOp pack : collect<PackOp>(kernel)) {
+      for (Value part : pack.getParts()) {
+        loads.insert(findLoad(part));
+        if (auto widen = part.getDefiningOp<WidenOp>();
+            widen && widen.getScales())
+          loads.insert(findLoad(widen.getScales()));
+      }
+      stage(pack, usesInOrder(pack), config);
+      pack.erase();
+    }
+    // The scales of blocks that have dots of their own. Each use reads them
+    // anew, as registers are scarce there.
+    for (BroadcastOp broadcast : collect<BroadcastOp>(kernel)) {
+      LoadOp load = findLoad(broadcast.getSource());
+      if (load && broadcast.getAxis() == 0 &&
+          llvm::any_of(load.getIndices(), isTile) &&
+          isa<FloatType>(getElementTypeOrSelf(load)) &&
+          llvm::any_of(load->getBlock()->getOps<BlockDotOp>(), isGroupDot)) {
+        loads.insert(load);
+        repeatForEachUse(broadcast);
+      }
+    }
+    loads.remove(nullptr);
+
     for (OpOperand *use : stored)
       if (!loads.contains(use->get().getDefiningOp<LoadOp>()))
         stage(use->get(), use, config);
@@ -153,6 +235,7 @@ struct StageOperands
       if (isGroupDot(dot))
         readInPlace(dot, config);
     eraseDeadOps(kernel);
+    llvm::for_each(collect<GroupDotOp>(kernel), joinPrevious);
     return success();
   }
 };

@@ -53,7 +53,8 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
                      unsigned(blocks),
                      param("replicate", 0) != 0,
                      param("fp8_products", 0) != 0,
-                     param("bulk", 0) != 0 && target->hasCopyEngine};
+                     param("bulk", 0) != 0 && target->hasCopyEngine,
+                     param("widen_once", 0) != 0};
   return std::nullopt;
 }
 

@@ -36,6 +36,8 @@ struct GpuConfig {
   bool fp8Products;
   /// Loops hand consecutive rows to the copy engine.
   bool bulk;
+  /// Narrow tiles are widened into shared memory, for the group instruction.
+  bool widenOnce;
 
   unsigned warps() const { return 1u << block.warpBits; }
   /// Every chip has four SIMDs in a compute unit.

@@ -3,6 +3,8 @@
 
 #include "Language.h"
 
+#include "mla/Dialect/GpuOps.h"
+
 #include "mla/Dialect/TileOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -288,6 +290,8 @@ static bool isDecomposed(Operation *op) {
     return !isa<ShapedType>(constant.getType());
   // Folding can make these out of a wide product.
   if (isa<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(op))
+    return true;
+  if (isa<PackOp>(op))
     return true;
   return isInLanguage(op) &&
          !isa<ParamOp, SizeOp, LoadRowsOp, StoreRowsOp, RoundOp,

@@ -39,8 +39,9 @@ static Attribute scheduleExample(Builder builder, StringRef name) {
   if (llvm::is_contained(
           {"warps", "stages", "k_warps", "occupancy", "cpu_lanes"}, name))
     return builder.getI32IntegerAttr(0);
-  return name == "replicate" || name == "bulk" ? builder.getBoolAttr(false)
-                                               : Attribute();
+  return llvm::is_contained({"replicate", "bulk", "widen_once"}, name)
+             ? builder.getBoolAttr(false)
+             : Attribute();
 }
 
 /// Reads `text` as a value of the same kind as `example`.

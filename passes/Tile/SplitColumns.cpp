@@ -9,7 +9,7 @@
 #include "../Formula.h"
 #include "Language.h"
 
-#include "mla/Dialect/TileOps.h"
+#include "mla/Dialect/GpuOps.h"
 #include "mla/Passes/Passes.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -61,6 +61,8 @@ private:
   struct Link {
     Value whole, part;
     int64_t first;
+    /// The part's own cuts do not spread to the whole.
+    bool oneWay = false;
   };
 
   void link(Value whole, Value part, int64_t first = 0);
@@ -71,7 +73,8 @@ private:
   /// With 0 and the width.
   llvm::MapVector<Value, std::set<int64_t>> cuts;
   SmallVector<Link> links;
-  SmallVector<Value> scaled;
+  /// Tiles whose pieces must start on multiples of their widths.
+  SmallVector<Value> aligned;
 };
 
 class Splitter {
@@ -98,6 +101,7 @@ private:
   Values splitLoop(scf::ForOp loop);
   Values splitBranch(scf::IfOp branch);
   Values splitSlice(SliceOp slice);
+  Values splitPack(PackOp pack);
   Value findIndivisible(Operation *op) const;
   /// The pieces of the results, unless `op` can stay.
   std::optional<Values> split(Operation *op);
@@ -132,11 +136,22 @@ void Cuts::linkOp(Operation *op) {
       })
       .Case([&](DequantizeOp dequantize) {
         link(dequantize, dequantize.getValues());
-        scaled.push_back(dequantize);
+        // So that a piece's scales are an aligned run.
+        aligned.push_back(dequantize);
         // A piece holds whole blocks, or lies within one.
         if (int64_t block = blockOf(dequantize); !llvm::isPowerOf2_64(block))
           for (int64_t at = block; at < columnsOf(dequantize); at += block)
             cuts[dequantize].insert(at);
+      })
+      .Case([&](PackOp pack) {
+        int64_t first = 0;
+        for (Value part : pack.getParts()) {
+          links.push_back({pack, part,
+                           std::exchange(first, first + columnsOf(part)),
+                           true});
+          aligned.push_back(part);
+        }
+        aligned.push_back(pack);
       })
       .Case([&](DotOp dot) {
         link(dot, dot.getAcc());
@@ -165,9 +180,9 @@ void Cuts::linkOp(Operation *op) {
 
 bool Cuts::spread() {
   bool changed = false;
-  for (auto [whole, part, first] : links) {
+  for (auto [whole, part, first, oneWay] : links) {
     for (int64_t cut : cuts[part])
-      changed |= cuts[whole].insert(first + cut).second;
+      changed |= !oneWay && cuts[whole].insert(first + cut).second;
     for (int64_t cut : cuts[whole])
       if (cut > first && cut < first + columnsOf(part))
         changed |= cuts[part].insert(cut - first).second;
@@ -176,19 +191,17 @@ bool Cuts::spread() {
 }
 
 bool Cuts::cutAwkwardPiece() {
-  auto cutFirst = [&](Value tile, bool aligned) {
+  auto cutFirst = [&](Value tile, bool mustAlign) {
     for (auto [first, width] : piecesOf(tile)) {
       int64_t most = llvm::bit_floor(uint64_t(width));
-      if (aligned)
+      if (mustAlign)
         most = std::gcd(most, first);
       if (most != width)
         return cuts[tile].insert(first + most).second;
     }
     return false;
   };
-  // A piece with scales must start on a multiple of its width, so that its
-  // blocks' scales are an aligned run.
-  return llvm::any_of(scaled,
+  return llvm::any_of(aligned,
                       [&](Value tile) { return cutFirst(tile, true); }) ||
          llvm::any_of(cuts.keys(),
                       [&](Value tile) { return cutFirst(tile, false); });
@@ -389,6 +402,20 @@ Splitter::Values Splitter::splitSlice(SliceOp slice) {
   return taken;
 }
 
+Splitter::Values Splitter::splitPack(PackOp pack) {
+  FormulaBuilder b(pack);
+  Values parts = flatten(pack.getParts()), made;
+  ArrayRef<Value> rest = parts;
+  for (Type type : typesOf(pack.getResult())) {
+    size_t count = 0;
+    for (int64_t left = cast<ShapedType>(type).getDimSize(1); left > 0;)
+      left -= columnsOf(rest[count++]);
+    made.push_back(b.make<PackOp>(type, rest.take_front(count)));
+    rest = rest.drop_front(count);
+  }
+  return made;
+}
+
 /// The operand or result whose columns `op` needs in one piece, if it is cut.
 Value Splitter::findIndivisible(Operation *op) const {
   Value whole =
@@ -430,6 +457,7 @@ std::optional<Splitter::Values> Splitter::split(Operation *op) {
       .Case([&](scf::ForOp loop) { return splitLoop(loop); })
       .Case([&](scf::IfOp branch) { return splitBranch(branch); })
       .Case([&](DotOp dot) { return splitDot(dot); })
+      .Case([&](PackOp pack) { return splitPack(pack); })
       .Case([&](ReduceOp reduce) { return splitReduce(reduce); })
       .Case([&](BroadcastOp broadcast) {
         return repeat(op, broadcast, [](Operation *copy, auto... piece) {

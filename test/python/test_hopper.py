@@ -1,9 +1,12 @@
 """What only sm_90 does, in the simulator and, where PyTorch sees one, on an NVIDIA GPU."""
 
+import os
+
 import numpy as np
 import pytest
+import records
 import torch
-from attention import KV_FORMATS, as_pair, padded, random_call
+from attention import KV_FORMATS, as_pair, padded, random_call, random_extra
 from places import PLACES
 
 import mla_jit
@@ -102,3 +105,44 @@ def test_one_mxfp4_scale_on_either_side_of_the_quick_widening(place, byte, bulk)
 def test_more_warps_share_the_sum_than_the_rope_can_feed(place, kv_format):
     schedule = {"warps": 8, "k_warps": 8, "tile": 64, "stages": 2}
     place.check(**random_call(LENGTHS, kv_format=kv_format, schedule=schedule))
+
+
+def check_widened(place, **options):
+    """Several tiles in one item, so that the narrow buffer is filled again."""
+    call = random_call([200, 0, 70], heads=64, splits=1, addressing="slots", holes=0.1, **options)
+    place.check(**call)
+    return decode_ir(call)
+
+
+@pytest.mark.parametrize(
+    ("q_format", "kv_format"),
+    [("fp16", "fp16"), ("fp8", "fp8"), ("fp8", "packed"), *(("bf16", f) for f in records.NAMES)],
+)
+def test_every_format_reaches_wgmma(place, q_format, kv_format):
+    ir = check_widened(place, q_format=q_format, kv_format=kv_format)
+    assert "wgmma.mma_async" in ir
+    assert "llvm.nvvm.mma." not in ir
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MLA_TEST_SEEDS", "6"))))
+def test_random_records_at_64_rows(place, seed):
+    rng = np.random.default_rng(seed)
+    kv_format = records.random_format(rng)
+    v_width = [None, 32 * int(rng.integers(1, kv_format.width // 32 + 1))][seed % 2]
+    check_widened(place, kv_format=kv_format, v_width=v_width)
+
+
+@pytest.mark.parametrize(
+    "schedule", [{"bulk": True}, {"tile": 32, "stages": 3}, {"stages": 1}], ids=str
+)
+@pytest.mark.parametrize("kv_format", ["v4", "packed_no_rope"])
+def test_widening_once_with_other_schedules(place, kv_format, schedule):
+    extra = random_extra([100, 65], width=512, page_size=64, addressing="table")
+    call = random_call([200, 70], heads=64, kv_format=kv_format, page_size=64, extra=extra)
+    tiles = {"rows": 64, "tile": 32, "warps": 8, "widen_once": True}
+    place.check(**call, splits=1, schedule=tiles | schedule)
+
+
+def test_tiles_chosen_without_widening_once_still_fit():
+    call = random_call([100], heads=64, kv_format="fp8", schedule={"stages": 4})
+    assert not mla_jit.plan(**call, target="sm_90").schedule["widen_once"]

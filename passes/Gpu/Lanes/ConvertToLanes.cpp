@@ -283,7 +283,7 @@ void LaneConverter::convert(Operation *op) {
                                   result.getType()));
       })
       .Case([&](SharedStoreOp store) {
-        storeShared(b, slotOf(store.getBuffer(), store.getSlot()),
+        storeShared(b, store, slotOf(store.getBuffer(), store.getSlot()),
                     tile(store.getValue()));
       })
       .Case([&](CopyOp copy) {

@@ -63,7 +63,8 @@ struct SharedSlot {
 };
 
 LaneTile loadShared(LaneBuilder &b, SharedSlot slot, mlir::Type result);
-void storeShared(LaneBuilder &b, SharedSlot slot, const LaneTile &value);
+void storeShared(LaneBuilder &b, SharedStoreOp op, SharedSlot slot,
+                 const LaneTile &value);
 
 // GroupDot.cpp
 

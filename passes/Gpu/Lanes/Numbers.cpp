@@ -405,6 +405,7 @@ Value hasLargeScales(LaneBuilder &b, WidenOp op, const LaneTile &scales) {
   SetVector<uint32_t> used(llvm::from_range, findScales(op));
   // A branch pays once it saves several multiplications for each scale.
   if (!widensByShifting(op, b.target) ||
+      llvm::any_of(op->getUsers(), llvm::IsaPred<SharedStoreOp>) ||
       formatOf(scales.type) != NumberFormat::E8M0 ||
       layoutOf(op.getType()).numRegisters() < 16 * used.size())
     return nullptr;

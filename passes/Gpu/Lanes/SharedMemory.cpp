@@ -9,12 +9,14 @@ using namespace mlir;
 namespace mla {
 
 /// Calls `access` with the first index and the address of each instruction.
+/// `offsets` are those of the tile's index bits, and `origin` that of index 0.
 static void forEachPiece(LaneBuilder &b, SharedSlot slot, const Layout &layout,
-                         const AccessPlan &plan,
+                         const AccessPlan &plan, ArrayRef<uint32_t> offsets,
+                         uint32_t origin,
                          function_ref<void(uint32_t, Value)> access) {
-  Bases offsets = offsetsOf(slot.type);
+  unsigned bits = storageBits(slot.type.getTile());
   auto byteOf = [&](uint32_t index) {
-    return applyMap(offsets, index) * storageBits(slot.type.getTile()) / 8;
+    return applyMap(offsets, index) * bits / 8;
   };
   Bases threads = llvm::map_to_vector<8>(
       llvm::concat<const uint32_t>(plan.addressLanes, layout.warps), byteOf);
@@ -25,11 +27,12 @@ static void forEachPiece(LaneBuilder &b, SharedSlot slot, const Layout &layout,
   llvm::SmallDenseMap<uint32_t, Value> pointers;
   for (uint32_t i = 0; i < 1u << plan.outer.size(); ++i) {
     uint32_t index = applyMap(plan.outer, i);
-    uint32_t overlap = byteOf(index) & reachOf(threads);
+    uint32_t byte = byteOf(index) ^ origin * bits / 8,
+             overlap = byte & reachOf(threads);
     Value &pointer = pointers[overlap];
     if (!pointer)
       pointer = b.offsetBy(slot.start, b.with<arith::XOrIOp>(own, overlap));
-    access(index, b.offsetBy(pointer, byteOf(index) ^ overlap));
+    access(index, b.offsetBy(pointer, byte ^ overlap));
   }
 }
 
@@ -39,7 +42,8 @@ LaneTile loadShared(LaneBuilder &b, SharedSlot slot, Type resultType) {
                                offsetsOf(slot.type), storageBits(resultType));
   const SharedAccess &read = *plan.instruction;
   forEachPiece(
-      b, slot, result.layout, plan, [&](uint32_t index, Value pointer) {
+      b, slot, result.layout, plan, offsetsOf(slot.type), 0,
+      [&](uint32_t index, Value pointer) {
         SmallVector<Value> words;
         if (read.name.empty())
           words = b.loadWords(pointer, read.pieceBytes);
@@ -61,16 +65,21 @@ LaneTile loadShared(LaneBuilder &b, SharedSlot slot, Type resultType) {
   return result;
 }
 
-void storeShared(LaneBuilder &b, SharedSlot slot, const LaneTile &value) {
-  AccessPlan plan = planAccess(b.target.sharedWrites, value.layout,
-                               offsetsOf(slot.type), storageBits(value.type));
+void storeShared(LaneBuilder &b, SharedStoreOp op, SharedSlot slot,
+                 const LaneTile &value) {
+  Bases all = offsetsOf(slot.type), offsets;
+  for (uint32_t bit : splitBits(shapeOf(value.type).elements() - 1))
+    offsets.push_back(applyMap(all, indexInBuffer(op, bit)));
+  AccessPlan plan = planAccess(b.target.sharedWrites, value.layout, offsets,
+                               storageBits(value.type));
   // Lanes that repeat data write the same bytes in one instruction, which is
   // harmless. Warps that do are left out.
   Bases writers(b.target.laneBits, 1);
   writers.append(value.layout.warps);
   b.when(b.isFirstReplica(writers), [&] {
     forEachPiece(
-        b, slot, value.layout, plan, [&](uint32_t index, Value pointer) {
+        b, slot, value.layout, plan, offsets, applyMap(all, op.getColumn()),
+        [&](uint32_t index, Value pointer) {
           SmallVector<Value> words =
               b.pack(value.gather(index, plan.inner), value.elementType());
           if (plan.instruction->name.empty())

@@ -7,14 +7,11 @@ from .._runtime import cache
 from .._runtime.cache import Variant
 from .._runtime.chips import Chip
 from .problem import Problem
-from .schedule import Schedule
+from .schedule import TILE_FIELDS, Schedule
 from .sources import Sources
 from .tiling import candidates
 from .tuning import given_fields, tuned_schedule
 from .variants import variants_for
-
-# A caller who sets one of these has chosen the tiles, and is told if they do not fit.
-_TILE_FIELDS = {"rows", "tile", "warps", "stages"}
 
 _too_large: set[Variant] = set()
 
@@ -23,7 +20,8 @@ def fitting_schedule(
     sources: Sources, chip: Chip, problem: Problem, overrides: Mapping[str, int] | None
 ) -> Schedule:
     schedule = tuned_schedule(problem, chip, overrides)
-    if not _TILE_FIELDS.isdisjoint(given_fields(problem, chip, overrides)):
+    # A caller who has chosen the tiles is told if they do not fit.
+    if not TILE_FIELDS.isdisjoint(given_fields(problem, chip, overrides)):
         return schedule
     for rank in range(1, len(candidates(problem, chip))):
         if fits(variants_for(sources, chip, problem, schedule)):

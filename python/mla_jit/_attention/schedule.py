@@ -46,6 +46,8 @@ class Schedule:
     replicate: bool = _flag(kernel=True)
     # Whether tiles of consecutive rows go to TMA.
     bulk: bool = _flag(kernel=True)
+    # Whether a tile that is not bf16 is widened into shared memory, for wgmma.
+    widen_once: bool = _flag(kernel=True)
     # Never chosen for the caller, since it loses accuracy.
     fp8_products: bool = _flag(kernel=True)
     # The batch is balanced over `workers`, unless each sequence has its own `splits`.
@@ -69,6 +71,7 @@ class Schedule:
 
 _FIELDS: dict[str, Field[Any]] = {each.name: each for each in fields(Schedule)}
 KERNEL_FIELDS = tuple(name for name, each in _FIELDS.items() if each.metadata["kernel"])
+TILE_FIELDS = frozenset(("rows", "tile", "warps", "stages", "occupancy"))
 
 # Each further round of loads costs a trip to the cache, and each further program a launch.
 REDUCE_TILINGS = (
@@ -109,6 +112,7 @@ def choose(problem: Problem, chip: Chip, rank: int = 0) -> Schedule:
         occupancy=1,
         replicate=tiling.replicate,
         bulk=tiling.bulk,
+        widen_once=tiling.widen_once,
         fp8_products=False,
         workers=workers,
         splits=splits,
@@ -143,6 +147,10 @@ def schedule_for(
         return chosen
     if not isinstance(overrides, Mapping):
         raise TypeError(f"schedule is {overrides!r}; expected a mapping such as {{'tile': 64}}")
+    # Tiles that were chosen without `widen_once` in mind may leave no room for it.
+    if "widen_once" not in overrides and not TILE_FIELDS.isdisjoint(overrides):
+        while chosen.widen_once:
+            chosen = choose(problem, chip, rank := rank + 1)
     schedule = replace(chosen, **{name: _checked(name, overrides[name]) for name in overrides})
     if problem.splits and schedule.splits != problem.splits:
         raise ValueError(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from .._runtime.chips import Chip
 from .problem import Problem
-from .records import E8M0, FP4
+from .records import E8M0, FP4, FP8_TYPES, Segment
 
 # TMA is slower to start than the lanes' own copies, and then saves instructions. That pays from
 # this many tokens on a compute unit.
@@ -21,6 +21,7 @@ class Tiling:
     replicate: bool = False
     # Granted only if a program has enough tiles of consecutive rows.
     bulk: bool = False
+    widen_once: bool = False
     # The programs that share a compute unit.
     per_unit: int = 1
 
@@ -32,6 +33,11 @@ _CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
         # Up to 64 rows it waits for memory, and has instructions to spare.
         ("rows>64 bf16", Tiling(64, 64, warps=8, stages=2, bulk=True)),
         ("rows>16 bf16", Tiling(64, 64, warps=8, stages=2)),
+        # Other formats are widened into shared memory first. For half the rows, that only pays
+        # where widening in registers would apply scales, and for each of two dots.
+        ("rows>32 packs", Tiling(64, 64, warps=8, stages=2, widen_once=True)),
+        ("rows>16 packs scaled", Tiling(64, 64, warps=8, stages=2, widen_once=True)),
+        ("rows>32 fp16", Tiling(64, 64, warps=8, stages=2, widen_once=True)),
         ("rows>16 narrow", Tiling(32, 64, warps=8, stages=3, k_warps=4)),
         ("rows>16", Tiling(32, 32, warps=8, stages=3, k_warps=4)),
         ("rows>16", Tiling(32, 32, warps=8, stages=2, k_warps=4)),
@@ -109,6 +115,9 @@ def _traits(problem: Problem, chip: Chip, rows: int, tokens: int, run: int) -> s
     holds = {
         "one-term": one_term,
         "bf16": is_plain and dtypes == {"bfloat16"},
+        "packs": problem.q_dtype != "float16" and all(map(_packs, segments)),
+        "fp16": is_plain and dtypes == {"float16"},
+        "scaled": all(map(_scales_exactly, segments)) and not is_plain,
         "narrow": value_bytes < 2,
         "8-bit": value_bytes <= 1,
         "4-bit": value_bytes < 0.75,
@@ -122,6 +131,17 @@ def _traits(problem: Problem, chip: Chip, rows: int, tokens: int, run: int) -> s
         **{f"tokens>={count}": tokens >= count for count in (32, 64, 128)},
     }
     return {trait for trait, held in holds.items() if held}
+
+
+def _scales_exactly(segment: Segment) -> bool:
+    """Whether bf16 holds each value times its scale."""
+    return not segment.scales or segment.scales.dtype in (E8M0, *FP8_TYPES)
+
+
+def _packs(segment: Segment) -> bool:
+    """Whether mla-pack-operands takes it. Other scales need dots of their own, for long blocks."""
+    has_long_blocks = segment.scales is not None and segment.scales.block >= 64
+    return segment.dtype != "float16" and (_scales_exactly(segment) or has_long_blocks)
 
 
 def _may_fit(tiling: Tiling, problem: Problem, chip: Chip) -> bool:

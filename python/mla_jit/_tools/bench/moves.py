@@ -19,7 +19,9 @@ _MATRIX_SIDE = 16
 
 def moves_from(schedule: Schedule, problem: Problem, chip: Chip) -> list[Move]:
     """Some of them may leave a field's range, or not fit the chip."""
-    idle = (() if chip.is_gpu else _GPU_ONLY) + (() if chip.name == "sm_90" else ("bulk",))
+    idle = (() if chip.is_gpu else _GPU_ONLY) + (
+        () if chip.name == "sm_90" else ("bulk", "widen_once")
+    )
     moves = [
         {field.name: value}
         for field in fields(Schedule)
