@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._runtime import checks
-from .._runtime.arrays import Array
+from .._runtime.arrays import Array, can_move
 from .._runtime.checks import FLOAT32_MAX, NUMBERS
 from .formats import Format
 
@@ -93,13 +93,18 @@ def layer_values(
 def softmax_scale(q: Array, sm_scale: object) -> float:
     if sm_scale is not None:
         return checks.number("sm_scale", sm_scale)
-    parts = zip(("q[0]", "q[1]"), pair_of("q", q), strict=True) if isinstance(q, _PAIRS) else None
-    width = sum(
-        sum(checks.array(label, part).shape[-1:])
-        for label, part in parts or [("q", q)]
-        if part is not None or label != "q[1]"
-    )
+    if isinstance(q, _PAIRS):
+        latent, rope = pair_of("q", q)
+        width = _width("q[0]", latent) + (0 if rope is None else _width("q[1]", rope))
+    else:
+        width = _width("q", q)
     return 1 / math.sqrt(width or 1)
+
+
+def _width(label: str, array: Array) -> int:
+    # Describing an array takes several times as long as asking for its shape.
+    shape = array.shape if can_move(array) else checks.array(label, array).shape
+    return int(shape[-1]) if shape else 0
 
 
 def added_values(sinks: Array, extra: Any, q_scale: Any, sm_scale: float) -> tuple[Any, ...]:
