@@ -59,7 +59,7 @@ test: test-build
 # inlined containers and allocators do in our code.
 sanitize: export ASAN_OPTIONS = allow_user_poisoning=0:detect_container_overflow=0
 sanitize: export UBSAN_OPTIONS = print_stacktrace=1
-sanitize: RUNTIME = $(shell clang-22 -print-runtime-dir)
+sanitize: RUNTIME = $$(clang-22 -print-runtime-dir)
 sanitize: test-build
 	@.ci/install-packages libclang-rt-22-dev
 	cmake -S . -B build/sanitize -G Ninja -DCMAKE_BUILD_TYPE=Sanitize \
