@@ -329,8 +329,9 @@ Splitter::Values Splitter::splitDot(DotOp dot) {
   Values left = piecesOf(dot.getLhs()), right = piecesOf(dot.getRhs());
   // The first dot of a chain decides how many warps can share out K.
   auto order = llvm::to_vector(llvm::seq(left.size()));
-  llvm::stable_sort(order, [&](size_t i, size_t j) {
-    return columnsOf(left[i]) > columnsOf(left[j]);
+  llvm::sort(order, [&](size_t i, size_t j) {
+    return std::pair(-columnsOf(left[i]), i) <
+           std::pair(-columnsOf(left[j]), j);
   });
   for (size_t nth : order) {
     Operation *copy = b.clone(*dot);
