@@ -15,8 +15,11 @@ mla_tablegen(LaneOps.td Dialect/LaneOps.cpp.inc -gen-op-defs)
 mla_tablegen(TileOps.td Docs/ops.md -gen-dialect-doc -dialect=mla)
 
 mla_add_library(MlaDialect
+  BlockOps.cpp
   Dialect.cpp
   GpuOps.cpp
+  LaneOps.cpp
   Records.cpp
   TileOps.cpp
+  Verify.cpp
 )

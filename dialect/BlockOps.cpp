@@ -1,0 +1,406 @@
+// The block-level ops that the GPU passes make, and their verifiers.
+
+#include "Verify.h"
+
+#include "mla/Layout/DotLayout.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TensorEncoding.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+using namespace mlir;
+
+namespace mla {
+
+namespace {
+/// Runs when a type is parsed, so the layouts that passes make cost nothing.
+struct LayoutEncoding
+    : VerifiableTensorEncoding::ExternalModel<LayoutEncoding, LayoutAttr> {
+  LogicalResult
+  verifyEncoding(Attribute attr, ArrayRef<int64_t> sizes, Type,
+                 function_ref<InFlightDiagnostic()> emitError) const {
+    if (!hasPowerOfTwoSizes(sizes))
+      return emitError() << "a layout needs sizes that are powers of two, "
+                            "and 2^24 elements at most";
+    auto layout = cast<LayoutAttr>(attr);
+    Bases bases =
+        llvm::to_vector_of<uint32_t, 8>(layout.getRegisters().asArrayRef());
+    if (llvm::is_contained(bases, 0))
+      return emitError() << "registers never repeat data, but " << attr
+                         << " has a register base of 0";
+    size_t registerBits = bases.size();
+    llvm::append_range(bases, layout.getLanes().asArrayRef());
+    llvm::append_range(bases, layout.getWarps().asArrayRef());
+    bool isShared = bases.size() == registerBits;
+    llvm::erase(bases, 0);
+    if (!isShared && !llvm::all_of(bases, llvm::isPowerOf2_32))
+      return emitError() << "only a layout in shared memory may mix bits, but "
+                         << attr << " has lanes";
+    uint32_t elements = TileShape(sizes).elements();
+    if (reachOf(bases) >= elements || rankOfMap(bases) != bases.size() ||
+        bases.size() != llvm::Log2_32(elements))
+      return emitError() << attr << " must reach each of the tile's "
+                         << elements << " elements exactly once";
+    return success();
+  }
+};
+} // namespace
+
+void MlaDialect::registerBlockOps() {
+  LayoutAttr::attachInterface<LayoutEncoding>(*getContext());
+  addOperations<
+#define GET_OP_LIST
+#include "mla/Dialect/BlockOps.cpp.inc"
+      >();
+}
+
+static bool hasLayout(RankedTensorType tile) {
+  return isa_and_present<LayoutAttr>(tile.getEncoding());
+}
+
+/// Whether `parts` is a power of two that leaves each part `least` or more.
+static bool sharesOut(int64_t size, int32_t parts, int64_t least) {
+  return parts > 0 && llvm::isPowerOf2_32(parts) && size / parts >= least;
+}
+
+static LogicalResult verifyProduct(Operation *op, RankedTensorType lhs,
+                                   RankedTensorType rhs, bool transposed,
+                                   int64_t sums) {
+  auto result = cast<RankedTensorType>(op->getResult(0).getType());
+  if (lhs.getRank() == 2 && rhs.getRank() == 2) {
+    SmallVector<int64_t> shape{lhs.getDimSize(0), rhs.getDimSize(!transposed)};
+    if (sums > 1)
+      shape.insert(shape.begin(), sums);
+    if (lhs.getDimSize(1) == rhs.getDimSize(transposed) &&
+        lhs.getElementType() == rhs.getElementType() &&
+        result.getShape() == ArrayRef(shape))
+      return success(succeeded(verifyTile(op, lhs)) &&
+                     succeeded(verifyTile(op, rhs)));
+  }
+  return op->emitOpError("cannot multiply ")
+         << lhs << " by " << rhs << " into " << result;
+}
+
+static LogicalResult verifyBuffer(Operation *op, Value buffer) {
+  if (buffer.getDefiningOp<AllocOp>())
+    return success();
+  return op->emitOpError(
+      "needs a buffer that comes straight from mla.block.alloc");
+}
+
+static LogicalResult verifySlot(Operation *op, TypedValue<SharedType> buffer,
+                                Value slot) {
+  APInt number;
+  unsigned slots = buffer.getType().getSlots();
+  if (matchPattern(slot, m_ConstantInt(&number)) && number.uge(slots))
+    return op->emitOpError("uses slot ")
+           << number.getSExtValue() << ", but the buffer has " << slots;
+  return verifyBuffer(op, buffer);
+}
+
+/// `scales` has a row for each row of `values`, and a column for each block.
+static LogicalResult verifyScales(Operation *op, RankedTensorType values,
+                                  Value scales,
+                                  std::optional<ArrayRef<int32_t>> order) {
+  if (!scales)
+    return success();
+  auto type = cast<RankedTensorType>(scales.getType());
+  if (type.getRank() == 2 && type.getDimSize(0) == values.getDimSize(0) &&
+      type.getDimSize(1) > 0 &&
+      (order ? movesWholeBits(*order)
+             : values.getDimSize(1) % type.getDimSize(1) == 0))
+    return verifyBlocks(op, values, type, order);
+  return op->emitOpError("scales must cut each row into equal blocks, but ")
+         << type << " does not fit " << values;
+}
+
+LogicalResult WidenOp::verify() {
+  RankedTensorType values = getValues().getType();
+  if (values.getShape() != getType().getShape() ||
+      values.getEncoding() != getType().getEncoding())
+    return emitOpError(
+               "must keep the shape and layout of its values, but turns ")
+           << values << " into " << getType();
+  if (!isa<FloatType>(values.getElementType()))
+    return emitOpError("values must hold floats, but hold ")
+           << values.getElementType();
+  return verifyScales(*this, values, getScales(), getOrder());
+}
+
+LogicalResult BlockDotOp::verify() {
+  RankedTensorType lhs = getLhs().getType(), rhs = getRhs().getType();
+  if (getScales() && !getTransposed()) {
+    if (!lhs.getElementType().isF32())
+      return emitOpError("needs an lhs of f32 for scales along N, but has ")
+             << lhs;
+    lhs = lhs.clone(rhs.getElementType());
+  }
+  if (failed(
+          verifyProduct(*this, lhs, rhs, getTransposed(), getWarps().back())))
+    return failure();
+  const GpuTarget *target = targetOf(*this);
+  const MatrixInstruction *instruction =
+      target ? target->findMatrixInstruction(getInstruction()) : nullptr;
+  // Until there are layouts, the name may stand for the group instruction.
+  if (target && !instruction && hasLayout(lhs))
+    return refuseInstruction(*this, getInstruction(), *target);
+  std::array<unsigned, 3> least{1, 1, 1};
+  if (instruction)
+    least = OrientedInstruction(*instruction, getSwapped()).sizes;
+  std::array<int64_t, 3> sizes{lhs.getDimSize(0), getType().getShape().back(),
+                               lhs.getDimSize(1)};
+  for (auto [axis, warps] : llvm::enumerate(getWarps()))
+    if (!sharesOut(sizes[axis], warps, least[axis]))
+      return emitOpError() << warps << " warps cannot share out "
+                           << Twine("MNK"[axis]) << ", which is " << sizes[axis]
+                           << ", in parts of " << least[axis] << " or more";
+  return verifyScales(*this, rhs, getScales(), getOrder());
+}
+
+LogicalResult GroupDotOp::verify() {
+  RankedTensorType lhs = getLhs().getType().getTile();
+  if (failed(verifyProduct(*this, lhs, getRhs().getType().getTile(),
+                           getTransposed(), 1)) ||
+      failed(verifySlot(*this, getLhs(), getLhsSlot())) ||
+      failed(verifySlot(*this, getRhs(), getRhsSlot())))
+    return failure();
+  if (!isa<BFloat16Type, Float16Type>(lhs.getElementType()))
+    return emitOpError("operands must hold bf16 or f16, but hold ")
+           << lhs.getElementType();
+  if (getHeld() ? getHeld().getType().dropEncoding() != lhs.dropEncoding() ||
+                      getHeldColumns() > lhs.getDimSize(1)
+                : getHeldColumns())
+    return emitOpError("cannot take ") << getHeldColumns() << " columns of "
+                                       << lhs << " from what it holds";
+  const GpuTarget *target = targetOf(*this);
+  if (!target)
+    return success();
+  if (!target->groupInstruction)
+    return refuseInstruction(*this, "a group instruction", *target);
+  const GroupInstruction &instruction = *target->groupInstruction;
+  if (sharesOut(getType().getDimSize(0), getGroups()[0], instruction.m) &&
+      sharesOut(getType().getDimSize(1), getGroups()[1], instruction.leastN) &&
+      lhs.getDimSize(1) >= instruction.k)
+    return success();
+  return emitOpError("must leave each group ")
+         << instruction.m << " x " << instruction.leastN << " x "
+         << instruction.k << " or more, but shares " << getType()
+         << " with K = " << lhs.getDimSize(1) << " among " << getGroups()[0]
+         << " x " << getGroups()[1];
+}
+
+LogicalResult ConvertLayoutOp::verify() {
+  if (hasLayout(getSource().getType()) && hasLayout(getType()))
+    return success();
+  return emitOpError("source and result must both have layouts");
+}
+
+LogicalResult ReduceInWarpOp::verify() {
+  RankedTensorType source = getSource().getType();
+  if (!hasLayout(source) || !hasLayout(getType()))
+    return emitOpError("source and result must both have layouts");
+  SmallVector<int64_t> kept;
+  if (std::optional<uint32_t> axis = getAxis()) {
+    if (*axis >= source.getRank())
+      return emitOpError("the axis must be from 0 to ")
+             << source.getRank() - 1 << ", but is " << int32_t(*axis);
+    llvm::append_range(kept, source.getShape());
+    kept.erase(kept.begin() + *axis);
+  }
+  if (getType().getShape().drop_front() == ArrayRef(kept))
+    return success();
+  return emitOpError("result must have a new leading axis and then those that "
+                     "are kept, but turns ")
+         << source << " into " << getType();
+}
+
+LogicalResult AllocOp::verify() {
+  constexpr unsigned maxSlots = 16;
+  RankedTensorType tile = getType().getTile();
+  if (failed(verifyTile(*this, tile)))
+    return failure();
+  if (getType().getSlots() < 1 || getType().getSlots() > maxSlots)
+    return emitOpError("slots must be from 1 to ")
+           << maxSlots << ", but is " << getType().getSlots();
+  if (tile.getEncoding() &&
+      !(hasLayout(tile) && layoutOf(tile).threads().empty()))
+    return emitOpError(
+               "a buffer's layout has no lanes and no warps, but this is ")
+           << tile.getEncoding();
+  if (int32_t offset = int32_t(getOffset().value_or(0));
+      offset < 0 || offset % 16)
+    return emitOpError("offset must be a multiple of 16 from 0 up, but is ")
+           << offset;
+  return success();
+}
+
+static LogicalResult verifyMove(Operation *op, RankedTensorType tile,
+                                TypedValue<SharedType> buffer, Value slot) {
+  RankedTensorType held = buffer.getType().getTile();
+  if (tile.dropEncoding() != held.dropEncoding())
+    return op->emitOpError("moves ")
+           << tile << ", but the buffer holds " << held;
+  return verifySlot(op, buffer, slot);
+}
+
+LogicalResult SharedLoadOp::verify() {
+  return verifyMove(*this, getType(), getBuffer(), getSlot());
+}
+
+LogicalResult SharedStoreOp::verify() {
+  RankedTensorType tile = getValue().getType(),
+                   held = getBuffer().getType().getTile();
+  if (tile.getRank() != 2 || held.getRank() != 2)
+    return verifyMove(*this, tile, getBuffer(), getSlot());
+  int64_t width = tile.getDimSize(1), room = held.getDimSize(1);
+  if (width <= 0 || getColumn() % width || getColumn() + width > room)
+    return emitOpError("writes ")
+           << width << " columns from column " << getColumn()
+           << ", but they must be an aligned part of the buffer's " << room;
+  return verifyMove(*this, tile.clone({tile.getDimSize(0), room}), getBuffer(),
+                    getSlot());
+}
+
+LogicalResult PackOp::verify() {
+  int64_t columns = 0;
+  for (Type type : getParts().getTypes()) {
+    auto part = cast<RankedTensorType>(type);
+    if (part.clone(getType().getShape()) != getType() ||
+        part.getDimSize(0) != getType().getDimSize(0))
+      return emitOpError("cannot put ") << part << " into " << getType();
+    columns += part.getDimSize(1);
+  }
+  if (columns != getType().getDimSize(1))
+    return emitOpError("has parts of ")
+           << columns << " columns for " << getType();
+  return success();
+}
+
+uint32_t indexInBuffer(SharedStoreOp store, uint32_t index) {
+  uint32_t width = shapeOf(store.getValue().getType()).columns();
+  return index / width *
+             shapeOf(store.getBuffer().getType().getTile()).columns() +
+         index % width;
+}
+
+bool isSingular(Value size, Value index) {
+  return isOneInteger(size) && isZeroInteger(index);
+}
+
+bool suitsBulkCopies(Value viewValue, ValueRange indices,
+                     RankedTensorType tile) {
+  constexpr int64_t longestBox = 256, swizzledRows = 8;
+  auto view = viewValue.getDefiningOp<ViewOp>();
+  if (!view || view.getAlign() < 16 || tile.getRank() != 2 ||
+      !isa<BlockArgument>(view.getBase()))
+    return false;
+  // A tensor map has five dimensions, and a row takes two.
+  if (llvm::count_if(llvm::seq(view.getStrides().size()), [&](size_t i) {
+        return !isSingular(view.getSizes()[i], indices[i]);
+      }) > 3)
+    return false;
+  // The host describes the view to the engine, from the kernel's arguments.
+  for (Value number : view->getOperands()) {
+    auto argument = dyn_cast<BlockArgument>(number);
+    if (argument ? !isa<FunctionOpInterface>(argument.getOwner()->getParentOp())
+                 : !getConstantIntValue(number))
+      return false;
+  }
+  int64_t rowBytes = tile.getDimSize(1) * storageBits(tile) / 8;
+  std::optional<int64_t> size = getConstantIntValue(view.getSizes().back());
+  int64_t first = getConstantIntValue(indices.back()).value_or(-1);
+  int64_t firstBits = first * storageBits(tile);
+  return first >= 0 && firstBits % 128 == 0 && firstBits < INT32_MAX &&
+         size >= first + tile.getDimSize(1) && rowBytes >= 32 &&
+         rowBytes <= 128 * longestBox && tile.getDimSize(0) >= swizzledRows &&
+         tile.getDimSize(0) <= longestBox;
+}
+
+static LogicalResult verifyRun(Operation *op, TypedValue<ViewType> view,
+                               ValueRange first, uint32_t along,
+                               RankedTensorType tile) {
+  const GpuTarget *target = targetOf(op);
+  if (target && !target->hasCopyEngine)
+    return refuseInstruction(op, "a copy engine", *target);
+  unsigned rank = view.getType().getRank();
+  if (failed(verifyCount(op, "first indices", first.size(), rank)))
+    return failure();
+  if (along < rank - 1 && suitsBulkCopies(view, first, tile))
+    return success();
+  return op->emitOpError("cannot have the copy engine fetch ")
+         << tile << " along dimension " << int32_t(along) << " of this view";
+}
+
+LogicalResult CopyOp::verify() {
+  ViewType view = getView().getType();
+  RankedTensorType tile = getBuffer().getType().getTile();
+  if (failed(
+          verifyCount(*this, "indices", getIndices().size(), view.getRank())) ||
+      failed(verifyCopyBytes(*this, getBytes())))
+    return failure();
+  if (tile.getElementType() != view.getStoredType() || tile.getRank() != 2)
+    return emitOpError(
+               "needs a tile of rank 2 and of the view's type, but copies ")
+           << view << " into " << tile;
+  for (auto [nth, index] : llvm::enumerate(getIndices().getTypes()))
+    if (auto rows = dyn_cast<RankedTensorType>(index);
+        rows &&
+        (rows.getDimSize(0) != tile.getDimSize(0) || nth + 1 == view.getRank()))
+      return emitOpError("index ")
+             << nth << " is " << rows << ", which does not pick the rows of "
+             << tile;
+  const GpuTarget *target = targetOf(*this);
+  if (tile.getDimSize(1) * storageBits(tile) / 8 < getBytes() ||
+      (target &&
+       slotBytes(getBuffer().getType()) >> target->laneBits < getBytes()))
+    return emitOpError() << tile << " is too small for each lane to copy "
+                         << getBytes() << " bytes of a row";
+  if (getIsRun() && failed(verifyRun(*this, getView(), getFirst(),
+                                     getAlong().value_or(~0u), tile)))
+    return failure();
+  return verifySlot(*this, getBuffer(), getSlot());
+}
+
+static LogicalResult verifySignals(Operation *op,
+                                   TypedValue<SharedType> signals, Value slot) {
+  RankedTensorType tile = signals.getType().getTile();
+  if (tile.getNumElements() != 1 || !tile.getElementType().isInteger(64))
+    return op->emitOpError("needs signals of one i64 each, but has ") << tile;
+  return verifySlot(op, signals, slot);
+}
+
+LogicalResult BulkCopyOp::verify() {
+  return success(succeeded(verifyRun(*this, getView(), getFirst(), getAlong(),
+                                     getBuffer().getType().getTile())) &&
+                 succeeded(verifySlot(*this, getBuffer(), getSlot())) &&
+                 succeeded(verifySignals(*this, getSignals(), getSlot())));
+}
+
+LogicalResult CommitToOp::verify() {
+  return verifySignals(*this, getSignals(), getSlot());
+}
+
+LogicalResult AwaitOp::verify() {
+  return verifySignals(*this, getSignals(), getSlot());
+}
+
+void BarrierOp::build(OpBuilder &, OperationState &) {}
+
+LogicalResult BarrierOp::verify() {
+  const GpuTarget *target = targetOf(*this);
+  if (getFlags() && target && !target->barriersVote)
+    return refuseInstruction(*this, "a barrier that votes", *target);
+  return verifyCount(*this, "results", getNumResults(), getNumOperands());
+}
+
+LogicalResult WaitOp::verify() {
+  return success(llvm::all_of(getBuffers(), [&](Value buffer) {
+    return succeeded(verifyBuffer(*this, buffer));
+  }));
+}
+
+} // namespace mla
+
+#define GET_OP_CLASSES
+#include "mla/Dialect/BlockOps.cpp.inc"
