@@ -16,8 +16,9 @@ from test_cases import assert_same_bits
 import mla_jit
 from mla_jit import _core
 from mla_jit._attention import call as _call
-from mla_jit._attention.values import INDICES
+from mla_jit._attention.values import INDICES, Options
 from mla_jit._runtime import cache
+from mla_jit._tools.export.calls import described, lay_out
 
 PAGED = {"page_size": 64, "addressing": "table"}
 
@@ -54,6 +55,21 @@ def test_one_plan_serves_all_layers(place, options):
 def test_planning_many_sequences(place):
     lengths = [100 + seq // 10 if seq % 31 == 0 else 0 for seq in range(600)]
     place.check(**random_call(lengths, **PAGED, schedule={"workers": 29}))
+
+
+@pytest.mark.parametrize("target", ["cpu", "sm_90", "gfx950", "gfx942"])
+def test_planning_is_linear_in_the_batch(target):
+    """Each program sums all the lengths before its own, so their number must stop growing."""
+    for batch in (1 << 16, 1 << 20):
+        arrays = {
+            "q": described("bfloat16", batch, 16, 576),
+            "kv": described("bfloat16", 16, 64, 576),
+            "block_table": described("int32", batch, 1),
+            "kv_lens": described("int32", batch),
+        }
+        first = lay_out(arrays, Options(target=target), None).launches[0]
+        assert first.variant.entry == "plan"
+        assert first.programs <= 256
 
 
 @pytest.mark.parametrize("planned", [True, False], ids=["plan", "decode"])
