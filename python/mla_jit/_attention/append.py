@@ -12,6 +12,7 @@ from .._runtime.chips import Chip, chip_for
 from .._runtime.launch import Launch, prepare, run
 from .._runtime.memo import Memo, key_of
 from .._runtime.operands import Operand, Signature
+from .arithmetic import ceil_div
 from .caches import check_cache
 from .encode import SMALLEST_NORMAL
 from .formats import MLIR_TYPES, plain_record
@@ -113,7 +114,7 @@ def _prepare(
         arguments |= rope_arguments
     variant = Variant.of(source.builtin("append"), chip.name, "append", params)
     framework = framework_of(call["rows"], call.device)
-    programs = -(-tokens // schedule["tile"]) * heads
+    programs = ceil_div(tokens, schedule["tile"]) * heads
     return prepare([Launch(variant, programs, arguments)], call), framework
 
 

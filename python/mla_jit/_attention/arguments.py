@@ -7,6 +7,7 @@ from .._runtime import checks
 from .._runtime.binding import View
 from .._runtime.operands import Operand, Signature
 from .addresses import Addresses, Ints, check_addresses, check_ints
+from .arithmetic import ceil_div
 from .caches import Cache, check_cache, factor_of
 from .formats import FP8_TYPES, Q_TYPES, plain_record
 from .problem import (
@@ -102,7 +103,7 @@ def check_inputs(call: Signature, options: Options, planned: bool = False) -> In
         batch=batch,
         extra=extra and Pool(**extra.pool_fields()),
         q_dtype=queries.dtype,
-        mean_q_len=qo_indptr and min(q_len, -(-queries.tokens // max(1, batch))),
+        mean_q_len=qo_indptr and min(q_len, ceil_div(queries.tokens, max(1, batch))),
         splits=_optional("splits", options.splits, 1, MAX_SPLITS, 0),
         deterministic=checks.flag("deterministic", options.deterministic),
         planned=planned,

@@ -50,7 +50,7 @@ class Call:
         self._unmarked = sources.are_unmarked
 
         self._row_bytes = problem.v_width * (2 if work.scaled_partials else 4)
-        self._lse_columns = problem.heads * (2 if work.scaled_partials else 1)
+        self._lse_columns = work.lse_columns(problem.heads)
         token_bytes = work.slots * (problem.heads * self._row_bytes + 4 * self._lse_columns)
         self._slice = max(1, problem.batch)
         if work.splits > 1:

@@ -11,8 +11,8 @@ from .._runtime.cache import Variant
 from .._runtime.launch import Launch
 from .addresses import Addresses, Ints
 from .arguments import Inputs, Keys, Outputs
+from .arithmetic import ceil_div
 from .problem import Problem
-from .schedule import ceil_div
 from .work import Work
 
 # plan.mlir's `run` and `stretch`. Each of its programs sums all the lengths before its own.

@@ -12,6 +12,7 @@ from .._runtime import checks
 from .._runtime.arrays import Array, can_move, read_ints
 from .._runtime.launch import prepare, run
 from .._runtime.memo import Memo, key_of
+from .arithmetic import ceil_div
 from .call import Call
 from .formats import Format
 from .indices import check_indices
@@ -226,7 +227,7 @@ class Plan:
         call, (own, *extra) = self._call, lengths
         span, tile = np.minimum(own, most_tokens(call.problem, call.schedule)), call.schedule.tile
         if extra:
-            span = -(-span // tile) * tile + extra[0]
+            span = ceil_div(span, tile) * tile + extra[0]
         stale = np.diff(read_ints(self._starts)) != span >> call.work.grain
         if stale.any():
             seq = stale.argmax()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .arithmetic import ceil_div
 from .formats import BF16, LATENT, WIDTH, Format, plain_record
 
 MAX_BATCH = 1 << 20
@@ -110,7 +111,7 @@ class Problem(Pool):
     def row_tiles(self, rows: int, q_len: int | None = None) -> int:
         """The programs that each take `rows` query rows through a worker's tokens."""
         sharing = (q_len or self.q_len) * self.heads // self.kv_heads
-        return self.kv_heads * -(-sharing // rows)
+        return self.kv_heads * ceil_div(sharing, rows)
 
     @property
     def out_dtype(self) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from .._runtime import checks
+from .arithmetic import ceil_div
 
 
 class Element(NamedTuple):
@@ -216,7 +217,7 @@ class _Layout:
         if self._outer and self._outer.place == "page":
             # They start where the rows end.
             align = max(align, bytes_of(1, self._outer.dtype))
-        size = checks.integer(name, given, 0, _MAX_BYTES) or -(-last.end // align) * align
+        size = checks.integer(name, given, 0, _MAX_BYTES) or ceil_div(last.end, align) * align
         if size < last.end:
             raise ValueError(f"{name} is {size}; expected at least {last.end}, to hold {last.name}")
         if size % align:
@@ -262,7 +263,7 @@ class _Layout:
         others = [field for field in self._fields if field.in_row == in_row]
         align = max(1, bytes_of(1, dtype))
         if offset is None:
-            offset = -(-max((field.end for field in others), default=0) // align) * align
+            offset = ceil_div(max((field.end for field in others), default=0), align) * align
         size = bytes_of(count, dtype)
         first = checks.integer(f"{name}.offset", offset, 0, _MAX_BYTES - size)
         if first % align:

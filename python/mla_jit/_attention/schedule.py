@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .._runtime import checks
 from .._runtime.chips import Chip
+from .arithmetic import ceil_div
 from .formats import LATENT
 from .problem import MAX_SPLITS, Problem
 from .tiling import candidates
@@ -176,7 +177,3 @@ def _checked(name: str, value: object) -> Any:
     if facts["power"] and number & (number - 1):
         raise ValueError(f"{label} is {number}; expected a power of two")
     return number
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from .._runtime.chips import Chip
+from .arithmetic import ceil_power_of_two
 from .problem import Problem
 from .records import E8M0, FP4, FP8_TYPES, Segment
 
@@ -93,7 +94,7 @@ def candidates(problem: Problem, chip: Chip) -> list[Tiling]:
     tokens = 1 << 30 if problem.deterministic else problem.tokens * problem.kv_heads // chip.units
     if not chip.is_gpu:
         most = 1 << (_CPU_VALUES // (problem.width * len(problem.pools))).bit_length() - 1
-        rows = min(1 << (rows - 1).bit_length(), 64, most)
+        rows = min(ceil_power_of_two(rows), 64, most)
         return [Tiling(rows, tile=32, warps=4, stages=3, per_unit=2)]
     run = max(pool.entry_tokens if pool.indexed else tokens for pool in problem.pools)
     run = run if tokens >= _BULK_TOKENS else 0

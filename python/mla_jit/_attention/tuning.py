@@ -15,6 +15,7 @@ from .._runtime import cache, checks
 from .._runtime.cache import Variant
 from .._runtime.chips import CHIPS, Chip, target_name
 from .arguments import value_width
+from .arithmetic import ceil_div, ceil_power_of_two
 from .formats import FORMATS, Q_TYPES, Format, named, plain
 from .problem import (
     MAX_BATCH,
@@ -26,7 +27,7 @@ from .problem import (
     WIDTH_STEP,
     Problem,
 )
-from .schedule import MAX_WORKERS, Schedule, ceil_div, schedule_for
+from .schedule import MAX_WORKERS, Schedule, schedule_for
 
 # A file stays at the first version while it can, as releases may share a kernel cache.
 _VERSIONS = (1, 2)
@@ -79,7 +80,7 @@ def key_for(problem: Problem, chip: Chip) -> Key:
         heads=problem.heads,
         q_len=problem.q_len,
         batch=problem.batch,
-        length=_bucket(ceil_div(problem.tokens, problem.batch or 1)),
+        length=ceil_power_of_two(ceil_div(problem.tokens, problem.batch or 1)),
         width=problem.width,
         v_width=problem.v_width,
         kv_heads=problem.kv_heads,
@@ -228,10 +229,6 @@ def add(path: Path, new: Entries) -> None:
     _read_once.cache_clear()
 
 
-def _bucket(length: int) -> int:
-    return 1 << max(0, length - 1).bit_length()
-
-
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, value in pairs:
@@ -290,7 +287,7 @@ def _key(entry: dict[str, Any]) -> Key:
         raise ValueError(f"kv_heads is {parts['kv_heads']}; expected it to divide heads")
     width = _width(name, entry.get("width"))
     return Key(
-        **parts | {"length": _bucket(parts["length"])},
+        **parts | {"length": ceil_power_of_two(parts["length"])},
         target=target_name(entry["target"]),
         format=name,
         q_dtype=q_dtype,

@@ -7,6 +7,7 @@ from .._runtime.cache import Variant
 from .._runtime.chips import Chip
 from .._runtime.source import Source
 from . import unmarked
+from .arithmetic import ceil_power_of_two
 from .formats import MLIR_TYPES
 from .problem import Problem
 from .schedule import KERNEL_FIELDS, ReduceTiling, Schedule
@@ -61,7 +62,7 @@ def decode_variant(
         params["chunk"] = GPU_SUM_TOKENS
     if work.fused:
         # A lane holds 128 words of partials.
-        row_words = (1 << (problem.v_width - 1).bit_length()) // (2 if work.scaled_partials else 1)
+        row_words = ceil_power_of_two(problem.v_width) // (2 if work.scaled_partials else 1)
         merge_rows = min(schedule.rows, max(1, schedule.warps * 1024 // row_words))
         params |= {"fused": True, "merge_rows": merge_rows}
     return Variant.of(source, chip.name, "decode", params)
@@ -70,7 +71,7 @@ def decode_variant(
 def reduce_variant(
     source: Source, chip: Chip, problem: Problem, tiling: ReduceTiling, work: Work, out: str
 ) -> Variant:
-    parts, columns = tiling.parts, min(tiling.columns, 1 << (problem.v_width - 1).bit_length())
+    parts, columns = tiling.parts, min(tiling.columns, ceil_power_of_two(problem.v_width))
     params = _shared(problem, work, out) | tiling._replace(columns=columns)._asdict()
     if not work.start_tokens:
         # Unread here, so one reduce serves every tile size.
@@ -102,7 +103,7 @@ def _shared(problem: Problem, work: Work, out: str) -> dict[str, Any]:
         | (rounds if work.rounds > 1 else {})
         | _fields(work, _WORK)
         | {
-            "lse_columns": problem.heads * (2 if work.scaled_partials else 1),
+            "lse_columns": work.lse_columns(problem.heads),
             "partial_type": MLIR_TYPES[work.partial_dtype],
             "out_type": MLIR_TYPES[out],
         }

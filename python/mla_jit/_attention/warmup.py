@@ -11,10 +11,11 @@ from tqdm import tqdm
 from .._runtime import cache, checks
 from .._runtime.arrays import Array
 from .._runtime.cache import Variant
+from .arithmetic import ceil_div
 from .call import Call
 from .fitting import fitting_schedule
 from .problem import MAX_BATCH, MAX_KV_LEN, Pool, Problem
-from .schedule import Schedule, ceil_div
+from .schedule import Schedule
 from .sources import sources_for
 from .tuning import entries, tuned_schedule, with_origin
 from .values import (

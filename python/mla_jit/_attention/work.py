@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from .arithmetic import ceil_div
 from .problem import Problem
-from .schedule import Schedule, ceil_div
+from .schedule import Schedule
 
 # log2 of the shortest split of a deterministic call.
 _DETERMINISTIC_GRAIN = 7
@@ -56,6 +57,9 @@ class Work:
     @property
     def needs_counters(self) -> bool:
         return self.has_partials and self.fused
+
+    def lse_columns(self, heads: int) -> int:
+        return heads * (2 if self.scaled_partials else 1)
 
 
 def longest_item(problem: Problem, workers: int, splits: int) -> int:

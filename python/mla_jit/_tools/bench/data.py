@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ... import quantize
 from ..._attention.arguments import value_width
+from ..._attention.arithmetic import ceil_div
 from ..._attention.formats import FP8_TYPES, Format
-from ..._attention.schedule import ceil_div
 from ..geometry import USUAL, Geometry
 from ..shapes import Shape
 from .dequantize import dequantize

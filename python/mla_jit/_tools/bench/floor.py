@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from ..._attention.schedule import ceil_div
+from ..._attention.arithmetic import ceil_div
 from .data import copies_for
 from .timer import time_calls
 

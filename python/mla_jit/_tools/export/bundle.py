@@ -6,8 +6,8 @@ import math
 from pathlib import Path
 
 from ... import _core
+from ..._attention.arithmetic import ceil_div
 from ..._attention.formats import Format
-from ..._attention.schedule import ceil_div
 from ..._attention.values import Options
 from ..._runtime.binding import signature_of
 from ..._runtime.cache import Variant

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..._attention.schedule import ceil_div
+from ..._attention.arithmetic import ceil_div
 from ..._runtime.chips import CHIPS
 from . import flow
 from .flow import Block, Facts, Instruction

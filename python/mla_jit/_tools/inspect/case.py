@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import _core
+from ..._attention.arithmetic import ceil_div
 from ..._attention.call import Call
 from ..._attention.formats import FP8_TYPES, Format
 from ..._attention.problem import MAX_KV_LEN
 from ..._attention.records import E8M0, outer_scales
-from ..._attention.schedule import Schedule, ceil_div
+from ..._attention.schedule import Schedule
 from ..._attention.sources import sources_for
 from ..._attention.tuning import as_overrides
 from ..._attention.values import INDICES, Options, added_values, layer_values

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from ..._attention.schedule import ceil_div
+from ..._attention.arithmetic import ceil_div
 from ..._runtime import cache
 from . import amd, flow, ptx
 from .case import Case

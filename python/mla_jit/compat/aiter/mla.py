@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ... import _core
+from ..._attention.arithmetic import ceil_div
 from ..._attention.problem import MAX_BATCH, MAX_Q_LEN, MAX_SPLITS
-from ..._attention.schedule import ceil_div
 from ..._runtime import checks
 from ..._runtime.chips import chip_for
 from .._options import require, tensor
