@@ -158,21 +158,36 @@ LogicalResult BlockDotOp::verify() {
   return verifyScales(*this, rhs, getScales(), getOrder());
 }
 
+RankedTensorType GroupDotOp::getLhsTile() {
+  auto buffer = dyn_cast<SharedType>(getLhs().getType());
+  return buffer ? buffer.getTile() : cast<RankedTensorType>(getLhs().getType());
+}
+
 LogicalResult GroupDotOp::verify() {
-  RankedTensorType lhs = getLhs().getType().getTile();
-  if (failed(verifyProduct(*this, lhs, getRhs().getType().getTile(),
-                           getTransposed(), 1)) ||
-      failed(verifySlot(*this, getLhs(), getLhsSlot())) ||
+  RankedTensorType lhs = getLhsTile(), rhs = getRhs().getType().getTile();
+  if (lhs.getRank() == 2 && rhs.getRank() == 2 && lhs.getDimSize(1) > 0 &&
+      getFirstK() % lhs.getDimSize(1) == 0 &&
+      getFirstK() < rhs.getDimSize(getTransposed())) {
+    SmallVector<int64_t> part(rhs.getShape());
+    part[getTransposed()] = std::min(part[getTransposed()], lhs.getDimSize(1));
+    rhs = rhs.dropEncoding().clone(part);
+  } else if (getFirstK()) {
+    return emitOpError("cannot start ")
+           << lhs << " at " << int32_t(getFirstK()) << " of the K of " << rhs;
+  }
+  auto buffer = dyn_cast<TypedValue<SharedType>>(getLhs());
+  if (bool(buffer) != bool(getLhsSlot()))
+    return emitOpError("needs a slot for lhs just if that is a buffer");
+  if (failed(verifyProduct(*this, lhs, rhs, getTransposed(), 1)) ||
+      (buffer && failed(verifySlot(*this, buffer, getLhsSlot()))) ||
       failed(verifySlot(*this, getRhs(), getRhsSlot())))
     return failure();
   if (!isa<BFloat16Type, Float16Type>(lhs.getElementType()))
     return emitOpError("operands must hold bf16 or f16, but hold ")
            << lhs.getElementType();
-  if (getHeld() ? getHeld().getType().dropEncoding() != lhs.dropEncoding() ||
-                      getHeldColumns() > lhs.getDimSize(1)
-                : getHeldColumns())
-    return emitOpError("cannot take ") << getHeldColumns() << " columns of "
-                                       << lhs << " from what it holds";
+  if (getAsync() && !llvm::all_of(getResult().getUsers(),
+                                  llvm::IsaPred<GroupDotOp, AwaitDotsOp>))
+    return emitOpError("is async, but its result is used without a wait");
   const GpuTarget *target = targetOf(*this);
   if (!target)
     return success();
@@ -188,6 +203,33 @@ LogicalResult GroupDotOp::verify() {
          << instruction.k << " or more, but shares " << getType()
          << " with K = " << lhs.getDimSize(1) << " among " << getGroups()[0]
          << " x " << getGroups()[1];
+}
+
+LogicalResult PartitionOp::verify() {
+  constexpr uint32_t groupWarps = 4, mostWarps = 32, mostStages = 8;
+  if (getWarps() < groupWarps || getWarps() > mostWarps ||
+      !llvm::isPowerOf2_32(getWarps()))
+    return emitOpError("warps must be a power of two from ")
+           << groupWarps << " to " << mostWarps << ", but is "
+           << int32_t(getWarps());
+  auto previous = dyn_cast_if_present<PartitionOp>((*this)->getPrevNode());
+  uint32_t first = previous ? previous.getFirstWarp() + previous.getWarps() : 0;
+  if (getFirstWarp() != first || first % getWarps())
+    return emitOpError("must start at warp ")
+           << first << ", and that must be a multiple of its warps";
+  if (getRegisters() < 24 || getRegisters() > 256 || getRegisters() % 8)
+    return emitOpError("registers must be a multiple of 8 from 24 to 256, but "
+                       "is ")
+           << int32_t(getRegisters());
+  if (getStages() < 1 || getStages() > mostStages)
+    return emitOpError("stages must be from 1 to ")
+           << mostStages << ", but is " << int32_t(getStages());
+  if (!isa_and_present<PartitionOp, func::ReturnOp>((*this)->getNextNode()))
+    return emitOpError("must come last in its kernel");
+  const GpuTarget *target = targetOf(*this);
+  if (target && !target->groupInstruction)
+    return refuseInstruction(*this, "partitions of warps", *target);
+  return success();
 }
 
 LogicalResult ConvertLayoutOp::verify() {
@@ -362,12 +404,29 @@ LogicalResult CopyOp::verify() {
   return verifySlot(*this, getBuffer(), getSlot());
 }
 
+/// Only a channel has the second i64, which says that a slot is empty.
 static LogicalResult verifySignals(Operation *op,
-                                   TypedValue<SharedType> signals, Value slot) {
+                                   TypedValue<SharedType> signals, Value slot,
+                                   bool needsChannel = false) {
   RankedTensorType tile = signals.getType().getTile();
-  if (tile.getNumElements() != 1 || !tile.getElementType().isInteger(64))
-    return op->emitOpError("needs signals of one i64 each, but has ") << tile;
+  if (tile.getNumElements() < 1 + needsChannel || tile.getNumElements() > 2 ||
+      !tile.getElementType().isInteger(64))
+    return op->emitOpError("needs signals of ")
+           << (needsChannel ? "two" : "one or two") << " i64 each, but has "
+           << tile;
   return verifySlot(op, signals, slot);
+}
+
+LogicalResult NextSlotOp::verify() {
+  return verifySignals(*this, getSignals(), getResult(), /*needsChannel=*/true);
+}
+
+LogicalResult AcquireOp::verify() {
+  return verifySignals(*this, getSignals(), getSlot(), /*needsChannel=*/true);
+}
+
+LogicalResult ReleaseOp::verify() {
+  return verifySignals(*this, getSignals(), getSlot(), /*needsChannel=*/true);
 }
 
 LogicalResult BulkCopyOp::verify() {

@@ -65,20 +65,57 @@ def Mla_GroupDotOp : Mla_BlockOp<"group_dot", [MemoryEffects<[MemRead]>,
     AllTypesMatch<["acc", "result"]>]> {
   let summary = "A dot that groups of warps take straight from shared memory";
   let description = [{
-    `groups` says how many groups share out M and N.
-    `held` is `lhs` once more, in registers, and its first `held_columns` are
-    taken from there.
+    `groups` says how many groups share out M and N. `lhs` is a buffer or a tile
+    in registers. It may cover only part of the K of `rhs`, from `first_k` on.
+
+    The result of an `async` dot goes only to another as its `acc`, or to
+    `mla.block.await_dots`. Until then, the buffers are being read.
   }];
-  let arguments = (ins Mla_SharedType:$lhs, I32:$lhs_slot, Mla_SharedType:$rhs,
-                       I32:$rhs_slot, Mla_FloatTile:$acc, Optional<2DTensorOf<[BF16, F16]>>:$held,
-                       DefaultValuedAttr<I32Attr, "0">:$held_columns,
+  let arguments = (ins Mla_FloatTile:$acc, Mla_SharedType:$rhs, I32:$rhs_slot,
+                       AnyTypeOf<[Mla_SharedType, Mla_Tile]>:$lhs,
+                       Optional<I32>:$lhs_slot, DefaultValuedAttr<I32Attr, "0">:$first_k,
                        ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<2>]>:$groups,
-                       UnitAttr:$transposed);
+                       UnitAttr:$transposed, UnitAttr:$async);
   let results = (outs Mla_FloatTile:$result);
   let assemblyFormat = [{
-    $lhs `[` $lhs_slot `]` `,` $rhs `[` $rhs_slot `]` `,` $acc (`holding` `(` $held^ `:` type($held) `)`)?
-    attr-dict `:` qualified(type($lhs)) `,` qualified(type($rhs)) `->` type($result)
+    $lhs (`[` $lhs_slot^ `]`)? `,` $rhs `[` $rhs_slot `]` `,` $acc
+    attr-dict `:` type($lhs) `,` qualified(type($rhs)) `->` type($result)
   }];
+  let extraClassDeclaration = [{
+    /// The tile that `lhs` is or holds.
+    ::mlir::RankedTensorType getLhsTile();
+  }];
+  let hasVerifier = 1;
+}
+
+def Mla_AwaitDotsOp : Mla_BlockOp<"await_dots", [
+    RangedTypesMatchWith<"results are like sums", "sums", "results", "$_self">]> {
+  let summary = "Waits for all of a group's asynchronous dots, and gives their sums";
+  let arguments = (ins Variadic<AnyTypeOf<[Mla_FloatTile, F32]>>:$sums);
+  let results = (outs Variadic<AnyTypeOf<[Mla_FloatTile, F32]>>:$results);
+  let assemblyFormat = "$sums attr-dict `:` type($sums)";
+}
+
+def Mla_RescaleOp : Mla_BlockOp<"rescale", [Pure, Elementwise, SameOperandsAndResultType]> {
+  let summary = "A product that a warp skips when all its factors are 1";
+  let arguments = (ins Mla_FloatTile:$values, Mla_FloatTile:$factors);
+  let results = (outs Mla_FloatTile:$result);
+  let assemblyFormat = "$values `,` $factors attr-dict `:` type($result)";
+}
+
+def Mla_PartitionOp : Mla_BlockOp<"partition", [SingleBlock, NoTerminator, NoRegionArguments,
+    HasParent<"::mlir::func::FuncOp">]> {
+  let summary = "A program that only some of the block's warps run";
+  let description = [{
+    It has `warps` warps from `first_warp` on, whose threads have `registers`
+    each. Its layouts and barriers are those of a block of that size, and its
+    loops have `stages` stages. Partitions come last in their kernel, and run at
+    once. Only channels pass between them.
+  }];
+  let arguments = (ins StrAttr:$name, I32Attr:$first_warp, I32Attr:$warps,
+                       I32Attr:$registers, I32Attr:$stages);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$name attr-dict-with-keyword $region";
   let hasVerifier = 1;
 }
 
@@ -180,8 +217,7 @@ def Mla_BulkCopyOp : Mla_BlockOp<"bulk_copy"> {
   let description = [{
     The tile starts at `first`, and its rows go `along` one dimension. What is
     outside the view reads as zero. The view's sizes and strides must be
-    positive. `signals` is a buffer with one i64 in each slot. Bulk copies that
-    follow one another raise one signal together, once they have all landed.
+    positive. The slot's signal is not raised until the copy has landed.
   }];
   let arguments = (ins Mla_ViewType:$view, Variadic<I32>:$first,
                        Mla_SharedType:$buffer, I32:$slot, Mla_SharedType:$signals,
@@ -193,21 +229,48 @@ def Mla_BulkCopyOp : Mla_BlockOp<"bulk_copy"> {
   let hasVerifier = 1;
 }
 
-class Mla_SignalOp<string mnemonic> : Mla_BlockOp<mnemonic> {
-  let arguments = (ins Mla_SharedType:$signals, I32:$slot);
+class Mla_SignalOp<string mnemonic, dag more = (ins)> : Mla_BlockOp<mnemonic> {
+  let arguments = !con((ins Mla_SharedType:$signals, I32:$slot), more);
   let assemblyFormat = "$signals `[` $slot `]` attr-dict `:` qualified(type($signals))";
   let hasVerifier = 1;
 }
 
-def Mla_CommitToOp : Mla_SignalOp<"commit_to"> {
-  let summary = "Raises a signal once all earlier `mla.block.copy` have landed";
+def Mla_NextSlotOp : Mla_BlockOp<"next_slot"> {
+  let summary = "The slot of a channel that this partition comes to next";
+  let description = [{
+    A channel is some buffers with as many slots, and `signals` with two i64 in
+    each slot: one for full and one for empty. One partition takes each slot in
+    turn through `mla.block.acquire` and `mla.block.commit_to`, and the others
+    through `mla.block.await` and `mla.block.release`. A ring within one program
+    has only the first i64, and barriers keep its slots from being filled early.
+  }];
+  let arguments = (ins Mla_SharedType:$signals);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$signals attr-dict `:` qualified(type($signals))";
+  let hasVerifier = 1;
+}
+
+def Mla_AcquireOp : Mla_SignalOp<"acquire"> {
+  let summary = "Waits until all readers have released a slot of a channel";
+}
+
+def Mla_CommitToOp : Mla_SignalOp<"commit_to", (ins UnitAttr:$copies, UnitAttr:$for_groups)> {
+  let summary = "Raises a slot's signal once all warps have come here";
+  let description = [{
+    With `copies`, all earlier `mla.block.copy` must have landed too. With
+    `for_groups`, what the lanes wrote becomes visible to `mla.block.group_dot`.
+  }];
 }
 
 def Mla_AwaitOp : Mla_SignalOp<"await"> {
-  let summary = "Waits until a signal is raised, and lowers it";
+  let summary = "Waits until a slot's signal is raised";
   let description = [{
     The tiles that it stands for can then be read without a barrier.
   }];
+}
+
+def Mla_ReleaseOp : Mla_SignalOp<"release"> {
+  let summary = "Says that this partition has done reading a slot of a channel";
 }
 
 def Mla_BlockArriveOp : Mla_BlockOp<"arrive"> {

@@ -71,14 +71,14 @@ LogicalResult MmaOp::verify() {
 }
 
 LogicalResult GroupMmaOp::verify() {
-  if (getA().size() % 4 || getA().size() / 4 > getLhsOffsets().size())
-    return emitOpError("needs four words of a for each of up to ")
-           << getLhsOffsets().size() << " steps, but has " << getA().size();
+  size_t steps = getRhsOffsets().size();
   return success(
       succeeded(
           verifyCount(*this, "results", getNumResults(), getC().size())) &&
-      succeeded(verifyCount(*this, "rhs_offsets", getRhsOffsets().size(),
-                            getLhsOffsets().size())) &&
+      succeeded(verifyCount(*this, "words of a", getA().size(),
+                            getLhs() ? 0 : 4 * steps)) &&
+      succeeded(verifyCount(*this, "lhs_offsets", getLhsOffsets().size(),
+                            getLhs() ? steps : 0)) &&
       succeeded(verifyTile(*this, cast<RankedTensorType>(getLhsTile()))) &&
       succeeded(verifyTile(*this, cast<RankedTensorType>(getRhsTile()))));
 }

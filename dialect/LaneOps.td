@@ -102,17 +102,17 @@ def Mla_GroupMmaOp : Mla_LaneOp<"group_mma", [AttrSizedOperandSegments]> {
   let summary = "A run of the target's group instruction, on one set of sums";
   let description = [{
     Step i reads its operands at `lhs + lhs_offsets[i]` and `rhs + rhs_offsets[i]`.
-    The tile types say how they are laid out. The first steps take their `lhs`
-    from `a` instead, four words each. Without `waits`, the results may only go
-    to another such op.
+    The tile types say how they are laid out. With no `lhs`, each step takes
+    four words of `a`. The results may only go to another such op, or to
+    `mla.block.await_dots`.
   }];
-  let arguments = (ins LLVM_PointerInAddressSpace<3>:$lhs, LLVM_PointerInAddressSpace<3>:$rhs,
+  let arguments = (ins Optional<LLVM_PointerInAddressSpace<3>>:$lhs, LLVM_PointerInAddressSpace<3>:$rhs,
                        Variadic<F32>:$c, Variadic<I32>:$a, DenseI32ArrayAttr:$lhs_offsets,
                        DenseI32ArrayAttr:$rhs_offsets, TypeAttrOf<Mla_Tile>:$lhs_tile,
-                       TypeAttrOf<Mla_Tile>:$rhs_tile, UnitAttr:$transposed, UnitAttr:$waits);
+                       TypeAttrOf<Mla_Tile>:$rhs_tile, UnitAttr:$transposed);
   let results = (outs Variadic<F32>:$results);
   let assemblyFormat = [{
-    $lhs `,` $rhs `[` $a `]` `[` $c `]` attr-dict `:` type($results)
+    `[` $lhs `]` `,` $rhs `[` $a `]` `[` $c `]` attr-dict `:` type($results)
   }];
   let hasVerifier = 1;
 }
@@ -167,7 +167,10 @@ def Mla_ElectOp : Mla_LaneOp<"elect"> {
 
 def Mla_InitSignalsOp : Mla_LaneOp<"init_signals"> {
   let summary = "Readies a row of signals; the whole block must run it, once";
-  let arguments = (ins LLVM_PointerInAddressSpace<3>:$signals, I32Attr:$slots);
+  let description = [{
+    Each signal's phases end once so many warps have raised it.
+  }];
+  let arguments = (ins LLVM_PointerInAddressSpace<3>:$signals, DenseI32ArrayAttr:$warps);
 }
 
 def Mla_HoldSignalOp : Mla_LaneOp<"hold_signal"> {
@@ -175,9 +178,19 @@ def Mla_HoldSignalOp : Mla_LaneOp<"hold_signal"> {
   let arguments = (ins LLVM_PointerInAddressSpace<3>:$signal);
 }
 
-def Mla_RaiseSignalOp : Mla_LaneOp<"raise_signal"> {
-  let summary = "Lets a signal's phase end once bulk copies have brought `bytes`";
+def Mla_ExpectBytesOp : Mla_LaneOp<"expect_bytes"> {
+  let summary = "Keeps a signal's phase open until bulk copies have brought `bytes` more";
   let arguments = (ins LLVM_PointerInAddressSpace<3>:$signal, I32Attr:$bytes);
+}
+
+def Mla_RaiseSignalOp : Mla_LaneOp<"raise_signal"> {
+  let summary = "Counts the warp on a signal, behind all its lanes' accesses";
+  let arguments = (ins LLVM_PointerInAddressSpace<3>:$signal);
+}
+
+def Mla_FenceForGroupsOp : Mla_LaneOp<"fence_for_groups"> {
+  let summary = "Makes the writes that the lane has seen visible to group instructions";
+  let assemblyFormat = "attr-dict";
 }
 
 def Mla_LaneBulkCopyOp : Mla_LaneOp<"bulk_copy"> {

@@ -323,6 +323,10 @@ def Mla_OnlineSoftmaxOp : Mla_Op<"online_softmax", [Pure,
     $scores `,` $level `,` $sums `,` $acc attr-dict `:` type($scores) `,`
     type($level) `,` type($acc)
   }];
+  let extraClassDeclaration = [{
+    /// How far a score may exceed its row's level before the level is raised.
+    static constexpr float slack = 6;
+  }];
   let hasVerifier = 1;
 }
 

@@ -77,9 +77,11 @@ void mla::buildPipeline(OpPassManager &passes, const PipelineConfig &config) {
   passes.addPass(createSpecializePass(
       {config.target, config.entry, llvm::to_vector(config.params)}));
   passes.addPass(createExpandArgumentsPass());
-  passes.addPass(createDecomposePass());
   // mla-specialize reports a target that is neither a GPU nor the CPU.
   const GpuTarget *gpu = findGpuTarget(config.target);
+  if (gpu && gpu->groupInstruction)
+    passes.addPass(createSplitSoftmaxPass());
+  passes.addPass(createDecomposePass());
   if (gpu && gpu->groupInstruction)
     passes.addPass(createPackOperandsPass());
   passes.addPass(createSplitColumnsPass());

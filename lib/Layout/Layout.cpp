@@ -92,6 +92,17 @@ Layout transposePairs(Layout layout) {
   return layout;
 }
 
+Layout gatherInLanes(Layout layout, const TileShape &shape, unsigned count) {
+  for (uint32_t &lane : layout.lanes) {
+    auto *spare = find_if(layout.registers, [&](uint32_t base) {
+      return base >= count && base < shape.columns();
+    });
+    if (lane && lane < count && spare != layout.registers.end())
+      std::swap(lane, *spare);
+  }
+  return layout;
+}
+
 LayoutChange::LayoutChange(const Layout &from, const Layout &to) {
   auto moves = [](ArrayRef<uint32_t> before, ArrayRef<uint32_t> after) {
     return any_of(zip(before, after), [](auto pair) {
@@ -107,6 +118,12 @@ LayoutChange::LayoutChange(const Layout &from, const Layout &to) {
     Layout moved = transposePairs(from);
     isTransposition = moved.threads() == to.threads() &&
                       moved.registers[0] == to.registers[0];
+    isSwap = from.warps == to.warps && from.registers[0] == to.registers[0] &&
+             all_of(zip(from.lanes, to.lanes), [&](auto pair) {
+               auto [before, after] = pair;
+               return before == after || (is_contained(to.registers, before) &&
+                                          is_contained(from.registers, after));
+             });
   }
 }
 

@@ -157,7 +157,12 @@ Decoded mla::sim::decodeNvidiaMemoryOp(Decoder &d, CallInst &call) {
     return decodeBarrier(d, d.operand(0), true);
   case nvvm_barrier_cta_red_or_aligned_all:
   case nvvm_barrier_cta_red_or_all:
-    decodeBarrier(d, d.operand(0), true, d.operand(1)[0]);
+  case nvvm_barrier_cta_red_or_aligned_count:
+  case nvvm_barrier_cta_red_or_count:
+    decodeBarrier(d,
+                  call.arg_size() > 2 ? chain(d.operand(0), d.operand(1))
+                                      : chain(d.operand(0)),
+                  true, d.operand(call.arg_size() - 1)[0]);
     return d.perform(1, {},
                      [](Wave &wave) { wave.broadcast(0, wave.barrierVote); });
   case nvvm_barrier_cta_sync_aligned_count:

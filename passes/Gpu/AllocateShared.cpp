@@ -18,6 +18,8 @@ struct Buffer {
   /// The first and the last step of the program at which it is in use.
   unsigned first = ~0u, last = 0;
   unsigned offset = 0;
+  /// Partitions run at once, so steps only order the buffers of one.
+  PartitionOp partition = alloc->getParentOfType<PartitionOp>();
 
   unsigned end() const { return offset + bytes; }
 };
@@ -48,7 +50,7 @@ static Buffer describe(AllocOp alloc, const Steps &steps) {
     buffer.last = std::max(buffer.last, steps.at(span).second);
   }
   // The hardware keeps signals to itself until the kernel ends.
-  if (holdsSignals(alloc))
+  if (holdsSignals(alloc) || isInChannel(alloc))
     std::tie(buffer.first, buffer.last) =
         steps.at(alloc->getParentOfType<func::FuncOp>());
   return buffer;
@@ -77,7 +79,8 @@ struct AllocateShared
       unsigned alignment =
           std::clamp(slotBytes(buffer.alloc.getType()), 16u, sharedAlignment);
       auto collides = [&](const Buffer &other) {
-        return other.first <= buffer.last && buffer.first <= other.last &&
+        return (other.partition != buffer.partition ||
+                (other.first <= buffer.last && buffer.first <= other.last)) &&
                other.offset < buffer.end() && buffer.offset < other.end();
       };
       ArrayRef<Buffer> placed = ArrayRef(buffers).take_front(i);

@@ -29,19 +29,21 @@ using namespace mla;
 static constexpr unsigned maxElementsPerLane = 1024;
 /// Ops are unrolled over a lane's elements, so this bounds the code's length.
 static constexpr uint64_t maxUnrolledOps = 1 << 18;
+/// The 16-bit elements in a lane's widest access to memory.
+static constexpr unsigned halvesInVector = 8;
 
 namespace {
 class LayoutAssigner {
 public:
   explicit LayoutAssigner(const GpuConfig &config) : config(config) {}
-  LogicalResult run(func::FuncOp kernel);
+  LogicalResult run(Operation *program);
 
 private:
   void group(Operation *op);
   void join(Value first, Value second);
   bool comesFromEarlierLoop(Value value, scf::ForOp loop) const;
   LogicalResult deriveLayouts(BlockDotOp dot);
-  void proposeLayouts(func::FuncOp kernel);
+  void proposeLayouts(Operation *program);
   void propose(Value tile, const Layout &layout);
   Layout chosen(Value tile);
   Layout defaultLayout(Value tile) const;
@@ -128,7 +130,7 @@ static Layout resultLayout(GroupDotOp dot, const GpuConfig &config) {
 /// Groups that share out N hold the same rows of `lhs`.
 static Layout heldLayout(GroupDotOp dot, const GpuConfig &config) {
   TileShape result = shapeOf(dot.getType()),
-            lhs = shapeOf(dot.getHeld().getType());
+            lhs = shapeOf(dot.getLhsTile());
   Layout layout = groupResultLayout(
       config.target->groupInstruction.value_or(GroupInstruction()), lhs,
       dot.getGroups()[0], 1, config.block);
@@ -310,13 +312,15 @@ Layout LayoutAssigner::chosen(Value tile) {
       .first->second;
 }
 
-void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
-  kernel.walk([&](GroupDotOp dot) {
+void LayoutAssigner::proposeLayouts(Operation *program) {
+  program->walk([&](GroupDotOp dot) {
     propose(dot, resultLayout(dot, config));
-    if (dot.getHeld())
-      propose(dot.getHeld(), heldLayout(dot, config));
+    if (isTile(dot.getLhs()))
+      propose(dot.getLhs(), gatherInLanes(heldLayout(dot, config),
+                                          shapeOf(dot.getLhsTile()),
+                                          halvesInVector));
   });
-  SmallVector<BlockDotOp> dots = collect<BlockDotOp>(kernel);
+  SmallVector<BlockDotOp> dots = collect<BlockDotOp>(program);
   auto proposeResult = [&](BlockDotOp dot) {
     const Layout &layout = dotLayouts[dot].result;
     propose(dot, layout);
@@ -341,23 +345,23 @@ void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
   }
   llvm::for_each(dots, proposeResult);
 
-  kernel.walk([&](SharedStoreOp store) {
+  program->walk([&](SharedStoreOp store) {
     if (isa_and_present<WidenOp, SharedLoadOp>(
             store.getValue().getDefiningOp()))
       propose(store.getValue(), packingLayout(store, config));
   });
-  kernel.walk([&](WidenOp widen) {
+  program->walk([&](WidenOp widen) {
     Value scales = widen.getScales();
     if (scales && scales.getDefiningOp<SharedLoadOp>())
       propose(scales, scalesLayout(widen, chosen(widen.getValues())));
   });
-  kernel.walk([&](LoadOp load) {
+  program->walk([&](LoadOp load) {
     if (isTile(load) && tileType(load).getRank() == 2)
       propose(load, defaultLayout(load));
   });
   // What is read only to be broadcast goes straight to the lanes that want it.
   // By default every warp would read all of it, and then shuffle.
-  kernel.walk([&](BroadcastOp broadcast) {
+  program->walk([&](BroadcastOp broadcast) {
     Value source = broadcast.getSource();
     auto extend = source.getDefiningOp<arith::ExtFOp>();
     Operation *read = (extend ? extend.getIn() : source).getDefiningOp();
@@ -378,7 +382,7 @@ void LayoutAssigner::proposeLayouts(func::FuncOp kernel) {
               chosen(user->getResult(0))
                   .dropAxis(shapeOf(broadcast.getType()), broadcast.getAxis()));
   });
-  kernel.walk([&](ReduceOp reduce) {
+  program->walk([&](ReduceOp reduce) {
     if (isTile(reduce))
       propose(reduce, chosen(reduce.getSource())
                           .dropAxis(shapeOf(reduce.getSource().getType()),
@@ -394,6 +398,11 @@ Layout LayoutAssigner::storeLayout(StoreOp store) {
   Layout own = chosen(value);
   if (shape.rank() == 1 || storageBits(value.getType()) < 8)
     return own;
+  // Channels take the shared memory that a rearrangement would go through.
+  if (config.warpSpecialize)
+    return storageBits(value.getType()) == 16
+               ? gatherInLanes(own, shape, halvesInVector)
+               : own;
   Layout wide =
       coalescedLayout(shape, storageBits(value.getType()),
                       config.stripColumns(value.getType()), config.block);
@@ -483,8 +492,7 @@ void LayoutAssigner::rewrite(Operation *op) {
   } else if (auto dot = dyn_cast<GroupDotOp>(op)) {
     Layout layout = resultLayout(dot, config);
     require(dot.getAccMutable(), layout);
-    for (OpOperand &held : dot.getHeldMutable())
-      require(held, heldLayout(dot, config));
+    require(dot.getLhsMutable(), heldLayout(dot, config));
     produce(dot, layout);
   } else if (auto widen = dyn_cast<WidenOp>(op)) {
     Layout layout = chosen(widen);
@@ -526,9 +534,9 @@ void LayoutAssigner::rewrite(Operation *op) {
   }
 }
 
-static LogicalResult checkSize(func::FuncOp kernel) {
+static LogicalResult checkSize(Operation *program) {
   uint64_t unrolled = 0;
-  for (Operation *op : collect<Operation *>(kernel))
+  for (Operation *op : collect<Operation *>(program))
     for (Value tile : llvm::make_filter_range(op->getResults(), isTile)) {
       unsigned held = layoutOf(tile.getType()).numRegisters();
       if (held > maxElementsPerLane)
@@ -541,37 +549,39 @@ static LogicalResult checkSize(func::FuncOp kernel) {
     }
   if (unrolled <= maxUnrolledOps)
     return success();
-  return emitError(kernel.getLoc())
+  return emitError(program->getLoc())
          << "impossible schedule: a lane's code would have " << unrolled
          << " ops, and the limit is " << maxUnrolledOps
          << "; use more warps, smaller tiles or loops";
 }
 
-LogicalResult LayoutAssigner::run(func::FuncOp kernel) {
-  for (Operation *op : collect<Operation *>(kernel)) {
+LogicalResult LayoutAssigner::run(Operation *program) {
+  for (Operation *op : collect<Operation *>(program)) {
     if (isa<DotOp, DequantizeOp, OnlineSoftmaxOp, SplitReduceOp>(op))
       return op->emitOpError("has no layout of its own; run mla-decompose and "
                              "mla-select-instructions first");
     group(op);
   }
-  for (BlockDotOp dot : collect<BlockDotOp>(kernel))
+  for (BlockDotOp dot : collect<BlockDotOp>(program))
     if (failed(deriveLayouts(dot)))
       return failure();
-  proposeLayouts(kernel);
+  proposeLayouts(program);
 
   SmallVector<Operation *> ops;
-  kernel.walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
+  program->walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
   for (Operation *op : ops)
     rewrite(op);
-  eraseDeadOps(kernel);
-  return checkSize(kernel);
+  eraseDeadOps(program);
+  return checkSize(program);
 }
 
 namespace {
 struct AssignLayouts
     : KernelPass<mla::impl::AssignLayoutsPassBase<AssignLayouts>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
-    return LayoutAssigner(config).run(kernel);
+    return success(llvm::all_of(programsOf(kernel), [&](Operation *program) {
+      return succeeded(LayoutAssigner(config.at(program)).run(program));
+    }));
   }
 };
 } // namespace

@@ -12,6 +12,7 @@ mla_add_library(MlaGpuPasses
   FindRuns.cpp
   GpuPipeline.cpp
   HoistInvariants.cpp
+  HoldOperands.cpp
   InsertBarriers.cpp
   Lanes/BulkCopies.cpp
   Lanes/ControlFlow.cpp
@@ -24,13 +25,20 @@ mla_add_library(MlaGpuPasses
   Lanes/Numbers.cpp
   Lanes/SharedMemory.cpp
   Lanes/Shuffles.cpp
+  Lanes/Signals.cpp
   LastLowering.cpp
   OrderGlobalAccesses.cpp
+  OverlapDots.cpp
   PackOperands.cpp
+  Partitions/Channels.cpp
+  Partitions/PartitionWarps.cpp
+  Partitions/Roles.cpp
   PipelineLoops.cpp
   SelectInstructions.cpp
   SpeculateStores.cpp
+  SplitSoftmax.cpp
   StageOperands.cpp
+  Staging.cpp
   SteerPtxas.cpp
   Support.cpp
   TensorCopies.cpp

@@ -51,7 +51,7 @@ static Bases layOut(AllocOp alloc, const GpuConfig &config) {
   TileShape shape = shapeOf(tile);
   unsigned bits = storageBits(tile);
   if (holdsSignals(alloc))
-    return {};
+    return splitBits(shape.elements() - 1);
   if (isReadByGroups(alloc) || isWrittenInBulk(alloc))
     return hardwareOffsets(shape, bits, config.stripColumns(tile));
   Bases strips = stripOrder(shape, config.stripColumns(tile));

@@ -63,6 +63,69 @@ static Lowered lowerArrival(LaneBuilder &b, LaneArriveOp op) {
                                                   earlier, op.getOthers())};
 }
 
+static void fenceForGroups(LaneBuilder &b) {
+  NVVM::FenceProxyOp::create(
+      b, NVVM::ProxyKind::async_shared,
+      NVVM::SharedSpaceAttr::get(b.getContext(), NVVM::SharedSpace::shared_cta));
+}
+
+static SmallVector<Value> lowerBarrier(LaneBuilder &b, BarrierOp barrier) {
+  if (barrier.getForGroups())
+    fenceForGroups(b);
+  // Barrier 0 is the whole block's, and each warpgroup has a number after it.
+  SmallVector<Value> operands{b.word(0)};
+  auto partition = barrier->getParentOfType<PartitionOp>();
+  if (partition)
+    operands = {b.word(1 + partition.getFirstWarp() / 4),
+                b.word(b.config.at(partition).block.threads())};
+  llvm::append_range(operands, barrier->getOperands());
+  return callIntrinsic(b,
+                       (Twine("llvm.nvvm.barrier.cta.") +
+                        (barrier.getFlags() ? "red.or" : "sync") + ".aligned." +
+                        (partition ? "count" : "all"))
+                           .str(),
+                       barrier->getResultTypes(), operands);
+}
+
+/// ptxas gives each partition its own registers only if no path leads from one
+/// to another. So the later ones go on the other side of each one's branch.
+static void lowerPartitions(func::FuncOp kernel, const GpuConfig &config) {
+  SmallVector<PartitionOp> partitions(kernel.getOps<PartitionOp>());
+  if (partitions.empty())
+    return;
+  unsigned warps = launchedWarps(kernel, config),
+           atLaunch = registersAtLaunch(kernel, config);
+  LaneBuilder b(kernel, config);
+  for (BarrierOp barrier : collect<BarrierOp>(kernel)) {
+    b.setInsertionPoint(barrier);
+    barrier->replaceAllUsesWith(lowerBarrier(b, barrier));
+    barrier.erase();
+  }
+  b.setInsertionPoint(partitions.front());
+  Value warp = b.ofWarp(splitBits(llvm::bit_ceil(warps) - 1));
+  for (PartitionOp partition : partitions) {
+    scf::IfOp branch;
+    if (partition != partitions.back()) {
+      Value end = b.word(partition.getFirstWarp() + partition.getWarps());
+      branch = scf::IfOp::create(
+          b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult, warp, end),
+          /*withElseRegion=*/true);
+      b.setInsertionPointToStart(branch.thenBlock());
+    }
+    if (partition.getRegisters() != atLaunch)
+      NVVM::SetMaxRegisterOp::create(b, partition.getRegisters(),
+                                     partition.getRegisters() > atLaunch
+                                         ? NVVM::SetMaxRegisterAction::increase
+                                         : NVVM::SetMaxRegisterAction::decrease);
+    b.getInsertionBlock()->getOperations().splice(
+        b.getInsertionPoint(), partition.getBody()->getOperations());
+    if (branch)
+      b.setInsertionPointToStart(branch.elseBlock());
+  }
+  for (PartitionOp partition : partitions)
+    partition.erase();
+}
+
 static Lowered lower(LaneBuilder &b, Operation *op) {
   auto call = [&](StringRef name, ValueRange operands = {}) {
     return callIntrinsic(b, name, op->getResultTypes(), operands);
@@ -145,17 +208,12 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
         return call("llvm.nvvm.cp.async.wait.group", b.word(wait.getGroups()));
       })
       .Case([&](GroupMmaOp mma) { return lowerWgmma(b, mma); })
-      .Case([&](BarrierOp barrier) {
-        if (barrier.getForGroups())
-          NVVM::FenceProxyOp::create(
-              b, NVVM::ProxyKind::async_shared,
-              NVVM::SharedSpaceAttr::get(b.getContext(),
-                                         NVVM::SharedSpace::shared_cta));
-        if (barrier.getFlags())
-          return call("llvm.nvvm.barrier.cta.red.or.aligned.all",
-                      {b.word(0), barrier.getFlags()});
-        return call("llvm.nvvm.barrier.cta.sync.aligned.all", b.word(0));
+      .Case([&](AwaitDotsOp await) { return lowerWgmmaWait(b, await); })
+      .Case([&](FenceForGroupsOp) {
+        fenceForGroups(b);
+        return SmallVector<Value>();
       })
+      .Case([&](BarrierOp barrier) { return lowerBarrier(b, barrier); })
       .Case([&](math::Exp2Op exp) {
         return call("llvm.nvvm.ex2.approx.ftz", exp.getOperand());
       })
@@ -177,6 +235,8 @@ struct ConvertToNvvm
       AwaitPreviousOp::create(b);
     steerPtxas(kernel);
     ArrayAttr tensorMaps = lowerTensorCopies(kernel, config);
+    unsigned threads = launchedWarps(kernel, config) << config.block.laneBits;
+    lowerPartitions(kernel, config);
     FailureOr<LLVM::LLVMFuncOp> result = lowerKernel(kernel, config, lower);
     if (failed(result) || failed(expandWgmmas(*result)))
       return failure();
@@ -185,7 +245,7 @@ struct ConvertToNvvm
     result->walk([](LLVM::LoadOp load) { load.setInvariant(false); });
     // More than 48 KiB can only be had as dynamic shared memory.
     LLVM::GlobalOp shared = findSharedMemory(getOperation());
-    setLaunch(*result, config,
+    setLaunch(*result, threads,
               cast<LLVM::LLVMArrayType>(shared.getType()).getNumElements(),
               tensorMaps);
     shared.setGlobalType(LLVM::LLVMArrayType::get(b.getI8Type(), 0));
@@ -195,7 +255,7 @@ struct ConvertToNvvm
     (*result)->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                        b.getI32IntegerAttr(int(config.blocks)));
     (*result)->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
-                       b.getDenseI32ArrayAttr(config.block.threads()));
+                       b.getDenseI32ArrayAttr(int32_t(threads)));
     return success();
   }
 };

@@ -262,7 +262,7 @@ struct ConvertToRocdl
     separateCopies(*result);
 
     Builder b(&getContext());
-    setLaunch(*result, config, 0);
+    setLaunch(*result, config.block.threads(), 0);
     result->setCConv(LLVM::CConv::AMDGPU_KERNEL);
     auto pair = [&](StringRef key, const Twine &value) {
       return b.getArrayAttr({b.getStringAttr(key), b.getStringAttr(value)});

@@ -15,6 +15,19 @@ bool isLoopInvariant(Value value, Operation *user) {
   return !loop || loop.isDefinedOutsideOfLoop(value);
 }
 
+bool accumulates(Operation *dot) {
+  Value result = dot->getResult(0);
+  return llvm::any_of(result.getUsers(), [&](Operation *user) {
+    if (isa<scf::YieldOp>(user))
+      return isa<scf::ForOp>(user->getParentOp());
+    return TypeSwitch<Operation *, bool>(user)
+        .Case<DotOp, BlockDotOp, GroupDotOp>([&](auto next) {
+          return next.getAcc() == result && accumulates(next);
+        })
+        .Default(false);
+  });
+}
+
 /// What one warp reads, multiplies and hands over, in 16-bit elements' worth.
 static unsigned costOf(const DotChain &chain, std::array<unsigned, 3> warps,
                        const GpuTarget &target) {

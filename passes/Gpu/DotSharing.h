@@ -33,6 +33,10 @@ inline constexpr llvm::StringLiteral groupInstructionName = "group";
 /// Whether a warp keeps `elements` of a 16-bit operand in registers for a loop.
 bool fitsInRegisters(unsigned elements, const GpuTarget &target);
 
+/// Whether a dot's result goes on to its loop's next iteration, as it is or
+/// through further dots.
+bool accumulates(mlir::Operation *dot);
+
 /// Whether `value` is made outside the loop around `user`, or could be.
 bool isLoopInvariant(mlir::Value value, mlir::Operation *user);
 

@@ -61,12 +61,13 @@ static void expandReduce(ReduceOp reduce, const GpuConfig &config) {
     reduce.setAxis(0);
 }
 
-static bool staysInWarp(ConvertLayoutOp convert, const GpuTarget &target) {
+static bool staysInWarp(ConvertLayoutOp convert, const GpuConfig &config) {
   Layout to = layoutOf(convert.getType());
   LayoutChange change(layoutOf(convert.getSource().getType()), to);
   if (change.crossesWarps)
     return false;
-  if (transposesInRegisters(change, convert.getType(), target) ||
+  if (transposesInRegisters(change, convert.getType(), *config.target) ||
+      (config.warpSpecialize && swapsWords(change, convert.getType())) ||
       (!change.crossesLanes && !change.selectedBits))
     return true;
   unsigned moves = to.numRegisters() << llvm::popcount(change.selectedBits);
@@ -143,9 +144,9 @@ struct ExpandExchanges
     for (ArriveOp arrive : collect<ArriveOp>(kernel))
       expandArrival(arrive, config);
     for (ReduceOp reduce : collect<ReduceOp>(kernel))
-      expandReduce(reduce, config);
+      expandReduce(reduce, config.at(reduce));
     for (ConvertLayoutOp convert : collect<ConvertLayoutOp>(kernel))
-      if (!staysInWarp(convert, *config.target))
+      if (!staysInWarp(convert, config))
         expandConversion(convert);
     return success();
   }

@@ -10,6 +10,7 @@
 //     range(at) >= start     is true throughout, if at >= start
 
 #include "DotSharing.h"
+#include "Staging.h"
 
 using namespace mlir;
 
@@ -192,14 +193,10 @@ std::optional<RunFinder::Run> RunFinder::findRun(CopyOp copy) {
   return Run{copy, first, counting.front(), holds};
 }
 
-/// Replaces a copy, and the commit and the wait that staging put after it.
 static void copyThroughRegisters(CopyOp copy) {
   ImplicitLocOpBuilder b(copy.getLoc(), copy);
-  Value tile = LoadOp::create(b, copy.getBuffer().getType().getTile(),
-                              copy.getView(), copy.getIndices());
-  SharedStoreOp::create(b, tile, copy.getBuffer(), copy.getSlot());
-  while (isa<CommitOp, WaitOp>(copy->getNextNode()))
-    copy->getNextNode()->erase();
+  SharedStoreOp::create(b, loadLike(copy), copy.getBuffer(), copy.getSlot());
+  eraseWaitFor(copy);
   copy.erase();
 }
 
@@ -220,6 +217,8 @@ void RunFinder::run(ArrayRef<CopyOp> copies, const GpuConfig &config) {
   }
   // The loop is to wait on its mbarrier alone, so it keeps no other copy.
   if (runs.empty() || (otherBytes && config.stages == 1) ||
+      llvm::any_of(others,
+                   [](CopyOp copy) { return isInChannel(copy.getBuffer()); }) ||
       !fitsInRegisters(otherBytes / 2 / config.warps(), *config.target))
     return;
   llvm::for_each(others, copyThroughRegisters);
@@ -236,7 +235,7 @@ struct FindRuns : KernelPass<mla::impl::FindRunsPassBase<FindRuns>> {
     for (scf::ForOp loop : collect<scf::ForOp>(kernel)) {
       SmallVector<CopyOp> copies(loop.getOps<CopyOp>());
       if (config.bulk && isInnermostLoop(loop) && !copies.empty())
-        RunFinder(copies.front()).run(copies, config);
+        RunFinder(copies.front()).run(copies, config.at(loop));
     }
     eraseDeadOps(kernel);
     return success();

@@ -10,11 +10,21 @@ class GpuPass<string name> : Pass<name, "::mlir::ModuleOp"> {
                            "::mlir::scf::SCFDialect"];
 }
 
+def SplitSoftmaxPass : GpuPass<"mla-split-softmax"> {
+  let summary = "Parts an online softmax from the accumulator that it rescales";
+  let description = [{
+    Needs a specialised kernel, and works only with the `warp_specialize`
+    parameter. Each row raises its level by itself, so no warps vote, and the
+    accumulator needs only a factor for each row. Sums that are only ever added
+    up along their rows are carried as rows.
+  }];
+}
+
 def PackOperandsPass : GpuPass<"mla-pack-operands"> {
   let summary = "Has a narrow or scaled rhs widened once, for wgmma";
   let description = [{
     Needs decomposed tiles whose columns are not yet split, and works only with
-    the `widen_once` parameter, on a chip that has a warp-group instruction.
+    the `warp_specialize` parameter, on a chip that has a warp-group instruction.
     Where all the dots on a loaded tile
     have enough rows for that, they take it through one `mla.block.pack`. A
     block whose product with its scale `bf16` cannot hold gets dots of its own,
@@ -52,8 +62,30 @@ def StageOperandsPass : GpuPass<"mla-stage-operands"> {
     Needs `mla.block.dot`. A loaded `rhs` is put in shared memory once, by an
     asynchronous copy where the chip has one, and each user reads it for itself.
     So is `lhs`, unless it is loop-invariant and small enough for registers.
-    Groups of warps that would each read all of a loop-invariant `lhs` hold part
-    of it in registers.
+  }];
+}
+
+def PartitionWarpsPass : GpuPass<"mla-partition-warps"> {
+  let summary = "Gives loads, scores and sums each their own warps";
+  let description = [{
+    Needs staged operands, and works only with the `warp_specialize` parameter.
+    In loops that hold dots, the `loads` partition copies and widens tiles, the
+    `sums` partition has the dots that accumulate from one iteration to the
+    next, and the `scores` partition has the other dots and what follows from
+    them. `sums` has the kernel's `warps` and does its stores; the others add a
+    group of warps each. Each works out for itself what depends on no dot.
+
+    Tiles pass through channels: with `stages` slots from `loads`, and with two
+    from `scores`. Fails if a dot cannot use the group instruction, or if the
+    kernel arrives at a counter or loads what it stores.
+  }];
+}
+
+def HoldOperandsPass : GpuPass<"mla-hold-operands"> {
+  let summary = "Keeps a loop-invariant lhs in a partition's spare registers";
+  let description = [{
+    Needs partitions. As many columns as fit never go to shared memory, which
+    saves both its room and its bandwidth.
   }];
 }
 
@@ -157,6 +189,14 @@ def OrderGlobalAccessesPass : GpuPass<"mla-order-global-accesses"> {
     those where it can. A store that moves on with its loop's counter needs none
     between its own iterations, nor do stores to different columns of the same
     rows.
+  }];
+}
+
+def OverlapDotsPass : GpuPass<"mla-overlap-dots"> {
+  let summary = "Makes group dots asynchronous, and waits for them as late as it can";
+  let description = [{
+    Needs barriers. The wait comes before the first op that needs a result, has
+    an effect on memory other than a read, or has regions.
   }];
 }
 

@@ -19,7 +19,13 @@ void registerGpuPasses() { generated::registerGpuPasses(); }
 
 void buildGpuPipeline(OpPassManager &passes, const GpuTarget &target) {
   passes.addPass(createSelectInstructionsPass());
+  if (target.groupInstruction)
+    passes.addPass(createCSEPass());
   passes.addPass(createStageOperandsPass());
+  if (target.groupInstruction) {
+    passes.addPass(createPartitionWarpsPass());
+    passes.addPass(createHoldOperandsPass());
+  }
   passes.addPass(createFindRunsPass());
   passes.addPass(createAssignLayoutsPass());
   passes.addPass(createHoistInvariantsPass());
@@ -32,6 +38,8 @@ void buildGpuPipeline(OpPassManager &passes, const GpuTarget &target) {
   passes.addPass(createAllocateSharedPass());
   passes.addPass(createInsertBarriersPass());
   passes.addPass(createOrderGlobalAccessesPass());
+  if (target.groupInstruction)
+    passes.addPass(createOverlapDotsPass());
   passes.addPass(createConvertToLanesPass());
   passes.addPass(createCSEPass());
   passes.addPass(target.family == GpuTarget::Amd ? createConvertToRocdlPass()

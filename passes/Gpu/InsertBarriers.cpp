@@ -6,6 +6,7 @@
 //
 // A ring counts as one buffer. Its copies never go to the slot that is being
 // read, so they are no hazard until a wait makes them the next thing to read.
+// A channel needs no barriers, as its signals order every access.
 
 #include "Support.h"
 
@@ -63,6 +64,8 @@ static void protect(Region &region, Hazards &hazards);
 
 static void protect(Operation *op, Hazards &hazards) {
   auto access = [&](Value buffer, bool writes) {
+    if (isTile(buffer) || isInChannel(buffer))
+      return false;
     OpBuilder b(op);
     // A barrier for groups also waits for the loads in flight, so it goes ahead
     // of them.
@@ -73,32 +76,35 @@ static void protect(Operation *op, Hazards &hazards) {
     if (overlaps(buffer, hazards.writes) ||
         (writes && overlaps(buffer, hazards.reads)))
       pass(BarrierOp::create(b, op->getLoc()), hazards);
+    return true;
   };
   if (auto barrier = dyn_cast<BarrierOp>(op)) {
     pass(barrier, hazards);
   } else if (auto dot = dyn_cast<GroupDotOp>(op)) {
-    access(dot.getLhs(), false);
-    access(dot.getRhs(), false);
-    hazards.reads.insert(dot.getLhs());
-    hazards.reads.insert(dot.getRhs());
+    SmallVector<Value> operands{dot.getLhs(), dot.getRhs()};
+    llvm::erase_if(operands, [&](Value one) { return !access(one, false); });
+    hazards.reads.insert_range(operands);
   } else if (auto load = dyn_cast<SharedLoadOp>(op)) {
-    access(load.getBuffer(), false);
-    hazards.reads.insert(load.getBuffer());
+    if (access(load.getBuffer(), false))
+      hazards.reads.insert(load.getBuffer());
   } else if (auto store = dyn_cast<SharedStoreOp>(op)) {
     // The parts of a pack are one write, which starts at column 0.
-    if (!store.getColumn())
-      access(store.getBuffer(), true);
-    hazards.writes.insert(store.getBuffer());
+    if (store.getColumn() ? !isInChannel(store.getBuffer())
+                          : access(store.getBuffer(), true))
+      hazards.writes.insert(store.getBuffer());
   } else if (auto copy = dyn_cast<CopyOp>(op)) {
     access(copy.getBuffer(), true);
   } else if (auto copy = dyn_cast<BulkCopyOp>(op)) {
-    // Bulk copies that follow one another share a signal, and nothing may part
-    // them.
-    for (; copy; copy = dyn_cast<BulkCopyOp>(copy->getNextNode()))
-      access(copy.getBuffer(), true);
+    access(copy.getBuffer(), true);
   } else if (auto wait = dyn_cast<WaitOp>(op)) {
     hazards.writes.insert_range(wait.getBuffers());
   } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    // A partition's loop may have no barrier of its own that could serve.
+    if (isInnermostLoop(loop) && loop->getParentOfType<PartitionOp>() &&
+        llvm::any_of(hazards.writes, isReadByGroups)) {
+      OpBuilder b(loop);
+      pass(BarrierOp::create(b, op->getLoc()), hazards);
+    }
     Hazards after;
     do {
       after = hazards;
@@ -128,8 +134,10 @@ namespace {
 struct InsertBarriers
     : KernelPass<mla::impl::InsertBarriersPassBase<InsertBarriers>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &) override {
-    Hazards hazards;
-    protect(kernel.getBody(), hazards);
+    for (Operation *program : programsOf(kernel)) {
+      Hazards hazards;
+      protect(program->getRegion(0), hazards);
+    }
     return success();
   }
 };

@@ -70,11 +70,11 @@ SmallVector<Value> callIntrinsic(LaneBuilder &b, StringRef name,
       });
 }
 
-void setLaunch(LLVM::LLVMFuncOp kernel, const GpuConfig &config,
+void setLaunch(LLVM::LLVMFuncOp kernel, unsigned threads,
                unsigned dynamicSharedBytes, ArrayAttr tensorMaps) {
   Builder b(kernel);
   NamedAttrList launch(
-      {{"threads", b.getI32IntegerAttr(config.block.threads())},
+      {{"threads", b.getI32IntegerAttr(threads)},
        {"shared_bytes", b.getI32IntegerAttr(dynamicSharedBytes)}});
   if (tensorMaps)
     launch.append("tensor_maps", tensorMaps);

@@ -24,7 +24,7 @@ llvm::SmallVector<mlir::Value> callIntrinsic(LaneBuilder &b,
                                              mlir::ValueRange operands);
 
 /// Says how the runtime is to launch `kernel`.
-void setLaunch(mlir::LLVM::LLVMFuncOp kernel, const GpuConfig &config,
+void setLaunch(mlir::LLVM::LLVMFuncOp kernel, unsigned threads,
                unsigned dynamicSharedBytes,
                mlir::ArrayAttr tensorMaps = nullptr);
 

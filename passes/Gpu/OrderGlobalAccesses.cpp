@@ -163,8 +163,10 @@ namespace {
 struct OrderGlobalAccesses
     : KernelPass<mla::impl::OrderGlobalAccessesPassBase<OrderGlobalAccesses>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &) override {
-    Pending pending;
-    order(kernel.getBody(), pending);
+    for (Operation *program : programsOf(kernel)) {
+      Pending pending;
+      order(program->getRegion(0), pending);
+    }
     return success();
   }
 };

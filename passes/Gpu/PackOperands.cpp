@@ -58,8 +58,6 @@ private:
 };
 } // namespace
 
-static int64_t columnsOf(Value tile) { return tileType(tile).getDimSize(1); }
-
 /// The tile that `value` is a slice of, and its first column there.
 static std::pair<Value, int64_t> unslice(Value value) {
   int64_t first = 0;
@@ -218,7 +216,7 @@ struct PackOperands
     : KernelPass<mla::impl::PackOperandsPassBase<PackOperands>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
     const auto &instruction = config.target->groupInstruction;
-    if (!config.widenOnce || !instruction ||
+    if (!config.warpSpecialize || !instruction ||
         config.warps() < instruction->warps())
       return success();
     llvm::MapVector<Value, SmallVector<DotOp>> users;

@@ -38,7 +38,6 @@ private:
   /// Group dots run on their own for long enough to hide the issuing of copies.
   bool waitsFirst() { return config.stages > 2 || hasGroupDots(); }
   bool hasGroupDots() { return !loop.getOps<GroupDotOp>().empty(); }
-  void findDrained();
   bool canRunEarly(Operation *op);
   void findTransfers();
   Operation *exchangeAfterReads();
@@ -49,20 +48,17 @@ private:
   LogicalResult expand(ArrayRef<std::pair<Ops, unsigned>> groups);
 
   scf::ForOp loop;
-  const GpuConfig &config;
+  GpuConfig config;
   IRRewriter rewriter;
   SmallVector<CopyOp> copies;
-  /// The copies that need just one slot, and the op before which they start.
-  DenseSet<Operation *> drained;
-  Operation *refill = nullptr;
   /// Tiles that reach shared memory through registers.
   SmallVector<SharedStoreOp> stores;
+  /// Likewise, but stored where they were, once their channel has room.
+  SetVector<Operation *> channelLoads;
   DenseMap<Operation *, bool> runsEarly;
   Ops indexOps;
   IRMapping indexClones;
   SmallVector<Value> awaited;
-  /// What goes between the first copies and the loop.
-  Ops postponed;
 };
 } // namespace
 
@@ -87,34 +83,6 @@ bool LoopPipeliner::canRunEarly(Operation *op) {
          });
 }
 
-/// Tiles that are widened into another buffer soon leave their own. The next
-/// copies then start at the chain of dots after that, and need no second slot.
-void LoopPipeliner::findDrained() {
-  if (config.stages != 2 ||
-      llvm::any_of(copies, [](CopyOp copy) { return copy.getIsRun(); }))
-    return;
-  auto isDoneBy = [&](CopyOp copy, GroupDotOp dot) {
-    return llvm::all_of(copy.getBuffer().getUsers(), [&](Operation *user) {
-      return user->getBlock() == loop.getBody() && user->isBeforeInBlock(dot);
-    });
-  };
-  auto isWidened = [](CopyOp copy) {
-    return llvm::any_of(copy.getBuffer().getUsers(),
-                        llvm::IsaPred<SharedLoadOp>);
-  };
-  SmallVector<CopyOp> widened = llvm::filter_to_vector(copies, isWidened);
-  for (GroupDotOp dot : loop.getOps<GroupDotOp>())
-    if (!widened.empty() && !dot.getAcc().getDefiningOp<GroupDotOp>() &&
-        llvm::all_of(widened,
-                     [&](CopyOp copy) { return isDoneBy(copy, dot); })) {
-      refill = dot;
-      for (CopyOp copy : copies)
-        if (isDoneBy(copy, dot))
-          drained.insert(copy);
-      return;
-    }
-}
-
 void LoopPipeliner::findTransfers() {
   // No load may move ahead of an arrival, or of the previous kernel's end.
   if (llvm::any_of(collect<Operation *>(loop),
@@ -123,9 +91,13 @@ void LoopPipeliner::findTransfers() {
   for (Operation &op : *loop.getBody()) {
     if (auto copy = dyn_cast<CopyOp>(op); copy && canRunEarly(copy))
       copies.push_back(copy);
-    if (auto store = dyn_cast<SharedStoreOp>(op);
-        store && store.getValue().getDefiningOp<LoadOp>() && canRunEarly(store))
+    auto store = dyn_cast<SharedStoreOp>(op);
+    auto load = store ? store.getValue().getDefiningOp<LoadOp>() : nullptr;
+    if (load && canRunEarly(store))
       stores.push_back(store);
+    else if (load && isInChannel(store.getBuffer()) &&
+             load->getBlock() == op.getBlock() && canRunEarly(load))
+      channelLoads.insert(load);
   }
 }
 
@@ -212,21 +184,12 @@ void LoopPipeliner::postponeWaits() {
                  isWrittenIn(loop->getParentOp(), baseOf(user));
         }))
       continue;
-    Ops reads = llvm::filter_to_vector(buffer.getUsers(), [&](Operation *user) {
-      return !isa<CopyOp, WaitOp>(user) && !isInLoop(user);
-    });
-    if (reads.empty()) {
-      // Earlier copies land first, so the loop's own wait serves.
+    // Earlier copies land first, so the loop's own wait serves.
+    if (llvm::all_of(buffer.getUsers(), [&](Operation *user) {
+          return isa<CopyOp, WaitOp>(user) || isInLoop(user);
+        })) {
       awaited.push_back(buffer);
       wait.erase();
-    } else if (llvm::all_of(reads, [&](Operation *read) {
-                 return isa<SharedLoadOp>(read) &&
-                        llvm::all_of(read->getUsers(),
-                                     llvm::IsaPred<GroupDotOp>) &&
-                        llvm::all_of(read->getUsers(), isInLoop);
-               })) {
-      postponed.push_back(wait);
-      postponed.append(reads);
     }
   }
 }
@@ -245,17 +208,14 @@ WaitOp LoopPipeliner::buildRings(Ops &copyOps) {
     instructions +=
         slotBytes(buffer.getType()) / copy.getBytes() / config.block.threads();
     awaited.push_back(buffer);
-    bool isRing = !drained.contains(copy);
-    if (isRing) {
-      buffer.setType(SharedType::get(loop.getContext(), config.stages, tile));
-      copy.getSlotMutable().set(writeSlot);
-    }
+    buffer.setType(SharedType::get(loop.getContext(), config.stages, tile));
+    copy.getSlotMutable().set(writeSlot);
     for (Operation *user : llvm::to_vector(buffer.getUsers()))
-      if (auto read = dyn_cast<SharedLoadOp>(user); read && isRing) {
+      if (auto read = dyn_cast<SharedLoadOp>(user)) {
         read.getSlotMutable().set(readSlot);
-      } else if (auto dot = dyn_cast<GroupDotOp>(user); dot && isRing) {
+      } else if (auto dot = dyn_cast<GroupDotOp>(user)) {
         if (dot.getLhs() == buffer)
-          dot.getLhsSlotMutable().set(readSlot);
+          dot.getLhsSlotMutable().assign(readSlot);
         if (dot.getRhs() == buffer)
           dot.getRhsSlotMutable().set(readSlot);
       } else if (isa<WaitOp>(user)) {
@@ -365,8 +325,6 @@ LogicalResult LoopPipeliner::expand(ArrayRef<std::pair<Ops, unsigned>> groups) {
                              tileType(op->getResult(0)).getRank() == 2))
       hoistAbove(op, *firstCopy);
   overlapPrologue(*expanded, prologue);
-  for (Operation *op : postponed)
-    op->moveBefore(*expanded);
   return success();
 }
 
@@ -377,10 +335,9 @@ LogicalResult LoopPipeliner::run() {
       loop.getUnsignedCmp())
     return success();
   findTransfers();
-  if (copies.empty() && stores.empty())
+  if (copies.empty() && stores.empty() && channelLoads.empty())
     return success();
 
-  findDrained();
   Ops copyOps, loadOps, storeOps, computeOps, waitOps;
   IRMapping copyClones, loadClones;
   for (CopyOp copy : copies) {
@@ -392,6 +349,8 @@ LogicalResult LoopPipeliner::run() {
     detach(store.getValue().getDefiningOp(), loadOps, loadClones);
     storeOps.push_back(store);
   }
+  for (Operation *load : channelLoads)
+    detach(load, loadOps, loadClones);
   if (!copies.empty()) {
     waitOps.push_back(buildRings(copyOps));
   } else if (config.target->waitsAreInstructions) {
@@ -431,16 +390,14 @@ LogicalResult LoopPipeliner::run() {
                    {indexOps, 0},
                    {Ops(lastOp, computeOps.end()), last}});
   }
-  auto *products = refill ? llvm::find(computeOps, refill) : computeOps.begin();
   return expand({{storeOps, last},
                  {waitFirst ? waitOps : Ops(), last},
-                 {Ops(computeOps.begin(), products), last},
                  {indicesFirst ? indexOps : Ops(), 0},
                  {loadOps, last - 1},
                  {copyOps, copyStage},
                  {indicesFirst ? Ops() : indexOps, 0},
                  {waitFirst ? Ops() : waitOps, last},
-                 {Ops(products, computeOps.end()), last}});
+                 {computeOps, last}});
 }
 
 namespace {
@@ -448,8 +405,8 @@ struct PipelineLoops
     : KernelPass<mla::impl::PipelineLoopsPassBase<PipelineLoops>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
     for (scf::ForOp loop : collect<scf::ForOp>(kernel))
-      if (config.stages > 1 && isInnermostLoop(loop) &&
-          failed(LoopPipeliner(loop, config).run()))
+      if (config.at(loop).stages > 1 && isInnermostLoop(loop) &&
+          failed(LoopPipeliner(loop, config.at(loop)).run()))
         return failure();
     eraseDeadOps(kernel);
     return success();

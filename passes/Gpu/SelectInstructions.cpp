@@ -189,7 +189,9 @@ std::optional<std::array<unsigned, 3>> ChainRewriter::pickGroups() {
   }
   if (n < leastN)
     return std::nullopt;
-  unsigned groups = config.warps() / instruction->warps();
+  unsigned groups = config.warpSpecialize && !accumulates(plans.back().dot)
+                        ? 1
+                        : config.warps() / instruction->warps();
   unsigned mGroups = std::min(groups, m / instruction->m);
   return {{mGroups, std::min(groups / mGroups, n / leastN), 1}};
 }
@@ -473,7 +475,7 @@ static void reloadForLoop(DotOp dot) {
   dot.getLhsMutable().set(b.clone(*extend, copies)->getResult(0));
 }
 
-/// Gives a pack its bf16 parts. A lone one that is loaded so needs no pack.
+/// Gives a pack its bf16 parts.
 static void widenParts(PackOp pack) {
   ImplicitLocOpBuilder b(pack.getLoc(), pack);
   Type bf16 = b.getBF16Type();
@@ -486,9 +488,7 @@ static void widenParts(PackOp pack) {
                                           source.order)
                         : source.values);
   }
-  Value packed = parts.size() == 1 && parts.front().getDefiningOp<LoadOp>()
-                     ? parts.front()
-                     : PackOp::create(b, pack.getType().clone(bf16), parts);
+  Value packed = PackOp::create(b, pack.getType().clone(bf16), parts);
   pack.replaceAllUsesWith(
       arith::ExtFOp::create(b, pack.getType(), packed).getResult());
   pack.erase();
@@ -499,7 +499,8 @@ struct SelectInstructions
     : KernelPass<mla::impl::SelectInstructionsPassBase<SelectInstructions>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
     llvm::for_each(collect<PackOp>(kernel), widenParts);
-    llvm::for_each(collect<DotOp>(kernel), reloadForLoop);
+    if (!config.warpSpecialize)
+      llvm::for_each(collect<DotOp>(kernel), reloadForLoop);
     llvm::MapVector<Operation *, SmallVector<DotOp>> chains;
     kernel.walk([&](DotOp dot) {
       DotOp head = dot;

@@ -29,6 +29,7 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
           kWarps = param("k_warps", 0);
   int64_t blocks = std::max<int64_t>(param("occupancy", 1), 1);
   int64_t maxWarps = maxThreads >> target->laneBits;
+  bool warpSpecialize = param("warp_specialize", 0) && target->groupInstruction;
   auto refuse = [&] {
     return emitError(module.getLoc()) << "impossible schedule: ";
   };
@@ -54,8 +55,47 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
                      param("replicate", 0) != 0,
                      param("fp8_products", 0) != 0,
                      param("bulk", 0) != 0 && target->hasCopyEngine,
-                     param("widen_once", 0) != 0};
+                     warpSpecialize, int(param("knob", 0))}; // KNOB
   return std::nullopt;
+}
+
+GpuConfig GpuConfig::at(Operation *op) const {
+  GpuConfig own = *this;
+  auto partition = isa<PartitionOp>(op) ? cast<PartitionOp>(op)
+                                        : op->getParentOfType<PartitionOp>();
+  if (partition) {
+    own.block.warpBits = llvm::Log2_32(partition.getWarps());
+    own.stages = partition.getStages();
+  }
+  return own;
+}
+
+SmallVector<Operation *> programsOf(func::FuncOp kernel) {
+  auto programs = llvm::to_vector_of<Operation *>(kernel.getOps<PartitionOp>());
+  if (programs.empty())
+    programs.push_back(kernel);
+  return programs;
+}
+
+unsigned launchedWarps(func::FuncOp kernel, const GpuConfig &config) {
+  unsigned warps = 0;
+  for (Operation *program : programsOf(kernel))
+    warps += config.at(program).warps();
+  return warps;
+}
+
+unsigned registersAtLaunch(func::FuncOp kernel, const GpuConfig &config) {
+  // Each of four SIMDs has 512 registers for each lane, given out in eights.
+  return llvm::alignDown(
+      512 / llvm::divideCeil(launchedWarps(kernel, config) * config.blocks, 4u),
+      8);
+}
+
+bool isInChannel(Value buffer) {
+  return !buffer.getDefiningOp()->getParentOfType<PartitionOp>() &&
+         llvm::any_of(buffer.getUsers(), [](Operation *user) {
+           return bool(user->getParentOfType<PartitionOp>());
+         });
 }
 
 unsigned GpuConfig::stripColumns(Type tile) const {
@@ -79,8 +119,8 @@ Layout GpuConfig::copyLayout(Type tile, unsigned bytes,
   return dealBits(dealt, vectorBits, block);
 }
 
-LogicalResult requireLayouts(func::FuncOp kernel, const GpuConfig &config) {
-  for (Operation *op : collect<Operation *>(kernel))
+static LogicalResult requireLayouts(Operation *program, BlockShape block) {
+  for (Operation *op : collect<Operation *>(program))
     for (Value tile : llvm::concat<Value>(ValueRange(op->getOperands()),
                                           ValueRange(op->getResults()))) {
       if (!isTile(tile))
@@ -89,13 +129,19 @@ LogicalResult requireLayouts(func::FuncOp kernel, const GpuConfig &config) {
       if (!layout)
         return op->emitOpError(
             "has a tile with no layout; run mla-assign-layouts first");
-      if (layout.getLanes().size() != config.block.laneBits ||
-          layout.getWarps().size() != config.block.warpBits)
+      if (layout.getLanes().size() != block.laneBits ||
+          layout.getWarps().size() != block.warpBits)
         return op->emitOpError("needs layouts with ")
-               << config.block.laneBits << " lane bits and "
-               << config.block.warpBits << " warp bits, but has " << layout;
+               << block.laneBits << " lane bits and " << block.warpBits
+               << " warp bits, but has " << layout;
     }
   return success();
+}
+
+LogicalResult requireLayouts(func::FuncOp kernel, const GpuConfig &config) {
+  return success(llvm::all_of(programsOf(kernel), [&](Operation *program) {
+    return succeeded(requireLayouts(program, config.at(program).block));
+  }));
 }
 
 Value baseOf(Operation *access) {

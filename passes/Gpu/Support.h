@@ -36,8 +36,12 @@ struct GpuConfig {
   bool fp8Products;
   /// Loops hand consecutive rows to the copy engine.
   bool bulk;
-  /// Narrow tiles are widened into shared memory, for the group instruction.
-  bool widenOnce;
+  /// The block is cut into partitions, and `block` is the one with the sums.
+  bool warpSpecialize;
+  int knob = 0; // KNOB
+
+  /// The configuration of the partition that `op` is or is in, if any.
+  GpuConfig at(mlir::Operation *op) const;
 
   unsigned warps() const { return 1u << block.warpBits; }
   /// Every chip has four SIMDs in a compute unit.
@@ -68,6 +72,15 @@ class KernelPass : public Base {
         return this->signalPassFailure();
   }
 };
+
+/// A kernel's partitions, or the kernel itself if it has none.
+llvm::SmallVector<mlir::Operation *> programsOf(mlir::func::FuncOp kernel);
+
+/// The warps that a launch of the kernel has in each block.
+unsigned launchedWarps(mlir::func::FuncOp kernel, const GpuConfig &config);
+
+/// The registers that each of those warps' threads starts with.
+unsigned registersAtLaunch(mlir::func::FuncOp kernel, const GpuConfig &config);
 
 /// The ops under `root` of one kind, for rewrites that would upset a walk.
 template <typename Op>
@@ -100,7 +113,18 @@ inline bool isWrittenInBulk(mlir::Value buffer) {
 }
 
 inline bool holdsSignals(mlir::Value buffer) {
-  return llvm::any_of(buffer.getUsers(), llvm::IsaPred<AwaitOp>);
+  return llvm::any_of(buffer.getUsers(), llvm::IsaPred<NextSlotOp, AcquireOp, CommitToOp, AwaitOp, ReleaseOp>) ||
+         llvm::any_of(buffer.getUsers(), [&](mlir::Operation *user) {
+           auto copy = llvm::dyn_cast<BulkCopyOp>(user);
+           return copy && copy.getSignals() == buffer;
+         });
+}
+
+/// Whether partitions pass the buffer to one another.
+bool isInChannel(mlir::Value buffer);
+
+inline int64_t columnsOf(mlir::Value tile) {
+  return tileType(tile).getShape().back();
 }
 
 /// The pointer argument that a load, a copy or a store goes through. Null for
@@ -137,6 +161,10 @@ inline bool transposesInRegisters(const LayoutChange &change, mlir::Type tile,
                                   const GpuTarget &target) {
   return target.transposesPairs && change.isTransposition &&
          storageBits(tile) == 16;
+}
+
+inline bool swapsWords(const LayoutChange &change, mlir::Type tile) {
+  return change.isSwap && storageBits(tile) == 16;
 }
 
 /// Widening a narrow float to bf16 by moving its bits alone divides it by this

@@ -25,16 +25,21 @@ static Value addMapArgument(LaneBuilder &b, func::FuncOp kernel) {
   return kernel.getArgument(position);
 }
 
-static void lowerInit(LaneBuilder &b, InitSignalsOp op, ValueRange maps) {
+static void lowerInit(LaneBuilder &b, InitSignalsOp op) {
   b.when(b.isFirstThread(), [&] {
-    for (Value map : maps)
-      callIntrinsic(b, "llvm.nvvm.prefetch.tensormap", {}, map);
-    for (unsigned slot = 0; slot < op.getSlots(); ++slot)
+    for (auto [nth, warps] : llvm::enumerate(op.getWarps()))
       callIntrinsic(
           b, "llvm.nvvm.mbarrier.init.shared", {},
-          {b.offsetBy(op.getSignals(), slot * signalBytes), b.word(1)});
+          {b.offsetBy(op.getSignals(), nth * signalBytes), b.word(warps)});
   });
-  BarrierOp::create(b).setForGroups(true);
+}
+
+static void lowerRaise(LaneBuilder &b, RaiseSignalOp op) {
+  callIntrinsic(b, "llvm.nvvm.bar.warp.sync", {}, b.word(~0u));
+  b.when(ElectOp::create(b), [&] {
+    callIntrinsic(b, "llvm.nvvm.mbarrier.arrive.shared", b.getI64Type(),
+                  op.getSignal());
+  });
 }
 
 static void lowerCopy(LaneBuilder &b, LaneBulkCopyOp op, Value map) {
@@ -76,6 +81,7 @@ ArrayAttr lowerTensorCopies(func::FuncOp kernel, const GpuConfig &config) {
     hoistAbove(variable, inits.front());
 
   LaneBuilder b(kernel, config);
+  b.config.block.warpBits = llvm::Log2_32_Ceil(launchedWarps(kernel, config));
   auto lowerEach = [&](const auto &ops, auto lower) {
     for (auto op : ops) {
       b.setInsertionPoint(op);
@@ -95,15 +101,23 @@ ArrayAttr lowerTensorCopies(func::FuncOp kernel, const GpuConfig &config) {
     callIntrinsic(b, "llvm.nvvm.cp.async.mbarrier.arrive.shared", {},
                   op.getSignal());
   });
-  lowerEach(collect<RaiseSignalOp>(kernel), [&](RaiseSignalOp op) {
-    callIntrinsic(b, "llvm.nvvm.mbarrier.arrive.expect.tx.scope.cta.space.cta",
-                  b.getI64Type(), {op.getSignal(), b.word(op.getBytes())});
+  lowerEach(collect<ExpectBytesOp>(kernel), [&](ExpectBytesOp op) {
+    callIntrinsic(b, "llvm.nvvm.mbarrier.expect.tx.scope.cta.space.cta", {},
+                  {op.getSignal(), b.word(op.getBytes())});
   });
+  lowerEach(collect<RaiseSignalOp>(kernel),
+            [&](RaiseSignalOp op) { lowerRaise(b, op); });
   lowerEach(collect<AwaitSignalOp>(kernel),
             [&](AwaitSignalOp op) { lowerAwait(b, op); });
-  lowerEach(inits, [&](InitSignalsOp op) {
-    lowerInit(b, op, kernel.getArguments().take_back(maps.size()));
+
+  b.setInsertionPoint(inits.front());
+  b.when(b.isFirstThread(), [&] {
+    for (Value map : llvm::make_second_range(maps))
+      callIntrinsic(b, "llvm.nvvm.prefetch.tensormap", {}, map);
   });
+  b.setInsertionPointAfter(inits.back());
+  BarrierOp::create(b).setForGroups(true);
+  lowerEach(inits, [&](InitSignalsOp op) { lowerInit(b, op); });
   return b.getArrayAttr(llvm::to_vector(maps.keys()));
 }
 

@@ -2,7 +2,8 @@
 //
 // A pipelined loop's copies and its wait become:
 //
-//     if the rows are a run: bulk copies; else: the lanes' copies, commit_to
+//     if the rows are a run: bulk copies; else: the lanes' copies
+//     commit_to
 //     ...
 //     await
 //
@@ -30,6 +31,63 @@ static void forgetRun(CopyOp copy) {
   copy.removeAlongAttr();
 }
 
+/// Puts `copies` in a branch that has bulk copies on its other side. Each side
+/// then raises the signal.
+static void branchOnRun(ImplicitLocOpBuilder &b, ArrayRef<CopyOp> copies,
+                        Value signals, bool allowsTma) {
+  CopyOp first = copies.front();
+  Value isRun = first.getIsRun();
+  for (CopyOp copy : llvm::drop_begin(copies))
+    isRun = b.createOrFold<arith::AndIOp>(isRun, copy.getIsRun());
+  if (!allowsTma)
+    isRun = arith::ConstantIntOp::create(b, 0, 1);
+  auto branch = scf::IfOp::create(b, isRun, /*withElseRegion=*/true);
+  b.setInsertionPointToStart(branch.thenBlock());
+  bool forGroups = false;
+  for (CopyOp copy : copies) {
+    BulkCopyOp::create(b, copy.getView(), copy.getFirst(), copy.getBuffer(),
+                       copy.getSlot(), signals, copy.getAlong().value_or(0));
+    forgetRun(copy);
+    copy.getEnabledMutable().clear();
+    copy->moveBefore(branch.elseYield());
+    forGroups |= isReadByGroups(copy.getBuffer());
+  }
+  CommitToOp::create(b, signals, first.getSlot());
+
+  b.setInsertionPoint(branch.elseYield());
+  // Waiting here, for the rare tile, spares the readers a fence for every one.
+  if (forGroups) {
+    CommitOp::create(b);
+    WaitOp::create(b, ValueRange(), 0, 0);
+  }
+  CommitToOp::create(b, signals, first.getSlot(), !forGroups, forGroups);
+
+  // Only the lanes' copies need an index for each row.
+  DominanceInfo dominance;
+  controlFlowSink(
+      &branch.getElseRegion(), dominance,
+      [](Operation *op, Region *) {
+        return isPure(op) && llvm::any_of(op->getResults(), isTile);
+      },
+      [](Operation *op, Region *region) {
+        op->moveBefore(&region->front(), region->front().begin());
+      });
+}
+
+/// Replaces the copies into a channel that `commit` closes, if they are runs.
+static void expandTransfer(CommitToOp commit) {
+  SmallVector<CopyOp> copies;
+  for (CopyOp copy : commit->getBlock()->getOps<CopyOp>())
+    if (copy.getSlot() == commit.getSlot())
+      copies.push_back(copy);
+  if (copies.empty() ||
+      !llvm::all_of(copies, [](CopyOp copy) { return bool(copy.getIsRun()); }))
+    return;
+  ImplicitLocOpBuilder b(commit.getLoc(), commit);
+  branchOnRun(b, copies, commit.getSignals(), /*allowsTma=*/true);
+  commit.erase();
+}
+
 /// Replaces the copies into `rings` that `commit` closes, if there are any.
 static scf::IfOp expandGroup(CommitOp commit, ArrayRef<Value> rings,
                              Value signals, bool allowsTma) {
@@ -43,44 +101,12 @@ static scf::IfOp expandGroup(CommitOp commit, ArrayRef<Value> rings,
     return nullptr;
 
   ImplicitLocOpBuilder b(commit.getLoc(), commit);
-  Value isRun = copies.front().getIsRun();
-  for (CopyOp copy : llvm::drop_begin(copies))
-    isRun = b.createOrFold<arith::AndIOp>(isRun, copy.getIsRun());
-  if (!allowsTma)
-    isRun = arith::ConstantIntOp::create(b, 0, 1);
   Value enabled = copies.front().getEnabled();
   auto wanted = scf::IfOp::create(
       b, enabled ? enabled : arith::ConstantIntOp::create(b, 1, 1));
   b.setInsertionPointToStart(wanted.thenBlock());
-  auto branch = scf::IfOp::create(b, isRun, /*withElseRegion=*/true);
-  b.setInsertionPointToStart(branch.thenBlock());
-  for (CopyOp copy : copies) {
-    BulkCopyOp::create(b, copy.getView(), copy.getFirst(), copy.getBuffer(),
-                       copy.getSlot(), signals, copy.getAlong().value_or(0));
-    forgetRun(copy);
-    copy.getEnabledMutable().clear();
-    copy->moveBefore(branch.elseYield());
-  }
-  b.setInsertionPoint(branch.elseYield());
-  // Group dots see the lanes' copies only past a barrier that follows them.
-  if (llvm::any_of(rings, isReadByGroups)) {
-    CommitOp::create(b);
-    WaitOp::create(b, ValueRange(), 0, 0);
-    BarrierOp::create(b).setForGroups(true);
-  }
-  CommitToOp::create(b, signals, copies.front().getSlot());
+  branchOnRun(b, copies, signals, allowsTma);
   commit.erase();
-
-  // Only the lanes' copies need an index for each row.
-  DominanceInfo dominance;
-  controlFlowSink(
-      &branch.getElseRegion(), dominance,
-      [](Operation *op, Region *) {
-        return isPure(op) && llvm::any_of(op->getResults(), isTile);
-      },
-      [](Operation *op, Region *region) {
-        op->moveBefore(&region->front(), region->front().begin());
-      });
   return wanted;
 }
 
@@ -170,8 +196,9 @@ namespace {
 struct UseBulkCopies
     : KernelPass<mla::impl::UseBulkCopiesPassBase<UseBulkCopies>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    llvm::for_each(collect<CommitToOp>(kernel), expandTransfer);
     for (scf::ForOp loop : collect<scf::ForOp>(kernel))
-      useBulkCopies(loop, config);
+      useBulkCopies(loop, config.at(loop));
     kernel.walk(forgetRun);
     eraseDeadOps(kernel);
     return success();

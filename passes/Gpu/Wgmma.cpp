@@ -49,7 +49,7 @@ static Value afterWait(LaneBuilder &b, Value sum) {
 
 /// NVVM's op takes A from shared memory only.
 static Value multiplyFromRegisters(LaneBuilder &b, GroupMmaOp op, Value sums,
-                                   ValueRange a, Value descriptor) {
+                                   ValueRange a, Value descriptor, bool keepsSums) {
   size_t count = op.getC().size();
   SmallVector<Value> operands;
   for (int64_t i : llvm::seq<int64_t>(count))
@@ -63,13 +63,13 @@ static Value multiplyFromRegisters(LaneBuilder &b, GroupMmaOp op, Value sums,
         ",");
   };
   std::string text = llvm::formatv(
-      "{{ .reg .pred p; setp.ne.b32 p, 1, 0; "
+      "{{ .reg .pred p; setp.ne.b32 p, {6}, 0; "
       "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} "
       "{{{2}}, {{{3}}, ${4}, p, 1, 1, {5}; }",
       2 * count,
       formatOf(op.getLhsTile()) == NumberFormat::F16 ? "f16" : "bf16",
       numbered("$", 0, count), numbered("$", 2 * count, 2 * count + a.size()),
-      2 * count + a.size(), int(!op.getTransposed()));
+      2 * count + a.size(), int(!op.getTransposed()), int(keepsSums));
   std::string constraints =
       llvm::join(SmallVector<StringRef>(count, "=f"), ",") + "," +
       numbered("", 0, count) + ",r,r,r,r,l";
@@ -84,10 +84,9 @@ static bool isStep(Operation *op) {
 
 LogicalResult checkWgmmaRegisters(func::FuncOp kernel,
                                   const GpuConfig &config) {
-  // A quarter of an SM has 512 registers for each lane, given out in eights.
-  size_t budget = llvm::alignDown(512 / config.warpsPerSimd(), 8);
   // What ptxas 13.0 asks for beyond an instruction's own operands, at every n.
   constexpr size_t spare = 26;
+  size_t budget = registersAtLaunch(kernel, config);
   for (GroupMmaOp op : collect<GroupMmaOp>(kernel))
     if (size_t needed = op.getC().size() + (op.getA().empty() ? 0 : 4) + spare;
         needed > budget)
@@ -101,8 +100,10 @@ LogicalResult checkWgmmaRegisters(func::FuncOp kernel,
 
 Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
   MLIRContext *context = b.getContext();
-  Descriptor lhs(b, op.getLhs(), op.getLhsTile()),
-      rhs(b, op.getRhs(), op.getRhsTile());
+  std::optional<Descriptor> lhs;
+  if (op.getLhs())
+    lhs.emplace(b, op.getLhs(), op.getLhsTile());
+  Descriptor rhs(b, op.getRhs(), op.getRhsTile());
   auto type = LLVM::LLVMStructType::getLiteral(
       context, llvm::to_vector(op.getResultTypes()));
   Value sums = LLVM::PoisonOp::create(b, type);
@@ -120,29 +121,37 @@ Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
   auto earlier = op.getC().front().getDefiningOp<LLVM::ExtractValueOp>();
   if (!earlier || !isStep(earlier.getContainer().getDefiningOp()))
     NVVM::WgmmaFenceAlignedOp::create(b);
-  size_t heldSteps = op.getA().size() / 4;
-  for (auto [step, left, right] :
-       llvm::enumerate(op.getLhsOffsets(), op.getRhsOffsets()))
-    sums = step < heldSteps
-               ? multiplyFromRegisters(
-                     b, op, sums, op.getA().slice(4 * step, 4), rhs.at(right))
-               : NVVM::WgmmaMmaAsyncOp::create(
-                     b, type, sums, lhs.at(left), rhs.at(right), shape,
-                     operands, operands, NVVM::WGMMATypes::f32,
-                     NVVM::WGMMAScaleOut::one, NVVM::WGMMAScaleIn::one,
-                     NVVM::WGMMAScaleIn::one, NVVM::MMALayout::row,
-                     op.getTransposed() ? NVVM::MMALayout::col
-                                        : NVVM::MMALayout::row,
-                     nullptr);
-  if (op.getWaits()) {
-    NVVM::WgmmaGroupSyncAlignedOp::create(b);
-    NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
+  bool keepsSums = !llvm::all_of(op.getC(), [](Value sum) {
+    return matchPattern(sum, m_AnyZeroFloat());
+  });
+  for (auto [step, right] : llvm::enumerate(op.getRhsOffsets())) {
+    sums = !lhs ? multiplyFromRegisters(b, op, sums,
+                                        op.getA().slice(4 * step, 4),
+                                        rhs.at(right), keepsSums)
+                : NVVM::WgmmaMmaAsyncOp::create(
+                      b, type, sums, lhs->at(op.getLhsOffsets()[step]),
+                      rhs.at(right), shape, operands, operands,
+                      NVVM::WGMMATypes::f32,
+                      keepsSums ? NVVM::WGMMAScaleOut::one
+                                : NVVM::WGMMAScaleOut::zero,
+                      NVVM::WGMMAScaleIn::one, NVVM::WGMMAScaleIn::one,
+                      NVVM::MMALayout::row,
+                      op.getTransposed() ? NVVM::MMALayout::col
+                                         : NVVM::MMALayout::row,
+                      nullptr);
+    keepsSums = true;
   }
-  return llvm::map_to_vector(
-      llvm::seq<int64_t>(op.getNumResults()), [&](int64_t i) {
-        Value sum = LLVM::ExtractValueOp::create(b, sums, i);
-        return op.getWaits() ? afterWait(b, sum) : sum;
-      });
+  return llvm::map_to_vector(llvm::seq<int64_t>(op.getNumResults()),
+                             [&](int64_t i) -> Value {
+                               return LLVM::ExtractValueOp::create(b, sums, i);
+                             });
+}
+
+Lowered lowerWgmmaWait(LaneBuilder &b, AwaitDotsOp op) {
+  NVVM::WgmmaGroupSyncAlignedOp::create(b);
+  NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
+  return llvm::map_to_vector(op.getSums(),
+                             [&](Value sum) { return afterWait(b, sum); });
 }
 
 /// Warps spend most of a run of wgmmas waiting to issue the next one. Copies

@@ -13,6 +13,7 @@ mlir::LogicalResult checkWgmmaRegisters(mlir::func::FuncOp kernel,
                                         const GpuConfig &config);
 
 Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op);
+Lowered lowerWgmmaWait(LaneBuilder &b, AwaitDotsOp op);
 
 /// Schedules copies among the wgmmas, and expands these. LLVM has no intrinsic
 /// for wgmma, so upstream turns its op into a line of PTX.

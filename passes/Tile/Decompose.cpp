@@ -80,12 +80,10 @@ struct TileBuilder : FormulaBuilder {
 using Results = SmallVector<Value>;
 
 static Results decompose(TileBuilder &b, OnlineSoftmaxOp op) {
-  // How far a score may exceed its row's level before the level is raised.
-  constexpr float slack = 6;
   Value scores = op.getScores(), sums = op.getSums(), acc = op.getAcc();
   Value shifted = b.subtract(scores, b.spread(op.getLevel(), scores));
   Value grow = b.reduceAll(ReduceKind::Any,
-                           b.compare(CmpFPredicate::OGT, shifted, slack));
+                           b.compare(CmpFPredicate::OGT, shifted, OnlineSoftmaxOp::slack));
   Results unchanged = {op.getLevel(), sums, acc, shifted};
   auto branch = scf::IfOp::create(b, ValueRange(unchanged).getTypes(), grow,
                                   /*withElseRegion=*/true);

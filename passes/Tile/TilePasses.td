@@ -28,7 +28,7 @@ def SpecializePass : Pass<"mla-specialize", "::mlir::ModuleOp"> {
     Needs linked imports. Leaves one function without calls, parameters or
     branches on them, in a module whose `mla.target` and `mla.params` say what
     was chosen. A value is read by the type of the parameter's default. `warps`,
-    `stages`, `k_warps`, `occupancy`, `replicate`, `bulk`, `widen_once` and `cpu_lanes` may be
+    `stages`, `k_warps`, `occupancy`, `replicate`, `bulk`, `warp_specialize` and `cpu_lanes` may be
     given without being
     declared.
 

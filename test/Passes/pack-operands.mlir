@@ -1,4 +1,4 @@
-// DEFINE: %{params} = widen_once=1
+// DEFINE: %{params} = warp_specialize=1
 // DEFINE: %{pack} = mla-opt %s --mla-specialize='target=sm_90 params=%{params}' \
 // DEFINE:   --mla-expand-arguments --mla-decompose --mla-pack-operands
 
@@ -12,7 +12,7 @@
 
 // Other scales go on each block's sums, and on the lhs of each block of columns.
 
-// REDEFINE: %{params} = widen_once=1,scale=f32
+// REDEFINE: %{params} = warp_specialize=1,scale=f32
 // RUN: %{pack} | FileCheck %s --check-prefix=BLOCKS --implicit-check-not=mla.dequantize
 // BLOCKS:      mla.block.pack
 // BLOCKS:      mla.dot {{.*}} transposed
@@ -25,9 +25,9 @@
 // BLOCKS:      mla.dot
 // BLOCKS:      mla.concat
 
-// REDEFINE: %{params} = widen_once=1,rows=32
+// REDEFINE: %{params} = warp_specialize=1,rows=32
 // RUN: %{pack} | FileCheck %s --check-prefix=NONE
-// REDEFINE: %{params} = widen_once=0
+// REDEFINE: %{params} = warp_specialize=0
 // RUN: %{pack} | FileCheck %s --check-prefix=NONE
 // NONE-NOT: mla.block.pack
 

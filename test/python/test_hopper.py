@@ -139,10 +139,10 @@ def test_random_records_at_64_rows(place, seed):
 def test_widening_once_with_other_schedules(place, kv_format, schedule):
     extra = random_extra([100, 65], width=512, page_size=64, addressing="table")
     call = random_call([200, 70], heads=64, kv_format=kv_format, page_size=64, extra=extra)
-    tiles = {"rows": 64, "tile": 32, "warps": 8, "widen_once": True}
+    tiles = {"rows": 64, "tile": 32, "warps": 8, "warp_specialize": True}
     place.check(**call, splits=1, schedule=tiles | schedule)
 
 
 def test_tiles_chosen_without_widening_once_still_fit():
     call = random_call([100], heads=64, kv_format="fp8", schedule={"stages": 4})
-    assert not mla_jit.plan(**call, target="sm_90").schedule["widen_once"]
+    assert not mla_jit.plan(**call, target="sm_90").schedule["warp_specialize"]

@@ -119,8 +119,8 @@ def test_gpu_moves_reach_every_field_but_the_inaccurate_one(target):
     call = mla_jit.plan(**random_call([300] * 2, q_lens=2), target=target)._call
     moves = search.moves_from(call.schedule, call.problem, call.chip)
     moved = {name for move in moves for name in move}
-    assert vars(call.schedule).keys() - moved - {"bulk", "widen_once"} == {"fp8_products", "splits"}
-    assert ("bulk" in moved) == ("widen_once" in moved) == (target == "sm_90")
+    assert vars(call.schedule).keys() - moved - {"bulk", "warp_specialize"} == {"fp8_products", "splits"}
+    assert ("bulk" in moved) == ("warp_specialize" in moved) == (target == "sm_90")
 
 
 def test_calls_take_the_entry_for_their_key(file):

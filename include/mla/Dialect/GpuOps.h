@@ -6,6 +6,7 @@
 #include "mla/Dialect/TileOps.h"
 #include "mla/Layout/Layout.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 #define GET_OP_CLASSES

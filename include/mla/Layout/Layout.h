@@ -84,6 +84,10 @@ unsigned contiguousElements(const Layout &layout, const TileShape &shape);
 /// of an 8 x 8 matrix that has a row in every four of 32 lanes.
 Layout transposePairs(Layout layout);
 
+/// The layout after lanes have swapped words with one another, so that each has
+/// `count` neighbouring elements of a row, or as near that as it can.
+Layout gatherInLanes(Layout layout, const TileShape &shape, unsigned count);
+
 /// What it takes to move a tile from one layout to another.
 struct LayoutChange {
   LayoutChange(const Layout &from, const Layout &to);
@@ -92,6 +96,8 @@ struct LayoutChange {
   bool crossesLanes = false;
   /// Whether transposePairs does it, but for the order of other registers.
   bool isTransposition = false;
+  /// Whether it only swaps lane bits with register bits other than the first.
+  bool isSwap = false;
   /// Index bits that were in registers and are now told by the thread's number.
   uint32_t selectedBits = 0;
 };

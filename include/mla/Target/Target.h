@@ -50,9 +50,6 @@ struct GroupInstruction {
   unsigned leastN, mostN;
   /// For the least n. Further bits of n are further registers.
   Fragment c;
-  /// The registers that may hold part of a loop-invariant A, which is laid out
-  /// like a result.
-  unsigned residentRegisters;
 
   unsigned warps() const { return 1u << c.warps.size(); }
 };

@@ -1,7 +1,4 @@
 // A lane's part in bulk copies.
-//
-// A signal is raised once in each of its phases, and a lane that waits for it
-// names the phase by its parity.
 
 #include "Lanes.h"
 
@@ -9,23 +6,11 @@ using namespace mlir;
 
 namespace mla {
 
-static Value signalAt(LaneBuilder &b, Signals signals, Value slot) {
-  return b.offsetBy(signals.start, b.with<arith::MulIOp>(slot, signalBytes));
-}
-
 static void inOneThread(LaneBuilder &b, function_ref<void()> body) {
   Value warp = b.ofWarp(splitBits(b.config.warps() - 1));
   b.when(
       b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, warp, b.word(0)),
       [&] { b.when(ElectOp::create(b), body); });
-}
-
-Signals initSignals(LaneBuilder &b, SharedSlot ring) {
-  InitSignalsOp::create(b, ring.start, ring.type.getSlots());
-  Value parities = LLVM::AllocaOp::create(
-      b, LLVM::LLVMPointerType::get(b.getContext()), b.getI32Type(), b.word(1));
-  LLVM::StoreOp::create(b, b.word(0), parities);
-  return {ring.start, parities};
 }
 
 /// A size or a stride, as the host will find it.
@@ -36,10 +21,10 @@ static Attribute describe(Builder &b, Value number) {
   return b.getI32IntegerAttr(int32_t(getConstantIntValue(number).value_or(0)));
 }
 
-static void issue(LaneBuilder &b, const BulkCopy &copy, Value signal) {
-  BulkCopyOp op = copy.op;
+void copyInBulk(LaneBuilder &b, BulkCopyOp op, ValueRange first,
+                SharedSlot destination, Value signal) {
   auto view = op.getView().getDefiningOp<ViewOp>();
-  RankedTensorType tile = copy.destination.type.getTile();
+  RankedTensorType tile = destination.type.getTile();
   TileShape shape = shapeOf(tile);
   uint32_t stripColumns =
       std::min(b.config.stripColumns(tile), shape.columns());
@@ -64,7 +49,7 @@ static void issue(LaneBuilder &b, const BulkCopy &copy, Value signal) {
   auto addFromView = [&](unsigned dimension, int32_t extent) {
     addDimension(describe(b, view.getSizes()[dimension]),
                  describe(b, view.getStrides()[dimension]), extent,
-                 copy.first[dimension]);
+                 first[dimension]);
   };
   addFromView(op.getAlong(), int32_t(shape.size(0)));
   if (strips > 1)
@@ -83,38 +68,10 @@ static void issue(LaneBuilder &b, const BulkCopy &copy, Value signal) {
        {"box", b.getDenseI32ArrayAttr(box)},
        {"swizzle_bytes", b.getI32IntegerAttr(stripBytes)}});
 
-  LaneBulkCopyOp::create(b, copy.destination.start, signal, coordinates, map);
-}
-
-void copyInBulk(LaneBuilder &b, ArrayRef<BulkCopy> copies, Signals signals,
-                Value slot) {
-  unsigned bytes = 0;
-  for (const BulkCopy &copy : copies)
-    bytes += slotBytes(copy.destination.type);
   inOneThread(b, [&] {
-    Value signal = signalAt(b, signals, slot);
-    RaiseSignalOp::create(b, signal, bytes);
-    for (const BulkCopy &copy : copies)
-      issue(b, copy, signal);
+    ExpectBytesOp::create(b, signal, slotBytes(destination.type));
+    LaneBulkCopyOp::create(b, destination.start, signal, coordinates, map);
   });
-}
-
-void commitTo(LaneBuilder &b, Signals signals, Value slot) {
-  Value signal = signalAt(b, signals, slot);
-  HoldSignalOp::create(b, signal);
-  BarrierOp::create(b);
-  inOneThread(b, [&] { RaiseSignalOp::create(b, signal, 0); });
-}
-
-void awaitSignal(LaneBuilder &b, Signals signals, Value slot) {
-  Value parities = LLVM::LoadOp::create(b, b.getI32Type(), signals.parities);
-  AwaitSignalOp::create(b, signalAt(b, signals, slot),
-                        b.mask(arith::ShRUIOp::create(b, parities, slot), 1));
-  LLVM::StoreOp::create(
-      b,
-      arith::XOrIOp::create(b, parities,
-                            arith::ShLIOp::create(b, b.word(1), slot)),
-      signals.parities);
 }
 
 } // namespace mla

@@ -2,6 +2,8 @@
 
 #include "LaneConverter.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 using namespace mlir;
 using namespace mla;
 
@@ -65,14 +67,23 @@ void LaneConverter::convertBranch(scf::IfOp branch) {
   unflatten(branch.getResults(), made.getResults());
 }
 
+void LaneConverter::convertPartition(PartitionOp partition) {
+  Operation *made = b.cloneWithoutRegions(*partition);
+  OpBuilder::InsertionGuard guard(b);
+  llvm::SaveAndRestore own(b.config, b.config.at(partition));
+  b.createBlock(&made->getRegion(0));
+  if (!partition.getBody()->empty())
+    convertBody(*partition.getBody());
+}
+
 /// Converts `op`, and the arithmetic that follows it, as if its scales were
 /// small. A branch does it all again if they were not, so that nothing parts
 /// the widening from the dots. Returns the last op converted.
 Operation *LaneConverter::speculate(WidenOp op, Value largeScales) {
   Operation *last = op;
   for (Operation *next = op->getNextNode();
-       isa<SharedLoadOp>(next) ||
-       (isPure(next) && !next->getNumRegions() &&
+       isa_and_present<SharedLoadOp>(next) ||
+       (next && isPure(next) && !next->getNumRegions() &&
         !isa<ViewOp, scf::YieldOp, func::ReturnOp>(next));
        next = next->getNextNode())
     if (isa<BlockDotOp>(next))

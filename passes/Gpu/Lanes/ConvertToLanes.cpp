@@ -154,16 +154,36 @@ void LaneConverter::convertReduce(Operation *op, ReduceKind kind, Value source,
   scalars.map(result, results.front().value);
 }
 
-void LaneConverter::convertBulkCopies(BulkCopyOp first) {
-  if (isa_and_present<BulkCopyOp>(first->getPrevNode()))
-    return;
-  SmallVector<BulkCopy> copies;
-  for (BulkCopyOp copy = first; copy;
-       copy = dyn_cast<BulkCopyOp>(copy->getNextNode()))
-    copies.push_back({copy, flatten(copy.getFirst()),
-                      slotOf(copy.getBuffer(), copy.getSlot())});
-  copyInBulk(b, copies, signals[first.getSignals()],
-             scalars.lookup(first.getSlot()));
+void LaneConverter::convertGroupDot(GroupDotOp dot) {
+  GroupOperand lhs = isTile(dot.getLhs())
+                         ? GroupOperand(&tile(dot.getLhs()))
+                         : slotOf(dot.getLhs(), dot.getLhsSlot());
+  LaneTile sums =
+      multiplyInGroups(b, dot, lhs, slotOf(dot.getRhs(), dot.getRhsSlot()),
+                       tile(dot.getAcc()));
+  if (!dot.getAsync())
+    awaitDots(b, sums);
+  define(dot, std::move(sums));
+}
+
+void LaneConverter::convertAwaitDots(AwaitDotsOp await) {
+  auto sums = llvm::map_to_vector<1>(await.getSums(),
+                                     [&](Value sum) { return tile(sum); });
+  awaitDots(b, sums);
+  for (auto [result, sum] : llvm::zip(await.getResults(), sums))
+    define(result, sum);
+}
+
+void LaneConverter::convertSignalOp(Operation *op) {
+  const Signals &own = signals.at(op->getOperand(0));
+  if (isa<NextSlotOp>(op))
+    return scalars.map(op->getResult(0), own.nextSlot());
+  Value slot = scalars.lookup(op->getOperand(1));
+  TypeSwitch<Operation *>(op)
+      .Case([&](AcquireOp) { own.acquire(slot); })
+      .Case([&](CommitToOp commit) { own.commit(commit, slot); })
+      .Case([&](AwaitOp) { own.await(slot); })
+      .Case([&](ReleaseOp) { own.release(slot); });
 }
 
 void LaneConverter::convertLoad(LoadOp load) {
@@ -196,11 +216,12 @@ void LaneConverter::convert(Operation *op) {
       .Case([](ViewOp) {})
       .Case([&](AllocOp alloc) {
         if (holdsSignals(alloc))
-          signals[alloc] = initSignals(b, slotOf(alloc, nullptr));
+          signals.try_emplace(alloc, b, alloc, slotOf(alloc, nullptr).start);
       })
       .Case([&](BarrierOp barrier) { convertBarrier(barrier); })
       .Case([&](scf::ForOp loop) { convertLoop(loop); })
       .Case([&](scf::IfOp branch) { convertBranch(branch); })
+      .Case([&](PartitionOp partition) { convertPartition(partition); })
       .Case([&](scf::YieldOp yield) {
         scf::YieldOp::create(b, flatten(yield.getOperands()));
       })
@@ -257,11 +278,11 @@ void LaneConverter::convert(Operation *op) {
                multiply(b, dot, tile(dot.getLhs()), tile(dot.getRhs()),
                         tile(dot.getAcc()), optionalTile(dot.getScales())));
       })
-      .Case([&](GroupDotOp dot) {
-        define(result, multiplyInGroups(
-                           b, dot, slotOf(dot.getLhs(), dot.getLhsSlot()),
-                           slotOf(dot.getRhs(), dot.getRhsSlot()),
-                           tile(dot.getAcc()), optionalTile(dot.getHeld())));
+      .Case([&](GroupDotOp dot) { convertGroupDot(dot); })
+      .Case([&](AwaitDotsOp await) { convertAwaitDots(await); })
+      .Case([&](RescaleOp scaled) {
+        define(result, rescale(b, tile(scaled.getValues()),
+                               tile(scaled.getFactors())));
       })
       .Case<ReduceOp, ReduceInWarpOp>([&](auto reduce) {
         convertReduce(op, reduce.getKind(), reduce.getSource(),
@@ -292,15 +313,14 @@ void LaneConverter::convert(Operation *op) {
                      copy.getEnabled() ? scalars.lookup(copy.getEnabled())
                                        : b.flag(true));
       })
-      .Case([&](BulkCopyOp copy) { convertBulkCopies(copy); })
-      .Case([&](CommitToOp commit) {
-        commitTo(b, signals[commit.getSignals()],
-                 scalars.lookup(commit.getSlot()));
+      .Case([&](BulkCopyOp copy) {
+        copyInBulk(
+            b, copy, flatten(copy.getFirst()),
+            slotOf(copy.getBuffer(), copy.getSlot()),
+            signals.at(copy.getSignals()).full(scalars.lookup(copy.getSlot())));
       })
-      .Case([&](AwaitOp await) {
-        awaitSignal(b, signals[await.getSignals()],
-                    scalars.lookup(await.getSlot()));
-      })
+      .Case<NextSlotOp, AcquireOp, CommitToOp, AwaitOp, ReleaseOp>(
+          [&](auto) { convertSignalOp(op); })
       .Case([&](WaitOp wait) {
         WaitOp::create(b, ValueRange(), wait.getGroups(), wait.getCopies());
       })

@@ -16,11 +16,11 @@ static uint32_t startOf(const GpuConfig &config, RankedTensorType tile,
          8;
 }
 
-LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
-                          SharedSlot rhs, LaneTile acc, const LaneTile *held) {
+LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, GroupOperand lhs,
+                          SharedSlot rhs, LaneTile acc) {
   GroupInstruction instruction =
       b.target.groupInstruction.value_or(GroupInstruction());
-  RankedTensorType lhsTile = lhs.type.getTile().dropEncoding(),
+  RankedTensorType lhsTile = op.getLhsTile().dropEncoding(),
                    rhsTile = rhs.type.getTile().dropEncoding();
   uint32_t columns = acc.type.getDimSize(1);
   auto lhsAt = [&](uint32_t index, uint32_t k) {
@@ -40,36 +40,57 @@ LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
                         return at(index, 0);
                       })));
   };
-  Value lhsStart = ownStart(lhs, lhsAt), rhsStart = ownStart(rhs, rhsAt);
+  auto *lhsSlot = std::get_if<SharedSlot>(&lhs);
+  Value lhsStart = lhsSlot ? ownStart(*lhsSlot, lhsAt) : nullptr,
+        rhsStart = ownStart(rhs, rhsAt);
 
   uint32_t n = std::min(instruction.mostN, columns / op.getGroups()[1]);
+  // ptxas holds each instruction to the registers that a thread starts with,
+  // whatever its partition has.
+  if (op->getParentOfType<PartitionOp>())
+    while (n / 2 + 32 >
+           registersAtLaunch(op->getParentOfType<func::FuncOp>(), b.config))
+      n /= 2;
   ArrayRef<uint32_t> registers = acc.layout.registers;
   ArrayRef<uint32_t> inner = registers.take_front(
       instruction.c.registers.size() + llvm::Log2_32(n / instruction.leastN));
   ArrayRef<uint32_t> outer = registers.drop_front(inner.size());
-  auto next = dyn_cast<GroupDotOp>(op->getNextNode());
-  bool goesOn = next && op->hasOneUse() && next.getAcc() == op && outer.empty();
   for (uint32_t i = 0; i < 1u << outer.size(); ++i) {
     uint32_t corner = applyMap(outer, i);
     SmallVector<int32_t> lhsOffsets, rhsOffsets;
-    for (uint32_t k = 0; k < lhsTile.getDimSize(1); k += instruction.k) {
-      lhsOffsets.push_back(int32_t(lhsAt(corner, k)));
-      rhsOffsets.push_back(int32_t(rhsAt(corner, k)));
-    }
     SmallVector<Value> words;
-    for (uint32_t k = 0; k < op.getHeldColumns(); k += instruction.k)
+    for (uint32_t k = 0; k < lhsTile.getDimSize(1); k += instruction.k) {
+      rhsOffsets.push_back(int32_t(rhsAt(corner, op.getFirstK() + k)));
+      if (lhsSlot) {
+        lhsOffsets.push_back(int32_t(lhsAt(corner, k)));
+        continue;
+      }
+      const LaneTile &held = *std::get<const LaneTile *>(lhs);
       words.append(
-          b.pack(held->gather(corner / columns * lhsTile.getDimSize(1) + k,
-                              ArrayRef(held->layout.registers).take_front(3)),
-                 held->elementType()));
+          b.pack(held.gather(corner / columns * lhsTile.getDimSize(1) + k,
+                             ArrayRef(held.layout.registers).take_front(3)),
+                 held.elementType()));
+    }
     SmallVector<Value> before = valuesOf(acc.gather(corner, inner));
     auto after = GroupMmaOp::create(
         b, ValueRange(before).getTypes(), lhsStart, rhsStart, before, words,
-        lhsOffsets, rhsOffsets, lhsTile, rhsTile, op.getTransposed(),
-        /*waits=*/!goesOn);
+        lhsOffsets, rhsOffsets, lhsTile, rhsTile, op.getTransposed());
     acc.scatter(corner, inner, elementsOf(after->getResults()));
   }
   return acc;
+}
+
+void awaitDots(LaneBuilder &b, MutableArrayRef<LaneTile> sums) {
+  SmallVector<Value> running;
+  for (const LaneTile &tile : sums)
+    running.append(valuesOf(tile.elements));
+  ValueRange done =
+      AwaitDotsOp::create(b, ValueRange(running).getTypes(), running)
+          .getResults();
+  for (LaneTile &tile : sums) {
+    tile.elements = elementsOf(done.take_front(tile.elements.size()));
+    done = done.drop_front(tile.elements.size());
+  }
 }
 
 } // namespace mla

@@ -115,7 +115,9 @@ public:
                        llvm::StringRef constraints, mlir::ValueRange operands,
                        bool hasSideEffects = true);
 
-  const GpuConfig &config;
+  /// That of the partition being built, if any. Its threads' numbers have the
+  /// low bits of those in the block.
+  GpuConfig config;
   const GpuTarget &target;
 
 private:

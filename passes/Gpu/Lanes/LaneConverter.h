@@ -27,7 +27,10 @@ private:
   void convertBarrier(BarrierOp barrier);
   void convertLoop(mlir::scf::ForOp loop);
   void convertBranch(mlir::scf::IfOp branch);
-  void convertBulkCopies(BulkCopyOp first);
+  void convertPartition(PartitionOp partition);
+  void convertGroupDot(GroupDotOp dot);
+  void convertAwaitDots(AwaitDotsOp await);
+  void convertSignalOp(mlir::Operation *op);
   mlir::Operation *speculate(WidenOp op, mlir::Value largeScales);
   void convertLoad(LoadOp load);
   void convertStore(StoreOp store);

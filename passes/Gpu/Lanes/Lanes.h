@@ -20,6 +20,7 @@ llvm::SmallVector<Element>
 truncateTo(LaneBuilder &b, llvm::ArrayRef<Element> elements, mlir::Type type);
 void multiplyEach(LaneBuilder &b, llvm::MutableArrayRef<Element> elements,
                   llvm::function_ref<mlir::Value(size_t)> factorOf);
+LaneTile rescale(LaneBuilder &b, LaneTile values, const LaneTile &factors);
 /// Whether a scale in the warp is too large to take the shift of a widening
 /// along, which saves a multiplication. Null if that would gain nothing.
 mlir::Value hasLargeScales(LaneBuilder &b, WidenOp op, const LaneTile &scales);
@@ -68,8 +69,12 @@ void storeShared(LaneBuilder &b, SharedStoreOp op, SharedSlot slot,
 
 // GroupDot.cpp
 
-LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
-                          SharedSlot rhs, LaneTile acc, const LaneTile *held);
+using GroupOperand = std::variant<SharedSlot, const LaneTile *>;
+
+/// Starts the dot. Its result is in flight until `awaitDots`.
+LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, GroupOperand lhs,
+                          SharedSlot rhs, LaneTile acc);
+void awaitDots(LaneBuilder &b, llvm::MutableArrayRef<LaneTile> sums);
 
 // GlobalMemory.cpp
 
@@ -98,24 +103,37 @@ mlir::Value arriveAt(LaneBuilder &b, const GlobalAccess &counter,
 void copyToShared(LaneBuilder &b, const GlobalAccess &access, SharedSlot slot,
                   unsigned bytes, mlir::Value enabled);
 
+// Signals.cpp
+
+/// A lane's view of the signals of a ring or a channel.
+class Signals {
+public:
+  Signals(LaneBuilder &b, AllocOp alloc, mlir::Value start);
+
+  /// The address of the signal that says that `slot` is full.
+  mlir::Value full(mlir::Value slot) const;
+  mlir::Value nextSlot() const;
+  void acquire(mlir::Value slot) const;
+  void commit(CommitToOp op, mlir::Value slot) const;
+  void await(mlir::Value slot) const;
+  void release(mlir::Value slot) const;
+
+private:
+  void awaitPhase(mlir::Value signal, mlir::Value slot, bool isEmpty) const;
+
+  LaneBuilder &b;
+  SharedType type;
+  mlir::Value start;
+  /// Variables: the parity of each slot's next phase, and the next slot.
+  mlir::Value parities, cursor;
+  /// Whether copies that group dots read land after their writer has gone on.
+  bool readersFence = false;
+};
+
 // BulkCopies.cpp
 
-/// A ring of signals, and a variable with the parity of each one's next phase.
-struct Signals {
-  mlir::Value start, parities;
-};
-
-struct BulkCopy {
-  BulkCopyOp op;
-  llvm::SmallVector<mlir::Value> first;
-  SharedSlot destination;
-};
-
-Signals initSignals(LaneBuilder &b, SharedSlot ring);
-void copyInBulk(LaneBuilder &b, llvm::ArrayRef<BulkCopy> copies,
-                Signals signals, mlir::Value slot);
-void commitTo(LaneBuilder &b, Signals signals, mlir::Value slot);
-void awaitSignal(LaneBuilder &b, Signals signals, mlir::Value slot);
+void copyInBulk(LaneBuilder &b, BulkCopyOp op, mlir::ValueRange first,
+                SharedSlot destination, mlir::Value signal);
 
 } // namespace mla
 

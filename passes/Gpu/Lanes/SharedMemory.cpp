@@ -65,6 +65,42 @@ LaneTile loadShared(LaneBuilder &b, SharedSlot slot, Type resultType) {
   return result;
 }
 
+static void findLoads(Operation *op, Operation *start,
+                      SetVector<Operation *> &found) {
+  if (!op || op->getBlock() != start->getBlock() || op->isBeforeInBlock(start))
+    return;
+  if (isa<LLVM::LoadOp, MatrixLoadOp>(op))
+    found.insert(op);
+  else
+    for (Value operand : op->getOperands())
+      findLoads(operand.getDefiningOp(), start, found);
+}
+
+/// Has each of the last `stores` follow closely on the reads that it needs. A
+/// back end must keep the two in order, and would hold the whole tile.
+static void interleaveWithReads(LaneBuilder &b, ArrayRef<Operation *> stores) {
+  // Enough to hide the time that a read takes.
+  const size_t ahead = 4 + 4 * (b.config.knob >> 13 & 1) - 2 * (b.config.knob >> 14 & 1); // KNOB
+  Operation *first = stores.front();
+  while (Operation *previous = first->getPrevNode()) {
+    if (!isa<LLVM::LoadOp, MatrixLoadOp>(previous) && !isPure(previous))
+      break;
+    first = previous;
+  }
+  OpBuilder before(first);
+  auto start = LLVM::PoisonOp::create(before, b.getLoc(), b.getI32Type());
+  for (size_t i = 0; i < stores.size() + ahead; ++i) {
+    SetVector<Operation *> reads;
+    if (i < stores.size())
+      findLoads(stores[i], start, reads);
+    for (Operation *read : reads)
+      hoistAbove(read, start);
+    if (i >= ahead)
+      hoistAbove(stores[i - ahead], start);
+  }
+  start.erase();
+}
+
 void storeShared(LaneBuilder &b, SharedStoreOp op, SharedSlot slot,
                  const LaneTile &value) {
   Bases all = offsetsOf(slot.type), offsets;
@@ -77,6 +113,7 @@ void storeShared(LaneBuilder &b, SharedStoreOp op, SharedSlot slot,
   Bases writers(b.target.laneBits, 1);
   writers.append(value.layout.warps);
   b.when(b.isFirstReplica(writers), [&] {
+    SmallVector<Operation *> stores;
     forEachPiece(
         b, slot, value.layout, plan, offsets, applyMap(all, op.getColumn()),
         [&](uint32_t index, Value pointer) {
@@ -86,7 +123,11 @@ void storeShared(LaneBuilder &b, SharedStoreOp op, SharedSlot slot,
             b.storeWords(words, pointer, plan.instruction->pieceBytes);
           else
             MatrixStoreOp::create(b, pointer, words, plan.instruction->name);
+          stores.push_back(&*std::prev(b.getInsertionPoint()));
         });
+    // No partition reads a channel that it fills.
+    if (isInChannel(op.getBuffer()) && op.getValue().getDefiningOp<WidenOp>())
+      interleaveWithReads(b, stores);
   });
 }
 

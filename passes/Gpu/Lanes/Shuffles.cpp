@@ -92,12 +92,44 @@ static LaneTile transposeInWarp(LaneBuilder &b, const LaneTile &source,
   return result;
 }
 
+/// Swaps a lane bit with the register bit that stands for `index`. Of each two
+/// words, a lane keeps one and trades the other.
+static LaneTile swapWords(LaneBuilder &b, const LaneTile &source, unsigned lane,
+                          uint32_t index) {
+  Layout layout = source.layout;
+  uint32_t before = layout.lanes[lane], pair = layout.registers.front();
+  std::swap(layout.lanes[lane], *llvm::find(layout.registers, index));
+  LaneTile result(withLayout(source.type, layout));
+  Value own = b.ofThread(splitBits((1u << b.target.laneBits) - 1));
+  Value isHigh = arith::CmpIOp::create(b, arith::CmpIPredicate::ne,
+                                       b.mask(own, 1u << lane), b.word(0));
+  auto pick = [&](Value high, Value low) -> Value {
+    return arith::SelectOp::create(b, isHigh, high, low);
+  };
+  Type type = source.elementType();
+  Bases others = splitBits(reachOf(layout.registers) & ~before & ~pair);
+  for (uint32_t i = 0; i < 1u << others.size(); ++i) {
+    uint32_t first = applyMap(others, i);
+    SmallVector<Value> words = b.pack(source.gather(first, {pair, index}), type);
+    Value traded = ShuffleOp::create(b, pick(words[0], words[1]),
+                                     b.with<arith::XOrIOp>(own, 1u << lane));
+    result.scatter(
+        first, {pair, before},
+        b.unpack({pick(traded, words[0]), pick(words[1], traded)}, type, 4));
+  }
+  return result;
+}
+
 LaneTile convertInWarp(LaneBuilder &b, const LaneTile &source,
                        Type resultType) {
   LaneTile result(resultType);
   LayoutChange change(source.layout, result.layout);
   if (transposesInRegisters(change, resultType, b.target))
     return transposeInWarp(b, source, result);
+  if (swapsWords(change, resultType))
+    for (auto [lane, index] : llvm::enumerate(result.layout.lanes))
+      if (index != source.layout.lanes[lane])
+        return convertInWarp(b, swapWords(b, source, lane, index), resultType);
   Type type = source.elementType();
   auto laneOf = [&](uint32_t index) {
     return Layout{source.layout.lanes, {}, {}}.registerOf(index);

@@ -47,8 +47,9 @@ class Schedule:
     replicate: bool = _flag(kernel=True)
     # Whether tiles of consecutive rows go to TMA.
     bulk: bool = _flag(kernel=True)
-    # Whether a tile that is not bf16 is widened into shared memory, for wgmma.
-    widen_once: bool = _flag(kernel=True)
+    # Whether loads and scores get warps of their own, beside the `warps` that hold the sums.
+    warp_specialize: bool = _flag(kernel=True)
+    knob: int = _number(0, 1 << 30, power=False, kernel=True)  # KNOB
     # Never chosen for the caller, since it loses accuracy.
     fp8_products: bool = _flag(kernel=True)
     # The batch is balanced over `workers`, unless each sequence has its own `splits`.
@@ -113,7 +114,8 @@ def choose(problem: Problem, chip: Chip, rank: int = 0) -> Schedule:
         occupancy=1,
         replicate=tiling.replicate,
         bulk=tiling.bulk,
-        widen_once=tiling.widen_once,
+        warp_specialize=tiling.warp_specialize,
+        knob=0,  # KNOB
         fp8_products=False,
         workers=workers,
         splits=splits,
@@ -148,9 +150,9 @@ def schedule_for(
         return chosen
     if not isinstance(overrides, Mapping):
         raise TypeError(f"schedule is {overrides!r}; expected a mapping such as {{'tile': 64}}")
-    # Tiles that were chosen without `widen_once` in mind may leave no room for it.
-    if "widen_once" not in overrides and not TILE_FIELDS.isdisjoint(overrides):
-        while chosen.widen_once:
+    # Tiles that were chosen without `warp_specialize` in mind may leave no room for it.
+    if "warp_specialize" not in overrides and not TILE_FIELDS.isdisjoint(overrides):
+        while chosen.warp_specialize:
             chosen = choose(problem, chip, rank := rank + 1)
     schedule = replace(chosen, **{name: _checked(name, overrides[name]) for name in overrides})
     if problem.splits and schedule.splits != problem.splits:

@@ -22,7 +22,7 @@ class Tiling:
     replicate: bool = False
     # Granted only if a program has enough tiles of consecutive rows.
     bulk: bool = False
-    widen_once: bool = False
+    warp_specialize: bool = False
     # The programs that share a compute unit.
     per_unit: int = 1
 
@@ -31,14 +31,9 @@ class Tiling:
 _CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
     "sm_90": [
         # wgmma takes 64 rows, and even half used it beats reading each tile into registers.
-        # Up to 64 rows it waits for memory, and has instructions to spare.
-        ("rows>64 bf16", Tiling(64, 64, warps=8, stages=2, bulk=True)),
+        ("rows>16 bf16", Tiling(64, 64, warps=8, stages=2, bulk=True, warp_specialize=True)),
         ("rows>16 bf16", Tiling(64, 64, warps=8, stages=2)),
-        # Other formats are widened into shared memory first. For half the rows, that only pays
-        # where widening in registers would apply scales, and for each of two dots.
-        ("rows>32 packs", Tiling(64, 64, warps=8, stages=2, widen_once=True)),
-        ("rows>16 packs scaled", Tiling(64, 64, warps=8, stages=2, widen_once=True)),
-        ("rows>32 fp16", Tiling(64, 64, warps=8, stages=2, widen_once=True)),
+        ("rows>16 packs", Tiling(64, 32, warps=8, stages=3, bulk=True, warp_specialize=True)),
         ("rows>16 narrow", Tiling(32, 64, warps=8, stages=3, k_warps=4)),
         ("rows>16", Tiling(32, 32, warps=8, stages=3, k_warps=4)),
         ("rows>16", Tiling(32, 32, warps=8, stages=2, k_warps=4)),

@@ -20,7 +20,7 @@ _MATRIX_SIDE = 16
 def moves_from(schedule: Schedule, problem: Problem, chip: Chip) -> list[Move]:
     """Some of them may leave a field's range, or not fit the chip."""
     idle = (() if chip.is_gpu else _GPU_ONLY) + (
-        () if chip.name == "sm_90" else ("bulk", "widen_once")
+        () if chip.name == "sm_90" else ("bulk", "warp_specialize")
     )
     moves = [
         {field.name: value}
