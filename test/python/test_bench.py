@@ -1,15 +1,25 @@
 """`mla-jit bench` on tiny shapes, on the CPU and on a GPU if there is one. No speed is asserted."""
 
 import json
+import sys
+import threading
+from dataclasses import replace
 
 import pytest
+import stand_in_peers
+import torch
 from places import TORCH_PLACES
 from records import NAMES
 
+from mla_jit._attention import plan
 from mla_jit._tools import cli, shapes
-from mla_jit._tools.bench import data, timer
+from mla_jit._tools.bench import data, libraries, markdown, matrix, sample, saved, suite, timer
+from mla_jit._tools.bench.worker import LostError, Worker
+from mla_jit._tools.geometry import USUAL
+from mla_jit.compat import flash_mla
 
 PEER = """
+import os
 import torch
 from task import input_t, output_t
 
@@ -31,6 +41,11 @@ def wrong(data):
 
 def broken(data):
     raise KeyError("no such shape")
+
+def exits(data):
+    if data[4]["batch_size"] == 2:
+        os._exit(3)
+    return custom_kernel(data)
 """
 
 
@@ -41,10 +56,31 @@ def bench(request, tmp_path, monkeypatch):
 
     def run(words, *more):
         file = tmp_path / "results.json"
-        options = ["--device", request.param.device, "--json", str(file), *words.split(), *more]
-        return cli.main(["bench", *options]), json.loads(file.read_text())
+        # Another process would not see what the tests patch.
+        options = ["--device", request.param.device, "--timeout=0", "--json", str(file)]
+        return cli.main(["bench", *options, *words.split(), *more]), json.loads(file.read_text())
 
     return run
+
+
+@pytest.fixture
+def small_matrix(monkeypatch):
+    """The matrix's rows, with two short sequences each."""
+    for name, case in matrix.MATRIX.items():
+        top_k = case.shape.top_k and 64
+        shape = replace(case.shape, lengths=(150, 70), top_k=top_k)
+        monkeypatch.setitem(matrix.MATRIX, name, replace(case, shape=shape))
+
+
+@pytest.fixture
+def installed(monkeypatch):
+    monkeypatch.setattr(libraries, "_DEVICES", ("cpu", "cuda"))
+    for name, module in stand_in_peers.modules().items():
+        monkeypatch.setitem(sys.modules, name, module)
+
+
+def rows_of(report):
+    return {(saved.kind_of(t), row["shape"]): row for t in report["tables"] for row in t["rows"]}
 
 
 def test_formats_and_pages(bench):
@@ -111,6 +147,57 @@ def test_peers(bench, tmp_path, capsys):
     assert "entry:broken failed: KeyError: 'no such shape'" in output
 
 
+def test_a_peer_that_ends_the_process_loses_only_its_cell(bench, tmp_path):
+    peer = tmp_path / "entry.py"
+    peer.write_text(PEER)
+    words = "--shapes 2x8k 3x8k --formats fp8 --no-jit --no-floor --timeout 3600"
+    status, report = bench(words, f"--peer={peer}:exits", f"--peer={peer}")
+    assert status == 0
+    first, second = (row["results"] for row in report["tables"][0]["rows"])
+    assert first.pop("entry:exits")["failure"] == "its process ended with status 3"
+    assert {"mla-jit", "entry"} <= set(first) < set(second)
+    assert all(result["us"] > 0 for result in (*first.values(), *second.values()))
+
+
+def hang(subject):
+    subject[0]("stuck")
+    threading.Event().wait()
+
+
+def fault(subject):
+    subject.append("spoilt")
+    raise LostError("illegal address", "wild")
+
+
+def in_a_list(announce):
+    return [announce]
+
+
+def test_a_process_that_hangs_or_faults_is_replaced():
+    worker = Worker(in_a_list, timeout=1)
+    for function, step, cause in (hang, "stuck", "--timeout of 1 s"), (fault, "wild", "illegal"):
+        with pytest.raises(LostError, match=cause) as caught:
+            worker.call(function)
+        assert caught.value.step == step
+    assert worker.call(len) == 1
+    worker.close()
+
+
+def test_a_row_that_cannot_be_set_up_loses_no_other(bench, monkeypatch):
+    real_workload = suite.Group.workload
+
+    def workload(group, shape, pool):
+        if shape.batch == 2:
+            raise MemoryError("too large")
+        return real_workload(group, shape, pool)
+
+    monkeypatch.setattr(suite.Group, "workload", workload)
+    status, report = bench("--shapes 2x100 1x50 --formats bf16 --no-jit")
+    first, second = (row["results"]["mla-jit"] for row in report["tables"][0]["rows"])
+    assert (status, first["failure"]) == (1, "in setting up the row: MemoryError: too large")
+    assert second["error"] < 8e-3
+
+
 def test_a_chart_and_its_redrawing(bench, tmp_path, capsys):
     peer, first, second = (tmp_path / name for name in ("$entry$.py", "first.svg", "second.SVG"))
     peer.write_text(PEER)
@@ -129,6 +216,166 @@ def test_a_chart_and_its_redrawing(bench, tmp_path, capsys):
     saved.write_text('{"device": "H100"}')
     assert cli.main(redraw) == 1
     assert "it lacks the field 'tables'" in capsys.readouterr().err
+
+
+def test_the_matrix(bench, small_matrix, monkeypatch):
+    asked, real_plan = set(), plan.plan
+
+    def noting_plan(q, kv, **options):
+        assert not {"max_kv_len", "splits"} & set(options)
+        asked.add((q.dtype, kv.dtype, options["deterministic"], str(options["schedule"])))
+        return real_plan(q, kv, **options)
+
+    monkeypatch.setattr(plan, "plan", noting_plan)
+    names = "ragged-deterministic h32-fp16 h32-fp8 mtp-fp8-products sparse-h64 v4-h128mtp"
+    status, report = bench(f"--shapes {names} 64x8k-nvfp4-outliers --no-jit --no-floor")
+    assert status == 0
+    bf16, fp16, fp8 = torch.bfloat16, torch.float16, torch.float8_e4m3fn
+    assert asked == {
+        (bf16, bf16, True, "None"),
+        (fp16, fp16, False, "None"),
+        (bf16, fp8, False, "None"),
+        (fp8, fp8, False, "{'fp8_products': True}"),
+        (bf16, torch.uint8, False, "None"),
+    }
+    rows = rows_of(report)
+    assert len(rows) == 7
+    assert rows["v4", "v4-h128mtp"]["moved_bytes"] == 4 * (64 * 584 + 128 * 2048)
+    assert rows["fp8, fp8 Q and products", "mtp"]["moved_bytes"] == 220 * 576 + 128 * (576 + 1024)
+    assert ("nvfp4, outliers", "64x8k") in rows
+
+
+def test_sparse_picks_and_outliers():
+    shape = shapes.Shape("sparse", (100, 200), 4, 2, top_k=40)
+    pool = data.Pool("bf16", 8, 64, torch.device("cpu"), outliers=True)
+    sizes = pool.period_values.square().mean(dim=(0, 1)).sqrt()
+    assert ((sizes > 25).sum(), (sizes < 1.3).sum()) == (6, 570)
+
+    picks = data.Workload(shape, pool, copies=1).options["block_table"]
+    owned = data.Workload(replace(shape, top_k=None), pool, copies=1).slots().split(shape.lengths)
+    for token, row in enumerate(picks.tolist()):
+        assert len(set(row)) == 40
+        assert set(row) < set(owned[token // 2].tolist())
+    assert set(picks[0].tolist()) != set(picks[1].tolist())
+
+
+def test_libraries(bench, small_matrix, installed):
+    names = "mtp-fp16 mtp-fp8 mtp-fp8-products sparse-h64 v4-h128mtp ragged-deterministic"
+    status, report = bench(f"--shapes 2x128x16x2 2x70x8 {names} --no-jit --no-floor")
+    assert status == 0
+    both = ["FlashMLA", "AITER"]
+    expected = {
+        ("bf16", "2x128x16x2"): both,
+        ("fp8", "2x128x16x2"): both,
+        ("fp16", "mtp"): ["FlashMLA"],
+        ("fp8", "mtp"): both,
+        ("fp8, fp8 Q and products", "mtp"): both,
+        ("packed", "sparse-h64"): ["FlashMLA"],
+        ("v4", "v4-h128mtp"): ["FlashMLA"],
+    }
+    for key, row in rows_of(report).items():
+        results = {name: row["results"][name] for name in both if name in row["results"]}
+        assert list(results) == expected.get(key, []), key
+        for result in results.values():
+            assert result["failure"] is None
+            # Rounding a bf16 Q to fp8 counts against a library.
+            assert result["error"] < (0.1 if key[0] == "fp8" else 8e-3), key
+
+    words = "--shapes sparse-h64 --formats bf16 packed --no-jit --no-floor"
+    bf16, _ = (row["results"] for row in rows_of(bench(words)[1]).values())
+    assert bf16["AITER"]["error"] < 8e-3
+    _, packed = (row["results"] for row in rows_of(bench(words, "--sinks")[1]).values())
+    assert packed["FlashMLA"]["error"] < 8e-3
+    assert all(
+        list(r["results"]) == ["mla-jit"]
+        for r in rows_of(bench(words, "--no-libraries")[1]).values()
+    )
+
+
+def test_our_own_layer_and_a_broken_library_are_no_peers(installed, monkeypatch, tmp_path, capsys):
+    monkeypatch.setitem(sys.modules, "flash_mla", flash_mla)
+    monkeypatch.delitem(sys.modules, "aiter")
+    (tmp_path / "aiter.py").write_text("raise OSError('no ROCm')")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert libraries.installed(torch.device("cpu")) == []
+    assert "AITER is left out, as importing it raised OSError('no ROCm')" in capsys.readouterr().out
+
+
+def test_random_problems(bench, monkeypatch, capsys):
+    monkeypatch.setattr(sample, "CPU_TOKENS", 300)
+    monkeypatch.setattr(sample, "_GPU_TOKENS", 300)
+    status, report = bench("--random 15 --seed 3 --no-jit")
+    assert (status, report["tables"]) == (0, [])
+    problems = report["random"]["problems"]
+    assert [problem["format"] for problem in problems] == NAMES
+    for problem in problems:
+        bound = problem["bound"]
+        assert bound["us"] == 2 * (5 + max(bound["floor_us"], bound["arithmetic_us"]))
+        assert problem["within"] == (problem["results"]["mla-jit"]["us"] <= bound["us"])
+    within = sum(problem["within"] for problem in problems)
+    assert report["random"]["within"] == within
+    assert f"{within} of 15 are right and within the bound" in capsys.readouterr().out
+
+
+def test_what_is_drawn():
+    groups = sample.draw(300, 0, on_cpu=False)
+    assert groups[:60] == sample.draw(60, 0, on_cpu=False) != sample.draw(60, 1, on_cpu=False)
+    drawn = [group.shapes[0] for group in groups]
+    rows = [shape.heads * shape.q_len for shape in drawn]
+    assert (min(rows), max(rows)) == (1, 256)
+    assert len({(bool(shape.top_k), shape.is_uniform) for shape in drawn}) == 4
+    assert all((shape.top_k or shape.q_len) <= min(shape.lengths) for shape in drawn)
+    assert len({group.geometry.width for group in groups}) > 25
+
+
+def test_the_bound_of_a_4_bit_record():
+    class ByteAMicrosecond:
+        microseconds = float
+
+    shape = shapes.Shape("sparse", (8192,) * 3, 100, 2, top_k=1000)
+    bound = sample.bound_for(suite.Group("", "v41_fp4", 64, (shape,), USUAL), ByteAMicrosecond)
+    assert bound.floor_us == 6 * (1000 * 512 + 100 * 2048)
+    assert bound.arithmetic_us == pytest.approx(6 * 1000 * 100 * 2048 / 600e6)
+
+
+def test_a_table_shows_wins_and_losses(tmp_path, capsys):
+    def table(suite, kv_format, *rows):
+        def results(times):
+            named = zip(("mla-jit", "Other"), times, strict=False)
+            return {name: {"ours": name == "mla-jit", "us": us, "error": 0} for name, us in named}
+
+        rows = [{"shape": name, "floor_us": 1, "results": results(times)} for name, *times in rows]
+        return {"suite": suite, "format": kv_format, "page_size": None, "rows": rows}
+
+    tables = [
+        table("leaderboard", "bf16", ("a", 2, 4), ("b", 8, 16)),
+        table("serving", "fp8", ("lost", 6, 4), ("broken", None, 4), ("alone", 3)),
+    ]
+    tables.append(table("serving", "fp16", ("wrong", 2, 4)) | {"error_bound": 8e-3})
+    for result in tables[-1]["rows"][0]["results"].values():
+        result["error"] = 0.02
+    results = {"device": "card", "tables": tables}
+    assert markdown.table(results).splitlines()[4:] == [
+        "| leaderboard, geomean of 2 | bf16 | 1.0 | **4.0** | 8.0 | 0.50 | 0.0e+00, 0.0e+00 |",
+        "| lost | fp8 | 1.0 | 6.0 | **4.0** | 1.50 | 0.0e+00, 0.0e+00 |",
+        "| broken | fp8 | 1.0 | failed | **4.0** |  | 0.0e+00 |",
+        "| alone | fp8 | 1.0 | 3.0 |  |  | 0.0e+00 |",
+        "| wrong | fp16 | 1.0 | failed | **4.0** |  | 2.0e-02 |",
+    ]
+    run, *made = (tmp_path / name for name in ("run.json", "run.md", "run.svg"))
+    words = [
+        "bench",
+        f"--from-json={run}",
+        "--peers-only",
+        f"--table={made[0]}",
+        f"--chart={made[1]}",
+    ]
+    run.write_text(json.dumps(results))
+    assert cli.main(words) == 0
+    assert all("lost" in file.read_text() and " alone " not in file.read_text() for file in made)
+    run.write_text(json.dumps(results | {"tables": [table("serving", "fp8", ("alone", 3))]}))
+    assert cli.main(words) == 1
+    assert "no peer has a time" in capsys.readouterr().err
 
 
 def test_a_failure_of_our_own_is_the_exit_status(bench, capsys):
@@ -152,7 +399,14 @@ def test_a_failure_of_our_own_is_the_exit_status(bench, capsys):
         ("--peer missing.py", "peer is 'missing.py'; expected a Python file"),
         ("--chart out.gif", "the chart is 'out.gif'; expected a .svg"),
         ("--chart out.svg --no-floor", "expected the floor, which --chart divides by"),
-        ("--from-json run.json", "expected --chart with it"),
+        ("--from-json run.json", "expected --chart or --table with it"),
+        ("--peers-only", "--peers-only is given; expected --chart or --table"),
+        ("--shapes h128-fp7", "got 'h128-fp7'; expected one of long, ragged"),
+        ("--timeout -1", "--timeout is -1; expected 0 to"),
+        ("--peer missing.py --timeout 60", "peer is 'missing.py'; expected a Python file"),
+        ("--random 0", "--random is 0; expected"),
+        ("--random 5 --no-floor", "expected the floor, which --random's bound needs"),
+        ("--random 5 --formats fp8", "--random is given without --shapes"),
         ("--device meta", "device is 'meta'; expected the CPU or a GPU"),
     ],
 )
@@ -166,3 +420,6 @@ def test_the_named_shapes():
     assert [len(shapes.parse_shapes(name)) for name in ("Leaderboard", "serving")] == [8, 6]
     assert shapes.parse_shapes("32x8K") == (shapes.LEADERBOARD[3],)
     assert shapes.parse_shapes("ragged")[0].lengths[:4] == (65536, 256, 2624, 1152)
+    groups = suite.groups_for(torch.device("cuda"), None, None, None, USUAL)
+    assert sum(len(group.shapes) for group in groups) == 3 * 8 + len(matrix.MATRIX) == 69
+    assert (groups[3].shapes, groups[3].kv_format) == (shapes.SERVING, "bf16")

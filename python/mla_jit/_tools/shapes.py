@@ -13,6 +13,8 @@ class Shape:
     lengths: tuple[int, ...]
     heads: int = 16
     q_len: int = 1
+    # If it is sparse: each query token sees this many of its sequence's tokens.
+    top_k: int | None = None
 
     @property
     def batch(self) -> int:
@@ -21,6 +23,13 @@ class Shape:
     @property
     def is_uniform(self) -> bool:
         return len(set(self.lengths)) == 1
+
+    @property
+    def listed(self) -> "Shape":
+        """The batch as index arrays give it: a sparse shape has a sequence for each query token."""
+        if not self.top_k:
+            return self
+        return Shape(self.name, (self.top_k,) * self.batch * self.q_len, self.heads)
 
 
 LEADERBOARD = tuple(

@@ -1,13 +1,12 @@
 """Draws a run's JSON: each contender's time over the read floor, in a panel for each table."""
 
-import json
 import math
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..geometry import describe
+from .saved import kind_of, time_of
 
 try:
     import matplotlib
@@ -32,6 +31,8 @@ _STYLE: Any = {
 }
 # Taller bars are cut off, so that a slow peer does not flatten the rest. Their labels stay true.
 _HIGHEST = 5.0
+# Two panels share a line if neither has more groups of bars than this.
+_HALF_LINE = 7
 
 
 @dataclass(frozen=True)
@@ -47,26 +48,12 @@ def check_path(path: Path) -> None:
         raise ValueError(f"the chart is {str(path)!r}; expected a .svg, .png or .pdf file")
 
 
-def redraw(saved: Path, path: Path) -> None:
-    try:
-        results = json.loads(saved.read_bytes())
-        device, panels = str(results["device"]), _panels(results)
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        cause = f"it lacks the field {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"cannot draw {saved} as the JSON of `mla-jit bench`: {cause}") from None
-    _draw(device, panels, path)
-
-
-def draw(results: dict[str, Any], path: Path) -> None:
-    _draw(results["device"], _panels(results), path)
-
-
 def _panels(results: dict[str, Any]) -> list[_Panel]:
     panels = []
     for table in results["tables"]:
         rows = [row for row in table["rows"] if row["floor_us"]]
         names = dict.fromkeys(name for row in rows for name in row["results"])
-        ratios = {name: [_ratio(row, name) for row in rows] for name in names}
+        ratios = {name: [_ratio(table, row, name) for row in rows] for name in names}
         ratios = {name: found for name, found in ratios.items() if not all(map(math.isnan, found))}
         shapes = [str(row["shape"]) for row in rows]
         if len(rows) > 1:
@@ -74,29 +61,42 @@ def _panels(results: dict[str, Any]) -> list[_Panel]:
             ratios = {name: [*r, statistics.geometric_mean(r)] for name, r in ratios.items()}
         pages = f"pages of {table['page_size']}" if table["page_size"] else "contiguous"
         if ratios:
-            panels.append(_Panel(f"{describe(table)}, {pages}", shapes, ratios))
+            panels.append(_Panel(f"{kind_of(table)}, {pages}", shapes, ratios))
     if not panels:
         raise ValueError("no shape has both a time and a floor")
     return panels
 
 
-def _ratio(row: dict[str, Any], name: str) -> float:
-    result = row["results"].get(name)
-    if not result or not result["us"] or result["error"] is None:
-        return math.nan
-    return float(result["us"] / row["floor_us"])
+def _ratio(table: dict[str, Any], row: dict[str, Any], name: str) -> float:
+    return (time_of(row, name, table.get("error_bound")) or math.nan) / float(row["floor_us"])
 
 
-def _draw(device: str, panels: list[_Panel], path: Path) -> None:
+def _lines(panels: list[_Panel]) -> list[list[_Panel]]:
+    lines: list[list[_Panel]] = []
+    for panel in panels:
+        pair = [*lines[-1], panel] if lines else []
+        if len(pair) == 2 and all(len(each.shapes) <= _HALF_LINE for each in pair):
+            lines[-1] = pair
+        else:
+            lines.append([panel])
+    return lines
+
+
+def draw(results: dict[str, Any], path: Path) -> None:
+    device, panels = results["device"], _panels(results)
+    lines = _lines(panels)
     names = dict.fromkeys(name for panel in panels for name in panel.ratios)
     colours = {name: _COLOURS[index % len(_COLOURS)] for index, name in enumerate(names)}
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(8, 0.7 + 1.55 * len(panels)), layout="constrained")
+        figure = Figure(figsize=(8, 0.7 + 1.55 * len(lines)), layout="constrained")
         figure.suptitle(
             f"{device}: time over the read floor (dashed); lower is better", weight="bold", size=10
         )
-        for index, panel in enumerate(panels, 1):
-            _draw_panel(figure.add_subplot(len(panels), 1, index), panel, colours)
+        grid = figure.add_gridspec(len(lines), 2)
+        for index, line in enumerate(lines):
+            for column, panel in enumerate(line):
+                axes = figure.add_subplot(grid[index, column] if len(line) == 2 else grid[index, :])
+                _draw_panel(axes, panel, colours, len(line))
         patches = [Patch(color=colour) for colour in colours.values()]
         figure.legend(patches, list(colours), loc="outside lower center", ncols=4, frameon=False)
         # Without a date, the same results give the same file.
@@ -104,7 +104,7 @@ def _draw(device: str, panels: list[_Panel], path: Path) -> None:
         figure.savefig(path, transparent=True, dpi=150, metadata=metadata)
 
 
-def _draw_panel(axes: Axes, panel: _Panel, colours: dict[str, str]) -> None:
+def _draw_panel(axes: Axes, panel: _Panel, colours: dict[str, str], on_line: int) -> None:
     width = 0.84 / len(panel.ratios)
     tallest = 1.0
     for index, (name, ratios) in enumerate(panel.ratios.items()):
@@ -113,12 +113,12 @@ def _draw_panel(axes: Axes, panel: _Panel, colours: dict[str, str]) -> None:
         heights = [min(ratio, _HIGHEST) for ratio in shown.values()]
         bars = axes.bar(list(shown), heights, 0.92 * width, color=colours[name])
         labels = [f"{r:.1f}↑" if r > _HIGHEST else f"{r:.2f}" for r in shown.values()]
-        crowded = len(panel.ratios) * len(panel.shapes) > 27
+        crowded = len(panel.ratios) * len(panel.shapes) * on_line > 27
         axes.bar_label(bars, labels, padding=1.5, size=6.5, rotation=90 if crowded else 0)
         tallest = max(tallest, *heights)
     axes.axhline(1, color=_INK, linewidth=0.8, linestyle="--", zorder=0)
     axes.set_xticks(range(len(panel.shapes)), panel.shapes)
-    axes.tick_params(axis="x", length=0)
+    axes.tick_params(axis="x", length=0, labelsize=9 if on_line == 1 else 7.5)
     axes.set(xlim=(-0.55, len(panel.shapes) - 0.45), ylim=(0, 1.2 * tallest))
     axes.locator_params(axis="y", integer=True, nbins=5)
     axes.set_title(panel.title, loc="left", size=9, weight="bold")

@@ -21,23 +21,33 @@ from .dequantize import dequantize
 ROTATION_BYTES = 256 << 20
 # The most that a row's L2 error may be, relative to the size that `Workload.error` gives it.
 ERROR_BOUND = 8e-3
+# With `fp8_products`: the most that rounding the softmax's weights to e4m3 changes one.
+FP8_ERROR_BOUND = 2**-4
 # A pool repeats about this many random rows, in an odd number of pages, so a wrong address gives a
 # wrong row.
 _PERIOD = 16381
 # Keeps the rotation short for shapes so small that they cannot be timed cold.
 _MAX_COPIES = 1024
-# A window reads little of each copy. Past this many rotations' worth of memory, there are no more.
+# A window or a top-k reads little of each copy. Copies stop at this many rotations' worth.
 _MOST_UNREAD = 16
+_OUTLIER_CHANNELS = 6
+_OUTLIER_FACTOR = 30
 
 
-def device_for(name: str | None) -> torch.device:
+def find_device(name: str | None) -> torch.device:
+    """Makes no context, as a GPU may allow only one process to have one."""
     device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     if device.type not in ("cpu", "cuda") or (
         device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
     ):
         raise ValueError(f"device is {name!r}; expected the CPU or a GPU that PyTorch sees")
+    return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
+
+
+def device_for(name: str | None) -> torch.device:
+    """Also makes it the current one."""
+    device = find_device(name)
     if device.type == "cuda":
-        device = torch.device("cuda", device.index or 0)
         torch.cuda.set_device(device)
     return device
 
@@ -46,18 +56,20 @@ def copies_for(nbytes: int) -> int:
     return min(max(2, ceil_div(ROTATION_BYTES, nbytes)), _MAX_COPIES)
 
 
-def moved_bytes(shape: Shape, kv_format: str | Format, geometry: Geometry = USUAL) -> int:
+def moved_bytes(
+    shape: Shape, kv_format: str | Format, geometry: Geometry = USUAL, q_bytes: int = 2
+) -> int:
     """What a call must read and write: the cache, Q and the output."""
-    form = geometry.format(kv_format)
+    shape, form = shape.listed, geometry.format(kv_format)
     v_width = value_width(form.width, geometry.v_width)
     seen = geometry.window + shape.q_len - 1 if geometry.window else max(shape.lengths)
     records = sum(min(length, seen) for length in shape.lengths) * geometry.kv_heads
     query_rows = shape.batch * shape.q_len * shape.heads
-    return records * form.token_bytes + query_rows * (form.width + v_width) * 2
+    return records * form.token_bytes + query_rows * (form.width * q_bytes + v_width * 2)
 
 
 def _copies_of(shape: Shape, kv_format: str | Format, geometry: Geometry) -> int:
-    stored = moved_bytes(shape, kv_format, replace(geometry, window=None))
+    stored = moved_bytes(replace(shape, top_k=None), kv_format, replace(geometry, window=None))
     return copies_for(max(moved_bytes(shape, kv_format, geometry), stored // _MOST_UNREAD))
 
 
@@ -87,6 +99,7 @@ class Pool:
         page_size: int,
         device: torch.device,
         geometry: Geometry = USUAL,
+        outliers: bool = False,
     ) -> None:
         self.kv_format, self.page_size, self.geometry = kv_format, page_size, geometry
         form, size = geometry.format(kv_format), page_size or 1
@@ -94,6 +107,9 @@ class Pool:
         heads = (geometry.kv_heads,) if geometry.kv_heads > 1 else ()
         generator = torch.Generator(device).manual_seed(0)
         values = torch.randn(period, size, *heads, form.width, generator=generator, device=device)
+        if outliers:
+            step = form.width // _OUTLIER_CHANNELS
+            values[..., : step * _OUTLIER_CHANNELS : step] *= _OUTLIER_FACTOR
         kv, scale = quantize.cache(values.bfloat16(), form)
         # Of (slots, KV heads, width).
         self.period_values = dequantize(kv, scale, form).view(-1, geometry.kv_heads, form.width)
@@ -126,7 +142,7 @@ class Workload:
         self, shape: Shape, pool: Pool, copies: int | None = None, q_dtype: str = "bfloat16"
     ) -> None:
         page_size, geometry = pool.page_size, pool.geometry
-        self.shape, self._pool, self._page_size = shape, pool, page_size or 1
+        self.shape, self.pool, self._page_size = shape, pool, page_size or 1
         facts = geometry.facts(pool.kv_format)
         self.width, self.v_width = facts["width"], facts["v_width"]
         device = pool.period_values.device
@@ -139,6 +155,7 @@ class Workload:
             if page_size
             else torch.arange(pages, device=device)
         )
+        self._picks = self._pick(generator) if shape.top_k else None
         self.options: dict[str, Any] = self._index_arrays(counts, page_size) | {
             "kv_format": pool.kv_format,
             "v_width": geometry.v_width,
@@ -146,7 +163,7 @@ class Workload:
         }
         if geometry.sinks:
             # Near the log-sum-exp of the scores, so that they weigh on the result.
-            level = math.log(min(*shape.lengths, geometry.window or math.inf))
+            level = math.log(min(*shape.listed.lengths, geometry.window or math.inf))
             noise = torch.randn(shape.heads, generator=generator, device=device)
             self.options["sinks"] = level + noise
 
@@ -162,6 +179,13 @@ class Workload:
         ]
         self._expected: tuple[Tensor, Tensor] | None = None
 
+    def lengths(self) -> Tensor:
+        return torch.tensor(self.shape.lengths, dtype=torch.int32, device=self._pages.device)
+
+    def slots(self) -> Tensor:
+        """Those of a copy that each of `shape.listed`'s sequences sees, one after another."""
+        return torch.cat([self._slots_of(seq) for seq in range(self.shape.listed.batch)]).int()
+
     def new_out(self) -> Tensor:
         q = self.layers[0].q
         dtype = torch.float16 if q.dtype == torch.float16 else torch.bfloat16
@@ -170,7 +194,7 @@ class Workload:
     def error(self, out: Tensor) -> float:
         """The largest relative error of a row, in the result for the last copy."""
         if self._expected is None:
-            results = [self._attend(seq) for seq in range(self.shape.batch)]
+            results = [self._attend(seq) for seq in range(self.shape.listed.batch)]
             self._expected = torch.cat([r[0] for r in results]), torch.cat([r[1] for r in results])
         expected, size = self._expected
         errors = (out.double().reshape(expected.shape) - expected).norm(dim=-1) / size
@@ -178,12 +202,12 @@ class Workload:
 
     def _attend(self, seq: int) -> tuple[Tensor, Tensor]:
         """A sequence's output rows, and the sizes that their errors are measured against."""
-        layer, values = self.layers[-1], self._pool.period_values
-        length, q_len, size = self.shape.lengths[seq], self.shape.q_len, self._page_size
-        window, sinks = self._pool.geometry.window or length, self.options.get("sinks")
+        layer, values, shape = self.layers[-1], self.pool.period_values, self.shape.listed
+        length, q_len = shape.lengths[seq], shape.q_len
+        window, sinks = self.pool.geometry.window or length, self.options.get("sinks")
         place = torch.arange(max(0, length - q_len + 1 - window), length, device=values.device)
-        pages = layer.first_page + self._pages[self._bounds[seq] + place // size]
-        keys = values[(pages * size + place % size) % len(values)]
+        slots = layer.first_page * self._page_size + self._slots_of(seq)[place]
+        keys = values[slots % len(values)]
         q = layer.q[seq * q_len : (seq + 1) * q_len].double()
         q = q.view(q_len, keys.shape[1], -1, self.width)
         scores = torch.einsum("qghd,tgd->qght", q, keys) * self.width**-0.5
@@ -200,13 +224,33 @@ class Workload:
         spread = torch.einsum("qght,tg->qgh", weights.square(), v.square().sum(dim=-1)).sqrt()
         return out, torch.maximum(out.norm(dim=-1), spread).clamp(min=1e-300)
 
+    def _slots_of(self, seq: int) -> Tensor:
+        return self._owned(seq) if self._picks is None else self._picks[seq]
+
+    def _owned(self, seq: int) -> Tensor:
+        pages, size = self._pages[self._bounds[seq] : self._bounds[seq + 1]], self._page_size
+        slots = pages[:, None] * size + torch.arange(size, device=pages.device)
+        return slots.flatten()[: self.shape.lengths[seq]]
+
+    def _pick(self, generator: torch.Generator) -> Tensor:
+        """For each query token apart, slots of its sequence in no order."""
+        picks = []
+        for seq, length in enumerate(self.shape.lengths):
+            ranks = torch.rand(
+                self.shape.q_len, length, generator=generator, device=generator.device
+            )
+            picks.append(self._owned(seq)[ranks.argsort()[:, : self.shape.top_k]])
+        return torch.cat(picks)
+
     def _index_arrays(self, counts: list[int], page_size: int) -> dict[str, Any]:
-        lengths, device = self.shape.lengths, self._pages.device
+        if self._picks is not None:
+            return {"block_table": self._picks.int(), "indices_are_slots": True}
+        device = self._pages.device
         options: dict[str, Any] = {}
         if page_size > 1:
             rows = list(torch.split(self._pages.int(), counts))
             options["block_table"] = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
-            options["kv_lens"] = torch.tensor(lengths, dtype=torch.int32, device=device)
+            options["kv_lens"] = self.lengths()
         else:
             options["kv_indptr"] = torch.tensor(self._bounds, dtype=torch.int32, device=device)
             if page_size:

@@ -1,7 +1,7 @@
 """The floor: the time that it takes only to read as many bytes as a call moves."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -17,16 +17,15 @@ _ALIGNMENT = 128
 
 
 class Floor:
-    def __init__(self, sizes: Iterable[int], device: torch.device) -> None:
-        words = max(_spacing(nbytes) * copies_for(nbytes) for nbytes in sizes)
+    def __init__(self, device: torch.device) -> None:
         self._device = device
-        # As floats these are finite and normal, so summing them takes no slow path.
-        self._words = torch.randint(1 << 28, 1 << 30, (words,), dtype=torch.int32, device=device)
-        self._sums = torch.empty(words // _BLOCKS[0][0] + 1, dtype=torch.int32, device=device)
         self._known: dict[int, float] = {}
+        self._allocate(0)
 
     def microseconds(self, nbytes: int) -> float:
         if nbytes not in self._known:
+            if (needed := _spacing(nbytes) * copies_for(nbytes)) > len(self._words):
+                self._allocate(needed)
             starts = (copy * _spacing(nbytes) for copy in range(copies_for(nbytes)))
             buffers = [self._words[start : start + nbytes // 4] for start in starts]
             self._known[nbytes] = min(
@@ -34,6 +33,12 @@ class Floor:
                 for read in self._readers()
             )
         return self._known[nbytes]
+
+    def _allocate(self, words: int) -> None:
+        device = self._device
+        # As floats these are finite and normal, so summing them takes no slow path.
+        self._words = torch.randint(1 << 28, 1 << 30, (words,), dtype=torch.int32, device=device)
+        self._sums = torch.empty(words // _BLOCKS[0][0] + 1, dtype=torch.int32, device=device)
 
     def _readers(self) -> list[Callable[[Tensor], object]]:
         if self._device.type == "cpu":

@@ -60,7 +60,7 @@ class Peer:
 
 def takes(shape: Shape) -> bool:
     """Submissions size their buffers for the leaderboard's heads, and assume equal lengths."""
-    return shape.is_uniform and shape.heads == 16 and shape.q_len == 1
+    return shape.is_uniform and shape.heads == 16 and shape.q_len == 1 and not shape.top_k
 
 
 def _load(path: Path) -> ModuleType:

@@ -11,12 +11,14 @@ from typing import Any
 import torch
 
 from ... import _core
-from ..geometry import describe
-from .data import ERROR_BOUND
+from .data import ERROR_BOUND, FP8_ERROR_BOUND
 from .jit import JitCosts
+from .sample import Bound
+from .saved import OURS, kind_of
 from .suite import Group, Result, Row
 
 _CELL = len("123456.7 (1.0e-03)!")
+_PROBLEM = "{:<21} {:>5}  {:<25} {:>7} {:>7}  {:>19}  {}"
 
 
 @dataclass
@@ -38,6 +40,30 @@ class _Table:
         }
 
 
+@dataclass
+class _Problem:
+    """One of the random ones."""
+
+    group: Group
+    row: Row
+    # None if the floor could not be measured.
+    bound: Bound | None
+
+    @property
+    def is_within(self) -> bool:
+        return _is_right(self.row.results[OURS], self.group) and self.over_bound <= 1
+
+    @property
+    def over_bound(self) -> float:
+        us = self.row.results[OURS].us
+        return us / self.bound.us if us and self.bound else math.inf
+
+    def as_json(self) -> dict[str, Any]:
+        bound = self.bound and asdict(self.bound) | {"us": self.bound.us}
+        row = asdict(self.row, dict_factory=_json_fields)
+        return self.group.facts() | row | {"bound": bound, "within": self.is_within}
+
+
 def about(device: torch.device) -> dict[str, Any]:
     target, units = _core.query_device(_core.describe(torch.empty(1, device=device)).device)
     return {
@@ -49,30 +75,37 @@ def about(device: torch.device) -> dict[str, Any]:
 
 
 class Report:
-    def __init__(self, device: torch.device) -> None:
-        self._about = about(device)
+    def __init__(self, about: dict[str, Any], seed: int) -> None:
+        self._about, self._seed = about, seed
+        self._problems: list[_Problem] = []
         self._tables: list[_Table] = []
         self._jit: JitCosts | None = None
-        unit_name = "threads" if device.type == "cpu" else "compute units"
+        unit_name = "threads" if about["target"] == "cpu" else "compute units"
         print("{device} ({target}, {units} {})".format(unit_name, **self._about))
-        print(f"Microseconds a call (error against float64; ! marks one over {ERROR_BOUND})")
+        print(
+            f"Microseconds a call (error against float64; ! marks one over {ERROR_BOUND}, "
+            f"or {FP8_ERROR_BOUND} with fp8 products)"
+        )
 
     @property
     def all_right(self) -> bool:
         """Whether each of our own results came, and met the bound."""
-        results = (r for table in self._tables for row in table.rows for r in row.results.values())
-        return all(_is_right(result) for result in results if result.ours)
+        rows = [(table.group, row) for table in self._tables for row in table.rows]
+        rows += [(problem.group, problem.row) for problem in self._problems]
+        return all(
+            _is_right(r, group) for group, row in rows for r in row.results.values() if r.ours
+        )
 
     def begin(self, group: Group, contenders: list[str]) -> None:
         self._tables.append(_Table(group, contenders, []))
         pages = f"scattered pages of {group.page_size}" if group.page_size else "contiguous"
-        print(f"\n{group.suite}, {describe(group.geometry.facts(group.kv_format))}, {pages}")
+        print(f"\n{group.suite}, {kind_of(group.facts())}, {pages}")
         self._line("shape", "floor", contenders)
 
     def add(self, row: Row) -> None:
         table = self._tables[-1]
         table.rows.append(row)
-        cells = [_cell(row.results.get(name)) for name in table.contenders]
+        cells = [_cell(row.results.get(name), table.group) for name in table.contenders]
         self._line(row.shape, _time(row.floor_us), cells)
 
     def end(self) -> None:
@@ -85,6 +118,33 @@ class Report:
             print(f"Planning, once for all layers: {min(planning):.1f} to {max(planning):.1f}")
         for name, failure in dict.fromkeys((name, r.failure) for name, r in results if r.failure):
             print(f"{name} failed: {failure}")
+
+    def begin_random(self) -> None:
+        print(f"\nrandom problems, seed {self._seed}; ~ marks ragged lengths")
+        print(
+            _PROBLEM.format(
+                "format", "pages", "shape", "floor", "bound", OURS, "over bound"
+            ).rstrip()
+        )
+
+    def add_random(self, group: Group, row: Row, bound: Bound | None) -> None:
+        problem, ours = _Problem(group, row, bound), row.results[OURS]
+        self._problems.append(problem)
+        verdict = ours.failure or f"{problem.over_bound:.2f}"
+        others = (f"  {n} {_cell(r, group).strip()}" for n, r in row.results.items() if n != OURS)
+        line = _PROBLEM.format(
+            f"{group.kv_format} of {group.facts()['width']}",
+            group.page_size or "-",
+            row.shape,
+            _time(row.floor_us),
+            _time(bound.us if bound else None),
+            _cell(ours, group),
+            verdict + ("" if problem.is_within else " MISSED"),
+        )
+        print(line + "".join(others), flush=True)
+
+    def end_random(self) -> None:
+        print(f"{self._within} of {len(self._problems)} are right and within the bound")
 
     def add_jit(self, costs: JitCosts) -> None:
         self._jit = costs
@@ -100,36 +160,45 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         tables = [
             {
-                "suite": table.group.suite,
-                **table.group.geometry.facts(table.group.kv_format),
-                "page_size": table.group.page_size or None,
+                **table.group.facts(),
                 "rows": [asdict(row, dict_factory=_json_fields) for row in table.rows],
                 "geomean_us": table.geomeans(),
             }
             for table in self._tables
         ]
-        return {**self._about, "tables": tables, "jit": self._jit and asdict(self._jit)}
+        problems = [problem.as_json() for problem in self._problems]
+        random = {"seed": self._seed, "within": self._within, "problems": problems}
+        return {
+            **self._about,
+            "tables": tables,
+            "random": random if problems else None,
+            "jit": self._jit and asdict(self._jit),
+        }
+
+    @property
+    def _within(self) -> int:
+        return sum(problem.is_within for problem in self._problems)
 
     def _line(self, shape: str, floor: str, cells: list[str]) -> None:
         names = self._tables[-1].contenders
         columns = (
             cell.rjust(max(_CELL, len(name))) for cell, name in zip(cells, names, strict=True)
         )
-        print(f"{shape:<12} {floor:>8}  {'  '.join(columns)}".rstrip(), flush=True)
+        print(f"{shape:<14} {floor:>8}  {'  '.join(columns)}".rstrip(), flush=True)
 
 
-def _is_right(result: Result) -> bool:
-    return result.error is not None and result.error <= ERROR_BOUND
+def _is_right(result: Result, group: Group) -> bool:
+    return result.error is not None and result.error <= group.error_bound
 
 
 def _time(us: float | None) -> str:
     return "-" if us is None else f"{us:.1f}"
 
 
-def _cell(result: Result | None) -> str:
+def _cell(result: Result | None, group: Group) -> str:
     if result is None or result.failure:
         return ("failed" if result else "-") + " " * len(" (1.0e-03)!")
-    return f"{_time(result.us)} ({result.error:7.1e}){' ' if _is_right(result) else '!'}"
+    return f"{_time(result.us)} ({result.error:7.1e}){' ' if _is_right(result, group) else '!'}"
 
 
 def _json_fields(fields: list[tuple[str, Any]]) -> dict[str, Any]:
