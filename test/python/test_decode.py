@@ -217,7 +217,7 @@ def test_a_huge_list_makes_the_units_of_work_coarser(place):
     "options", [{}, {"q_lens": [4, 0, 1, 3, 2]}, {"addressing": "table", "page_size": 3}], ids=str
 )
 def test_slices_of_the_batch_share_the_scratch(place, options, monkeypatch):
-    call = random_call([40, 0, 300, 7, 90], deterministic=True, **options)
+    call = random_call([40, 0, 300, 7, 90], splits=16, **options)
     whole = place.check(**call)
     scratch = mla_jit.plan(**place.put(call), target=place.target).scratch_bytes
     monkeypatch.setattr(_call, "SCRATCH_LIMIT", scratch // 2)

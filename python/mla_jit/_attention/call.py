@@ -13,6 +13,8 @@ from .._runtime.operands import Operand, Signature
 from . import unmarked
 from .addresses import bounds_slice
 from .arguments import Inputs, Keys, Outputs, check_inputs, check_outputs
+from .arithmetic import ceil_div
+from .cuts import Cuts
 from .fitting import fitting_schedule
 from .launches import Buffers, Partials, clear_launch, decode_launch, plan_launch, reduce_launch
 from .schedule import Schedule
@@ -24,6 +26,10 @@ from .work import Work
 
 # Scratch for fixed splits grows with the batch. Past this, slices of the batch take turns in it.
 SCRATCH_LIMIT = 64 << 20
+# Deterministic splits need room as if each sequence were long, and seldom use it.
+_DEALT_SCRATCH_FACTOR = 4
+# The reduce multiplies the sequences by their splits, in 32 bits.
+_MOST_DEALT_SEQUENCES = 2048
 
 
 class Call:
@@ -51,8 +57,11 @@ class Call:
 
         self._row_bytes = problem.v_width * (2 if work.scaled_partials else 4)
         self._lse_columns = work.lse_columns(problem.heads)
-        token_bytes = work.slots * (problem.heads * self._row_bytes + 4 * self._lse_columns)
+        slot_bytes = problem.heads * self._row_bytes + 4 * self._lse_columns
         self._slice = max(1, problem.batch)
+        if work.cuts:
+            work = self._slice_splits(work.cuts, slot_bytes * problem.q_len)
+        token_bytes = work.slots * slot_bytes
         if work.splits > 1:
             self._slice = max(1, min(problem.batch, SCRATCH_LIMIT // (token_bytes * problem.q_len)))
         self._part_tokens = problem.q_len * (1 if work.balanced else self._slice)
@@ -61,6 +70,16 @@ class Call:
         programs = workers * problem.row_tiles(self.schedule.rows)
         self._counter_count = programs if work.needs_counters else 0
         self.scratch_bytes = self._partial_bytes + 4 * self._counter_count
+
+    def _slice_splits(self, cuts: Cuts, slot_bytes: int) -> Work:
+        """Cuts the batch into equal slices, whose splits each fit the scratch."""
+        each, slots = cuts.most_of_sequence(self.problem), self.work.slots
+        room = _DEALT_SCRATCH_FACTOR * SCRATCH_LIMIT // slot_bytes
+        fitting = min(self._slice if slots <= room else max(1, room // each), _MOST_DEALT_SEQUENCES)
+        self._slice = ceil_div(self._slice, ceil_div(self._slice, fitting))
+        slots = min(slots, self._slice * each)
+        self.work = replace(self.work, split_slots=slots, workers=min(self.work.workers, slots))
+        return self.work
 
     # Query tokens that qo_indptr gives to no sequence are never written, so they are filled here.
     def new_out(self) -> Array:
@@ -99,9 +118,13 @@ class Call:
         outputs = check_outputs(
             call, self.inputs.queries.shape, problem.v_width, (problem.out_dtype,)
         )
-        buffers, launches = self._buffers(starts, scratch), []
+        shared, launches = self._buffers(starts, scratch), []
         for first in range(0, problem.batch, self._slice):
             inputs, results, work = self._slice_at(first, outputs)
+            buffers = shared
+            if work.cuts and shared.starts:
+                own = shared.starts.skip(first, stride=4).first(work.batch + 1)
+                buffers = shared._replace(starts=own)
             launches.append(decode_launch(self.variants["decode"], inputs, results, buffers, work))
             if work.needs_reduce:
                 variant, qo_indptr = self.variants["reduce"], inputs.qo_indptr
@@ -166,4 +189,5 @@ class Call:
             qo_indptr=inputs.qo_indptr and bounds_slice(inputs.qo_indptr, first, count),
         )
         outputs = replace(outputs, out=rest(outputs.out), lse=outputs.lse and rest(outputs.lse))
-        return inputs, outputs, replace(work, batch=count, workers=count * work.splits)
+        workers = work.workers if work.cuts else count * work.splits
+        return inputs, outputs, replace(work, batch=count, workers=workers)

@@ -88,7 +88,7 @@ def reduce_launch(
     sinks: View | None = None,
 ) -> Launch:
     runs = ceil_div(problem.v_width, _param(variant, "columns"))
-    programs = min(work.batch, work.workers) * problem.q_len * problem.heads * runs
+    programs = work.teams * problem.q_len * problem.heads * runs
     return Launch(variant, programs, _results(outputs, qo_indptr, sinks, buffers, work))
 
 

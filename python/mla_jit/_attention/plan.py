@@ -35,7 +35,7 @@ from .values import (
     layer_values,
     softmax_scale,
 )
-from .variants import most_tokens
+from .variants import planned_tokens
 
 # What may differ between the layers that run one plan.
 _FREE_FIELDS = (
@@ -225,10 +225,12 @@ class Plan:
         if self._starts is None:
             return
         call, (own, *extra) = self._call, lengths
-        span, tile = np.minimum(own, most_tokens(call.problem, call.schedule)), call.schedule.tile
+        work, tile = call.work, call.schedule.tile
+        span = np.minimum(own, planned_tokens(call.problem, call.schedule, work))
         if extra:
             span = ceil_div(span, tile) * tile + extra[0]
-        stale = np.diff(read_ints(self._starts)) != span >> call.work.grain
+        units = work.cuts.count(span) - 1 if work.cuts else span >> work.grain
+        stale = np.diff(read_ints(self._starts)) != units
         if stale.any():
             seq = stale.argmax()
             now = " and ".join(str(each[seq]) for each in lengths)

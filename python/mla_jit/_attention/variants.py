@@ -12,7 +12,7 @@ from .formats import MLIR_TYPES
 from .problem import Problem
 from .schedule import KERNEL_FIELDS, ReduceTiling, Schedule
 from .sources import Sources
-from .work import CPU_SUM_TOKENS, GPU_SUM_TOKENS, Work, longest_item, work_for
+from .work import CPU_SUM_TOKENS, GPU_SUM_TOKENS, Work, dealt_work, longest_item, work_for
 
 _LENGTHS = ("entry_tokens", "tabled", "has_lengths", "indptr_type", "lens_type")
 _POOL = (*_LENGTHS, "record", "scale_in_memory", "page_size", "indexed", "list_type")
@@ -28,6 +28,9 @@ _FEWEST_COLUMNS = 8
 
 def own_work(sources: Sources, chip: Chip, problem: Problem, schedule: Schedule) -> Work:
     """For a call whose partials are in its own scratch."""
+    has_equal_splits = problem.splits or schedule.fused or sources.are_unmarked
+    if problem.deterministic and not has_equal_splits:
+        return dealt_work(problem, schedule, chip)
     return work_for(problem, schedule, owns_gpu_scratch=chip.is_gpu and not sources.are_unmarked)
 
 
@@ -56,9 +59,10 @@ def decode_variant(
     params = _shared(problem, work, out) | _fields(problem, _SCORES) | _pools(problem, _POOL)
     # A field of 0 or False leaves the choice to the compiler.
     params |= {name: value for name, value in _fields(schedule, KERNEL_FIELDS).items() if value}
+    splits = work.cuts.long_splits if work.cuts else work.splits
     if not chip.is_gpu:
         params["chunk"] = CPU_SUM_TOKENS
-    elif longest_item(problem, work.workers, work.splits) > GPU_SUM_TOKENS:
+    elif longest_item(problem, work.workers, splits) > GPU_SUM_TOKENS:
         params["chunk"] = GPU_SUM_TOKENS
     if work.fused:
         # A lane holds 128 words of partials.
@@ -87,7 +91,9 @@ def _plan_variant(
 ) -> Variant:
     params = _pools(problem, _LENGTHS) | {"grain": work.grain, "tile": schedule.tile}
     if problem.window:
-        params["most"] = most_tokens(problem, schedule)
+        params["most"] = planned_tokens(problem, schedule, work)
+    if work.cuts:
+        params |= work.cuts._asdict()
     return Variant.of(source, chip.name, "plan", params)
 
 
@@ -96,11 +102,17 @@ def most_tokens(problem: Problem, schedule: Schedule) -> int:
     return problem.windowed_tokens + schedule.tile - 1
 
 
+def planned_tokens(problem: Problem, schedule: Schedule, work: Work) -> int:
+    """The most of those that a plan counts. Cuts must not see q_len, the batch's largest."""
+    return problem.window if work.cuts and problem.window else most_tokens(problem, schedule)
+
+
 def _shared(problem: Problem, work: Work, out: str) -> dict[str, Any]:
     rounds = {"rounds": work.rounds, "longest_share": max(1, GPU_SUM_TOKENS >> work.grain)}
     return (
         _fields(problem, _RESULTS)
         | (rounds if work.rounds > 1 else {})
+        | ({"stride": work.stride} if work.cuts else {})
         | _fields(work, _WORK)
         | {
             "lse_columns": work.lse_columns(problem.heads),

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 
+from .._runtime.chips import Chip
 from .arithmetic import ceil_div
+from .cuts import Cuts, cuts_for
 from .problem import Problem
 from .schedule import Schedule
 
-# log2 of the shortest split of a deterministic call.
+# log2 of the shortest split of a deterministic call, if each sequence has as many.
 _DETERMINISTIC_GRAIN = 7
+# Splits differ in length. With more programs than fit at once, the GPU evens that out.
+_DEALT_PROGRAMS_PER_UNIT = 4
 # The most tokens that one f32 accumulator takes. The CPU adds them one by one, and a GPU's matrix
 # instructions 16 or more at a time.
 CPU_SUM_TOKENS = 1 << 12
@@ -33,6 +37,10 @@ class Work:
     partial_dtype: str = "float32"
     # Whether each partial row has a scale, which lies beside its lse.
     scaled_partials: bool = False
+    # With `cuts`, a unit is a split with a slot of its own, and a worker takes every `stride`th.
+    cuts: Cuts | None = None
+    stride: int = 0
+    split_slots: int = 0
 
     @property
     def balanced(self) -> bool:
@@ -40,7 +48,12 @@ class Work:
 
     @property
     def slots(self) -> int:
-        return self.splits or 2 * self.workers
+        return self.splits or self.split_slots or 2 * self.workers
+
+    @property
+    def teams(self) -> int:
+        """Those of the reduce."""
+        return self.batch if self.cuts else min(self.batch, self.workers)
 
     @property
     def needs_plan(self) -> bool:
@@ -48,7 +61,7 @@ class Work:
 
     @property
     def has_partials(self) -> bool:
-        return (self.splits or self.workers) > 1
+        return self.cuts is not None or (self.splits or self.workers) > 1
 
     @property
     def needs_reduce(self) -> bool:
@@ -67,6 +80,24 @@ def longest_item(problem: Problem, workers: int, splits: int) -> int:
     if splits:
         return ceil_div(problem.longest, splits)
     return min(problem.longest, ceil_div(problem.tokens, workers))
+
+
+def dealt_work(problem: Problem, schedule: Schedule, chip: Chip) -> Work:
+    """A deterministic call's, whose splits go round the workers."""
+    cuts = cuts_for(problem, schedule)
+    slots = max(1, cuts.most_of_batch(problem))
+    stride = max(1, _DEALT_PROGRAMS_PER_UNIT * chip.units // problem.row_tiles(schedule.rows))
+    return Work(
+        batch=problem.batch,
+        workers=min(stride, slots),
+        splits=0,
+        grain=schedule.tile.bit_length() - 1,
+        partial_dtype="float16" if chip.is_gpu else "float32",
+        scaled_partials=chip.is_gpu,
+        cuts=cuts,
+        stride=stride,
+        split_slots=slots,
+    )
 
 
 def work_for(problem: Problem, schedule: Schedule, owns_gpu_scratch: bool = False) -> Work:

@@ -41,8 +41,9 @@ module attributes {mla.interface = 2 : i32, mla.params = {
 
 func.func private @own_rows() -> (i32, i32, !row_i32, !row_i32) attributes {mla.from = "rows.mlir"}
 func.func private @tokens_of(i32, !qo) -> (i1, i32, i32, !row_i32, !row_i32) attributes {mla.from = "rows.mlir"}
-func.func private @sequences_of(i32, i32, !starts) -> (i32, i32, i32, i32) attributes {mla.from = "work.mlir"}
-func.func private @item(i32, i32, i32, i32, i32, i32, !starts) -> (i32, i32, i1, i32)
+func.func private @turns_of(i32, i32, !starts) -> (i32, i32, i32, i32) attributes {mla.from = "work.mlir"}
+func.func private @sequence_of(i32, i32, !starts) -> i32 attributes {mla.from = "work.mlir"}
+func.func private @item(i32, i32, i32, i32, i32, i32, i32, !starts) -> (i32, i32, i1, i32)
     attributes {mla.from = "work.mlir"}
 func.func private @entries_of(i32, !kv, !indptr, !lens, !list) -> (i32, i32) attributes {mla.from = "pages.mlir"}
 func.func private @locate(!kv_i32, i32, i32, i32, i32, !list) -> (!kv_i32, !kv_i32) attributes {mla.from = "pages.mlir"}
@@ -124,10 +125,11 @@ func.func @decode(
   %x_scale, %x_unit = func.call @extra_factors(%extra_score_factor, %extra_value_factor, %q_scale, %extra_scale)
       : (f32, f32, !floats, !floats) -> (f32, f32)
   %worker, %kv_head, %query, %head = func.call @own_rows() : () -> (i32, i32, !row_i32, !row_i32)
-  %first_seq, %end_seq, %from, %to = func.call @sequences_of(%worker, %slots, %starts)
+  %first_turn, %end_turn, %from, %to = func.call @turns_of(%worker, %slots, %starts)
       : (i32, i32, !starts) -> (i32, i32, i32, i32)
 
-  scf.for %seq = %first_seq to %end_seq step %c1 : i32 {
+  scf.for %turn = %first_turn to %end_turn step %c1 : i32 {
+    %seq = func.call @sequence_of(%worker, %turn, %starts) : (i32, i32, !starts) -> i32
     %has_rows, %queries, %group, %token, %part_token = func.call @tokens_of(%seq, %qo_indptr)
         : (i32, !qo) -> (i1, i32, i32, !row_i32, !row_i32)
     %entry, %length = func.call @entries_of(%seq, %kv, %kv_indptr, %kv_lens, %kv_list)
@@ -135,8 +137,8 @@ func.func @decode(
     %x_entry, %x_length = func.call @extra_entries_of(%seq, %extra, %extra_indptr, %extra_lens, %extra_list)
         : (i32, !extra, !extra_indptr, !extra_lens, !extra_list) -> (i32, i32)
     %extra_at, %span = func.call @span(%length, %queries, %x_length) : (i32, i32, i32) -> (i32, i32)
-    %begin, %end, %whole, %slot = func.call @item(%worker, %slots, %from, %to, %seq, %span, %starts)
-        : (i32, i32, i32, i32, i32, i32, !starts) -> (i32, i32, i1, i32)
+    %begin, %end, %whole, %slot = func.call @item(%worker, %turn, %slots, %from, %to, %seq, %span, %starts)
+        : (i32, i32, i32, i32, i32, i32, i32, !starts) -> (i32, i32, i1, i32)
     scf.if %has_rows {
       %rows = mla.load_rows %q[%group, %token, %head] : !queries[i32, !row_i32, !row_i32] -> !q
       %lowest, %no_total, %no_sums, %no_acc = func.call @empty_sums() : () -> (!row, !row, !scores, !acc)
@@ -176,7 +178,7 @@ func.func @decode(
     }
   }
   scf.if %fused {
-    func.call @merge_if_last(%first_seq, %end_seq, %counters, %qo_indptr, %starts, %parts, %part_lse, %sinks,
+    func.call @merge_if_last(%first_turn, %end_turn, %counters, %qo_indptr, %starts, %parts, %part_lse, %sinks,
                              %out, %lse)
         : (i32, i32, !mla.view<1, i32>, !qo, !starts, !parts, !lse, !floats, !out, !lse) -> ()
   }

@@ -13,7 +13,10 @@
 // The addressing is pages.mlir's. `most` is the most tokens of a sequence that the tiles of a window cover.
 module attributes {mla.params = {
   entry_tokens = 1 : i32, tabled = false, has_lengths = true, indptr_type = i32, lens_type = i32,
-  has_extra = false, most = 536870912 : i32, tile = 32 : i32, grain = 5 : i32, stretch = 512 : i32, run = 32 : i32
+  has_extra = false, most = 536870912 : i32, tile = 32 : i32, grain = 5 : i32, stretch = 512 : i32, run = 32 : i32,
+  // Unless `short_splits` is 0, work is counted in a deterministic call's splits: one for each `short_tokens`, up to
+  // `short_splits`, or if that is more, one for each `long_tokens`, up to `long_splits`.
+  short_splits = 0 : i32, short_tokens = 256 : i32, long_splits = 128 : i32, long_tokens = 512 : i32
 }} {
 
 func.func private @extra_lengths(!stretch, !extra_indptr, !extra_lens, i32) -> !stretch attributes {
@@ -91,10 +94,43 @@ func.func private @units(%at: i32, %end: i32, %indptr: !indptr, %lens: !lens, %r
   %grain_s = mla.splat %grain : !stretch
   %end_s = mla.splat %end : !stretch
   %zeros = mla.splat %c0 : !stretch
-  %units = arith.shrui %span, %grain_s : !stretch
+  %short_splits = mla.param "short_splits" : i32
+  %in_splits = arith.cmpi sgt, %short_splits, %c0 : i32
+  %units = scf.if %in_splits -> !stretch {
+    %cuts = func.call @cuts(%span) : (!stretch) -> !stretch
+    scf.yield %cuts : !stretch
+  } else {
+    %grains = arith.shrui %span, %grain_s : !stretch
+    scf.yield %grains : !stretch
+  }
   %counts = arith.cmpi slt, %seq, %end_s : !stretch
   %counted = arith.select %counts, %units, %zeros : !flags, !stretch
   return %counted : !stretch
+}
+
+// One fewer than the splits, as line.mlir adds a unit to each sequence.
+func.func private @cuts(%span: !stretch) -> !stretch {
+  %short_splits = mla.param "short_splits" : i32
+  %short_tokens = mla.param "short_tokens" : i32
+  %long_splits = mla.param "long_splits" : i32
+  %long_tokens = mla.param "long_tokens" : i32
+  %short = func.call @cuts_every(%span, %short_tokens, %short_splits) : (!stretch, i32, i32) -> !stretch
+  %long = func.call @cuts_every(%span, %long_tokens, %long_splits) : (!stretch, i32, i32) -> !stretch
+  %cuts = arith.maxui %short, %long : !stretch
+  return %cuts : !stretch
+}
+
+func.func private @cuts_every(%span: !stretch, %tokens: i32, %most_splits: i32) -> !stretch {
+  %c1 = arith.constant 1 : i32
+  %most_cuts = arith.subi %most_splits, %c1 : i32
+  %ones = mla.splat %c1 : !stretch
+  %tokens_s = mla.splat %tokens : !stretch
+  %most_cuts_s = mla.splat %most_cuts : !stretch
+  %some = arith.maxui %span, %ones : !stretch
+  %last = arith.subi %some, %ones : !stretch
+  %cuts = arith.divui %last, %tokens_s : !stretch
+  %bounded = arith.minui %cuts, %most_cuts_s : !stretch
+  return %bounded : !stretch
 }
 
 func.func private @lengths(%seq: !stretch, %indptr: !indptr, %lens: !lens, %room: i32) -> !stretch {

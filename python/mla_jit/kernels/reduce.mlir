@@ -25,6 +25,7 @@ func.func private @batch(!starts) -> i32 attributes {mla.from = "line.mlir"}
 func.func private @extent(i32, !starts) -> (i32, i32) attributes {mla.from = "line.mlir"}
 func.func private @holds(i32, i32, !starts) -> i1 attributes {mla.from = "line.mlir"}
 func.func private @sequence_at(i32, !starts) -> i32 attributes {mla.from = "line.mlir"}
+func.func private @is_dealt() -> i1 attributes {mla.from = "work.mlir"}
 func.func private @line(i32, !starts) -> (i32, i32) attributes {mla.from = "work.mlir"}
 func.func private @share(i32, i32, i32) -> (i32, i32) attributes {mla.from = "work.mlir"}
 func.func private @share_at(i32, i32, i32) -> i32 attributes {mla.from = "work.mlir"}
@@ -51,9 +52,7 @@ func.func @reduce(
   %q_len = mla.param "q_len" : i32
   %v_width = mla.param "v_width" : i32
   %columns = mla.param "columns" : i32
-  %tall_parts = mla.param "tall_parts" : i32
-  %tall_columns = mla.param "tall_columns" : i32
-  %tallest_columns = mla.param "tallest_columns" : i32
+  %height = mla.param "parts" : i32
   %balanced = mla.param "balanced" : i1
   %slots = mla.size %parts[0] : !parts
 
@@ -75,35 +74,59 @@ func.func @reduce(
     scf.yield %team, %true, %c0, %slots, %c0, %c0, %c0, %c0, %c0 : i32, i1, i32, i32, i32, i32, i32, i32, i32
   }
   scf.if %merges {
-    func.call @merge_columns(%own, %row, %column, %first, %count, %qo_indptr, %parts, %part_lse, %sinks, %out, %lse)
-        : (i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
+    // The tile sets the order of the sum, so in a deterministic call it must not depend on whether other teams help.
+    %dealt = func.call @is_dealt() : () -> i1
+    %overflows = arith.cmpi sgt, %count, %height : i32
+    %is_tall = arith.andi %dealt, %overflows : i1
+    scf.if %is_tall {
+      func.call @merge_pieces(%own, %row, %column, %first, %count, %c0, %c1, %qo_indptr, %parts, %part_lse, %sinks,
+                              %out, %lse)
+          : (i32, i32, i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
+    } else {
+      func.call @merge_columns(%own, %row, %column, %first, %count, %qo_indptr, %parts, %part_lse, %sinks, %out, %lse)
+          : (i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
+    }
   }
 
   %helps = arith.cmpi sgt, %long#4, %c1 : i32
   scf.if %helps {
-    %two_tall = arith.addi %tall_parts, %tall_parts : i32
-    %needs_tallest = arith.cmpi sgt, %long#2, %two_tall : i32
-    %narrow = arith.select %needs_tallest, %tallest_columns, %tall_columns : i32
-    %pieces = arith.divui %columns, %narrow : i32
-    scf.for %piece = %long#3 to %pieces step %long#4 : i32 {
-      scf.if %needs_tallest {
-        %skipped = arith.muli %piece, %tallest_columns : i32
-        %at = arith.addi %column, %skipped : i32
-        func.call @merge_tallest(%long#0, %row, %at, %long#1, %long#2, %qo_indptr, %parts, %part_lse, %sinks, %out,
-                                 %lse) : (i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
-      } else {
-        %skipped = arith.muli %piece, %tall_columns : i32
-        %at = arith.addi %column, %skipped : i32
-        func.call @merge_tall(%long#0, %row, %at, %long#1, %long#2, %qo_indptr, %parts, %part_lse, %sinks, %out, %lse)
-            : (i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
-      }
-    }
+    func.call @merge_pieces(%long#0, %row, %column, %long#1, %long#2, %long#3, %long#4, %qo_indptr, %parts, %part_lse,
+                            %sinks, %out, %lse)
+        : (i32, i32, i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
   }
 
   // Even with nothing to merge, this kernel must not end before decode.mlir does.
   %is_first = arith.cmpi eq, %program, %c0 : i32
   scf.if %is_first {
     mla.await_previous
+  }
+  return
+}
+
+// Merges every `sharers`th piece of `columns` values, from the `rank`th on, in a taller tile.
+func.func private @merge_pieces(%seq: i32, %row: i32, %column: i32, %first: i32, %count: i32, %rank: i32, %sharers: i32,
+                                %qo_indptr: !qo, %parts: !parts, %part_lse: !lse, %sinks: !floats, %out: !out,
+                                %lse: !lse) {
+  %columns = mla.param "columns" : i32
+  %tall_parts = mla.param "tall_parts" : i32
+  %tall_columns = mla.param "tall_columns" : i32
+  %tallest_columns = mla.param "tallest_columns" : i32
+  %two_tall = arith.addi %tall_parts, %tall_parts : i32
+  %needs_tallest = arith.cmpi sgt, %count, %two_tall : i32
+  %narrow = arith.select %needs_tallest, %tallest_columns, %tall_columns : i32
+  %pieces = arith.divui %columns, %narrow : i32
+  scf.for %piece = %rank to %pieces step %sharers : i32 {
+    scf.if %needs_tallest {
+      %skipped = arith.muli %piece, %tallest_columns : i32
+      %at = arith.addi %column, %skipped : i32
+      func.call @merge_tallest(%seq, %row, %at, %first, %count, %qo_indptr, %parts, %part_lse, %sinks, %out, %lse)
+          : (i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
+    } else {
+      %skipped = arith.muli %piece, %tall_columns : i32
+      %at = arith.addi %column, %skipped : i32
+      func.call @merge_tall(%seq, %row, %at, %first, %count, %qo_indptr, %parts, %part_lse, %sinks, %out, %lse)
+          : (i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
+    }
   }
   return
 }

@@ -9,21 +9,70 @@
 // Only a worker's first and last sequence can be cut, so it has two slots for partials: `worker` for a sequence that
 // began earlier, and `workers + worker` for one that goes on.
 //
-// Otherwise each sequence has a worker for each slot, and its cuts depend on its own length alone. They fall on
-// multiples of 2^grain tokens.
+// With a `stride`, the work is deterministic too. A unit of the line is then a split, and plan.mlir counts a sequence's
+// splits from its own length alone. Each has the slot of its number, and a worker takes every `stride`th:
+//
+//     sequences  |0   |1                  |2   |3        |
+//     workers    |0   |1   |2   |0   |1   |2   |0   |1   |
+//
+// Unless `balanced`, each sequence has a worker for each slot. All cuts fall on multiples of 2^grain tokens.
 
 !starts = !mla.view<1, "starts_type">
 
 // An f32 accumulator is accurate for `longest_share` units. If the line could be too long for that, there are slots and
 // programs for several `rounds` of workers, and only as many as the line needs get a share.
-module attributes {mla.params = {balanced = true, rounds = 1 : i32, longest_share = 16384 : i32}} {
+module attributes {mla.params = {balanced = true, rounds = 1 : i32, longest_share = 16384 : i32, stride = 0 : i32}} {
 
 func.func private @batch(!starts) -> i32 attributes {mla.from = "line.mlir"}
 func.func private @extent(i32, !starts) -> (i32, i32) attributes {mla.from = "line.mlir"}
 func.func private @holds(i32, i32, !starts) -> i1 attributes {mla.from = "line.mlir"}
 func.func private @sequence_at(i32, !starts) -> i32 attributes {mla.from = "line.mlir"}
 
-// The first sequence that a worker has an item of, one past its last, and the ends of its share of the line.
+func.func private @is_dealt() -> i1 {
+  %c0 = arith.constant 0 : i32
+  %stride = mla.param "stride" : i32
+  %dealt = arith.cmpi sgt, %stride, %c0 : i32
+  return %dealt : i1
+}
+
+// A worker has an item at each turn. Its first turn, one past its last, and the ends of its share of the line.
+func.func private @turns_of(%worker: i32, %slots: i32, %starts: !starts) -> (i32, i32, i32, i32) {
+  %c0 = arith.constant 0 : i32
+  %stride = mla.param "stride" : i32
+  %dealt = func.call @is_dealt() : () -> i1
+  %turns:4 = scf.if %dealt -> (i32, i32, i32, i32) {
+    %splits, %line = func.call @line(%slots, %starts) : (i32, !starts) -> (i32, i32)
+    %ahead = arith.subi %splits, %worker : i32
+    %left = arith.maxsi %ahead, %c0 : i32
+    %count = arith.ceildivui %left, %stride : i32
+    scf.yield %c0, %count, %c0, %c0 : i32, i32, i32, i32
+  } else {
+    %own:4 = func.call @sequences_of(%worker, %slots, %starts) : (i32, i32, !starts) -> (i32, i32, i32, i32)
+    scf.yield %own#0, %own#1, %own#2, %own#3 : i32, i32, i32, i32
+  }
+  return %turns#0, %turns#1, %turns#2, %turns#3 : i32, i32, i32, i32
+}
+
+func.func private @split_at(%worker: i32, %turn: i32) -> i32 {
+  %stride = mla.param "stride" : i32
+  %dealt = arith.muli %turn, %stride : i32
+  %split = arith.addi %dealt, %worker : i32
+  return %split : i32
+}
+
+func.func private @sequence_of(%worker: i32, %turn: i32, %starts: !starts) -> i32 {
+  %dealt = func.call @is_dealt() : () -> i1
+  %seq = scf.if %dealt -> i32 {
+    %split = func.call @split_at(%worker, %turn) : (i32, i32) -> i32
+    %found = func.call @sequence_at(%split, %starts) : (i32, !starts) -> i32
+    scf.yield %found : i32
+  } else {
+    scf.yield %turn : i32
+  }
+  return %seq : i32
+}
+
+// The turns of a worker that takes neighbouring sequences are their numbers.
 func.func private @sequences_of(%worker: i32, %slots: i32, %starts: !starts) -> (i32, i32, i32, i32) {
   %c1 = arith.constant 1 : i32
   %balanced = mla.param "balanced" : i1
@@ -55,7 +104,47 @@ func.func private @sequences_of(%worker: i32, %slots: i32, %starts: !starts) -> 
 
 // A worker's part of a sequence's `span` tokens: its first and its end, whether that is the whole sequence, and if
 // not, the slot for its partial.
-func.func private @item(%worker: i32, %slots: i32, %from: i32, %to: i32, %seq: i32, %span: i32, %starts: !starts)
+func.func private @item(%worker: i32, %turn: i32, %slots: i32, %from: i32, %to: i32, %seq: i32, %span: i32,
+                        %starts: !starts) -> (i32, i32, i1, i32) {
+  %dealt = func.call @is_dealt() : () -> i1
+  %item:4 = scf.if %dealt -> (i32, i32, i1, i32) {
+    %split = func.call @split_at(%worker, %turn) : (i32, i32) -> i32
+    %begin, %end, %whole = func.call @split(%split, %seq, %span, %starts) : (i32, i32, i32, !starts) -> (i32, i32, i1)
+    scf.yield %begin, %end, %whole, %split : i32, i32, i1, i32
+  } else {
+    %own:4 = func.call @part(%worker, %slots, %from, %to, %seq, %span, %starts)
+        : (i32, i32, i32, i32, i32, i32, !starts) -> (i32, i32, i1, i32)
+    scf.yield %own#0, %own#1, %own#2, %own#3 : i32, i32, i1, i32
+  }
+  return %item#0, %item#1, %item#2, %item#3 : i32, i32, i1, i32
+}
+
+// A sequence's first splits take a grain more than the others, if they cannot be equal.
+func.func private @split(%split: i32, %seq: i32, %span: i32, %starts: !starts) -> (i32, i32, i1) {
+  %c1 = arith.constant 1 : i32
+  %grain = mla.param "grain" : i32
+  %start, %stop = func.call @extent(%seq, %starts) : (i32, !starts) -> (i32, i32)
+  %nth = arith.subi %split, %start : i32
+  %on_line = arith.subi %stop, %start : i32
+  %count = arith.maxsi %on_line, %c1 : i32
+  %tokens = arith.shli %c1, %grain : i32
+  %grains = arith.ceildivui %span, %tokens : i32
+  %each = arith.divui %grains, %count : i32
+  %longer = arith.remui %grains, %count : i32
+  %equal = arith.muli %nth, %each : i32
+  %added = arith.minui %nth, %longer : i32
+  %first = arith.addi %equal, %added : i32
+  %is_longer = arith.cmpi ult, %nth, %longer : i32
+  %one_more = arith.extui %is_longer : i1 to i32
+  %own = arith.addi %each, %one_more : i32
+  %past = arith.addi %first, %own : i32
+  %begin = arith.shli %first, %grain : i32
+  %end = arith.shli %past, %grain : i32
+  %whole = arith.cmpi eq, %count, %c1 : i32
+  return %begin, %end, %whole : i32, i32, i1
+}
+
+func.func private @part(%worker: i32, %slots: i32, %from: i32, %to: i32, %seq: i32, %span: i32, %starts: !starts)
     -> (i32, i32, i1, i32) {
   %c1 = arith.constant 1 : i32
   %balanced = mla.param "balanced" : i1
@@ -94,9 +183,12 @@ func.func private @workers_of(%seq: i32, %slots: i32, %starts: !starts) -> (i32,
   %first, %count = scf.if %balanced -> (i32, i32) {
     %workers, %line = func.call @line(%slots, %starts) : (i32, !starts) -> (i32, i32)
     %start, %stop = func.call @extent(%seq, %starts) : (i32, !starts) -> (i32, i32)
-    %worker = func.call @share_at(%start, %workers, %line) : (i32, i32, i32) -> i32
+    %first_share = func.call @share_at(%start, %workers, %line) : (i32, i32, i32) -> i32
     %final = arith.subi %stop, %c1 : i32
-    %last = func.call @share_at(%final, %workers, %line) : (i32, i32, i32) -> i32
+    %last_share = func.call @share_at(%final, %workers, %line) : (i32, i32, i32) -> i32
+    %dealt = func.call @is_dealt() : () -> i1
+    %worker = arith.select %dealt, %start, %first_share : i32
+    %last = arith.select %dealt, %final, %last_share : i32
     %cuts = arith.subi %last, %worker : i32
     %parts = arith.addi %cuts, %c1 : i32
     scf.yield %worker, %parts : i32, i32
@@ -114,14 +206,16 @@ func.func private @slot_of(%nth: i32, %first: i32, %slots: i32) -> i32 {
   %balanced = mla.param "balanced" : i1
   %workers = arith.shrui %slots, %c1 : i32
   %begins = arith.cmpi eq, %nth, %c0 : i32
-  %ahead = arith.select %begins, %workers, %nth : i32
+  %dealt = func.call @is_dealt() : () -> i1
+  %first_ahead = arith.select %dealt, %c0, %workers : i32
+  %ahead = arith.select %begins, %first_ahead, %nth : i32
   %on_line = arith.addi %first, %ahead : i32
   %slot = arith.select %balanced, %on_line, %nth : i32
   return %slot : i32
 }
 
 // The number of workers, and the line's length. Every worker gets a unit, so none is skipped in a cut sequence.
-// The product of the two must stay under 2^32.
+// The product of the two must stay under 2^32. For the merge, each dealt split counts as a worker.
 func.func private @line(%slots: i32, %starts: !starts) -> (i32, i32) {
   %c1 = arith.constant 1 : i32
   %rounds = mla.param "rounds" : i32
@@ -139,7 +233,9 @@ func.func private @line(%slots: i32, %starts: !starts) -> (i32, i32) {
     %some = arith.muli %in_round, %used : i32
     scf.yield %some : i32
   } else {
-    scf.yield %most_workers : i32
+    %dealt = func.call @is_dealt() : () -> i1
+    %all = arith.select %dealt, %total, %most_workers : i32
+    scf.yield %all : i32
   }
   %line = arith.maxsi %total, %workers : i32
   return %workers, %line : i32, i32
