@@ -65,6 +65,11 @@ static FailureOr<Field> verifyScales(Reporter emitError, const Twine &name,
       scales.getType().getIntOrFloatBitWidth() < 8)
     return emitError() << name << ": type is " << scales.getType()
                        << "; expected 8 bits or more";
+  if (scales.getPrecision() && !scales.getPrecision().isBF16())
+    return emitError() << name << ": precision is " << scales.getPrecision()
+                       << "; expected bf16";
+  if (FloatAttr top = scales.getTop(); top && !(top.getValueAsDouble() >= 1))
+    return emitError() << name << ": top is " << top << "; expected 1 or more";
   return verifyField(emitError, name, planes, scales.getType(), blocks,
                      scales.getPlane(), scales.getOffset());
 }

@@ -11,7 +11,8 @@ class Mla_Attr<string name, string attrMnemonic> : AttrDef<Mla_Dialect, name> {
 def Mla_ScaleRule : I32Enum<"ScaleRule", "how a store chooses a block's scale", [
     I32EnumCase<"Up", 0, "up">, I32EnumCase<"Mx", 1, "mx">,
     I32EnumCase<"Nearest", 2, "nearest">,
-    I32EnumCase<"Reciprocal", 3, "reciprocal">]> {
+    I32EnumCase<"Reciprocal", 3, "reciprocal">,
+    I32EnumCase<"Log2", 4, "log2">]> {
   let cppNamespace = "::mla";
 }
 
@@ -30,19 +31,28 @@ def Mla_ScalesAttr : Mla_Attr<"Scales", "scales"> {
     They start `offset` bytes into a plane. With `interleave = n`, every nth
     block's scale comes first, then those of the blocks after them, and so on.
 
-    The rest concerns stores. With r for a block's largest magnitude over the
-    largest value of the segment's type, the scale is:
+    The rest concerns stores. With r for a block's largest magnitude over
+    `top`, by default the largest value of the segment's type, the scale is:
 
     | `rule` | scale |
     |---|---|
     | `up` | the least power of two that is at least r |
-    | `mx` | the power of two that takes the largest magnitude to the type's top binade, counting a mantissa of 1.75 as 2 |
+    | `log2` | the same, by the ceiling of r's logarithm in `f32`, which does not see r's last bits |
+    | `mx` | the power of two that takes the largest magnitude to `top`'s binade, counting a mantissa of 1.75 as 2 |
     | `nearest` | r, rounded to `type` |
     | `reciprocal` | the same, but values are multiplied by its reciprocal, not divided by it |
 
+    For `log2`, and for 8-bit scales that are rounded, r is a product with the
+    `f32` reciprocal of `top`. `nearest` and `reciprocal` first
+    round r to `precision`, if that is given.
+
     It is at least `least`, and is `zero`, if that is given, for a block of zeros.
     It is then kept within the positive, finite values of `type`. Without
-    `signed_zero`, a quotient of -0 is stored as +0.
+    `signed_zero`, a quotient of -0 is stored as +0. With `flush`, a block whose
+    scale would be less than `least` counts as a block of zeros.
+
+    An `f32` scale whose `least` is 0 may be 0. A zero in its block is then stored
+    as NaN by `nearest`, and as the lowest value of its type by `reciprocal`.
 
     NaN and infinities do not count as a block's largest magnitude. `f4E2M1FN`
     cannot hold them, so there they make the block's scale NaN.
@@ -54,7 +64,10 @@ def Mla_ScalesAttr : Mla_Attr<"Scales", "scales"> {
                         DefaultValuedParameter<"ScaleRule", "ScaleRule::Up">:$rule,
                         OptionalParameter<"::mlir::FloatAttr">:$least,
                         OptionalParameter<"::mlir::FloatAttr">:$zero,
-                        DefaultValuedParameter<"bool", "true">:$signed_zero);
+                        DefaultValuedParameter<"bool", "true">:$signed_zero,
+                        DefaultValuedParameter<"bool", "false">:$flush,
+                        OptionalParameter<"::mlir::Type">:$precision,
+                        OptionalParameter<"::mlir::FloatAttr">:$top);
   let extraClassDeclaration = [{
     /// Where the scale of block `nth` lies among those of all `blocks`.
     unsigned columnOf(unsigned nth, unsigned blocks) const {

@@ -42,23 +42,64 @@ static Value powerOfTwo(RecordBuilder &b, Value peaks, float top,
       b.with<arith::ShLIOp>(b.with<arith::MaxSIOp>(exponent, 0), mantissaBits));
 }
 
+/// 2^ceil(log2(ratio)), with the logarithm rounded to f32. That rounding only
+/// matters just above a power of two, where the logarithm is linear.
+static Value powerByLogarithm(RecordBuilder &b, Value ratios) {
+  Type type = ratios.getType();
+  Value bits = b.bitsOf(ratios);
+  Value biased = b.with<arith::ShRUIOp>(bits, mantissaBits);
+  Value whole =
+      b.make<arith::SIToFPOp>(type, b.with<arith::SubIOp>(biased, 127));
+  Value steps =
+      b.make<arith::SIToFPOp>(type, b.with<arith::AndIOp>(bits, mantissaMask));
+  Value rest = b.multiply(
+      steps, b.real(steps, std::ldexp(llvm::numbers::log2ef, -mantissaBits)));
+  Value isAbove = b.make<arith::CmpFOp>(arith::CmpFPredicate::OGT,
+                                        b.add(whole, rest), whole);
+  Value exponent = b.select(isAbove, b.with<arith::AddIOp>(biased, 1), biased);
+  return b.make<arith::BitcastOp>(
+      type, b.with<arith::ShLIOp>(exponent, mantissaBits));
+}
+
+/// The scales that the rule alone gives for the largest magnitudes `peaks`.
+static Value applyRule(RecordBuilder &b, SegmentAttr segment, Value peaks) {
+  ScalesAttr scales = segment.getScales();
+  float top = scales.getTop() ? float(scales.getTop().getValueAsDouble())
+                              : largestOf(segment.getType());
+  ScaleRule rule = scales.getRule();
+  if (rule == ScaleRule::Up || rule == ScaleRule::Mx)
+    return powerOfTwo(b, peaks, top, rule);
+  Value ratios = rule == ScaleRule::Log2 || bitsOf(scales.getType()) == 8
+                     ? b.multiply(peaks, b.real(peaks, 1 / top))
+                     : b.make<arith::DivFOp>(peaks, b.real(peaks, top));
+  if (rule == ScaleRule::Log2)
+    return powerByLogarithm(b, ratios);
+  if (Type precision = scales.getPrecision())
+    return b.make<RoundOp>(ratios, TypeAttr::get(precision));
+  return ratios;
+}
+
+/// Values are divided by a scale, so it must not round to 0.
+static float keepPositive(ScalesAttr scales, FloatAttr number) {
+  return std::max(number ? float(number.getValueAsDouble()) : 0x1p-126F,
+                  smallestOf(scales.getType()));
+}
+
+static float floorOf(ScalesAttr scales) {
+  FloatAttr least = scales.getLeast();
+  if (least && least.getValue().isZero() && scales.getType().isF32())
+    return 0;
+  return keepPositive(scales, least);
+}
+
 /// The scales of blocks whose largest magnitudes are `peaks`.
 static Value chooseScales(RecordBuilder &b, SegmentAttr segment, Value peaks) {
   ScalesAttr scales = segment.getScales();
-  float top = largestOf(segment.getType());
-  ScaleRule rule = scales.getRule();
-  Value scale = rule == ScaleRule::Up || rule == ScaleRule::Mx
-                    ? powerOfTwo(b, peaks, top, rule)
-                    : b.make<arith::DivFOp>(peaks, b.real(peaks, top));
-  // Values are divided by it, so it must round to neither 0 nor infinity.
-  auto bounded = [&](FloatAttr number) {
-    float value = number ? float(number.getValueAsDouble()) : 0x1p-126F;
-    return b.real(scale, std::max(value, smallestOf(scales.getType())));
-  };
-  scale = b.make<arith::MaxNumFOp>(scale, bounded(scales.getLeast()));
+  Value scale = applyRule(b, segment, peaks);
+  scale = b.make<arith::MaxNumFOp>(scale, b.real(scale, floorOf(scales)));
   if (FloatAttr zero = scales.getZero())
     scale = b.select(b.compare(arith::CmpFPredicate::OEQ, peaks, 0),
-                     bounded(zero), scale);
+                     b.real(scale, keepPositive(scales, zero)), scale);
   scale = b.make<arith::MinNumFOp>(scale,
                                    b.real(scale, largestOf(scales.getType())));
   return b.make<RoundOp>(scale, TypeAttr::get(scales.getType()));
@@ -67,6 +108,10 @@ static Value chooseScales(RecordBuilder &b, SegmentAttr segment, Value peaks) {
 /// One block's scales, and its values divided by them.
 static std::pair<Value, Value> quantize(RecordBuilder &b, SegmentAttr segment,
                                         Value values) {
+  ScalesAttr scales = segment.getScales();
+  auto spread = [&](Value row) {
+    return b.make<BroadcastOp>(values.getType(), row, 1);
+  };
   bool hasNan = APFloat::semanticsHasNaN(semanticsOf(segment.getType()));
   Value sizes = b.make<math::AbsFOp>(values);
   Value isFinite = b.compare(arith::CmpFPredicate::OLT, sizes, INFINITY);
@@ -74,6 +119,13 @@ static std::pair<Value, Value> quantize(RecordBuilder &b, SegmentAttr segment,
   Value peaks = b.make<ReduceOp>(
       RankedTensorType::get({b.tileOf(1).getDimSize(0)}, b.getF32Type()),
       ReduceKind::Max, sizes, b.getI32IntegerAttr(1));
+  if (scales.getFlush()) {
+    Value isSmall = b.compare(arith::CmpFPredicate::OLT,
+                              applyRule(b, segment, peaks), floorOf(scales));
+    Value kept = b.select(isSmall, b.real(peaks, 0), b.real(peaks, 1));
+    peaks = b.multiply(peaks, kept);
+    values = b.select(isFinite, b.multiply(values, spread(kept)), values);
+  }
   Value scale = chooseScales(b, segment, peaks), stored = scale;
   if (!hasNan) {
     Value signs = b.with<arith::AndIOp>(b.bitsOf(values), INT32_MIN);
@@ -82,15 +134,18 @@ static std::pair<Value, Value> quantize(RecordBuilder &b, SegmentAttr segment,
     stored = b.select(b.compare(arith::CmpFPredicate::OLT, peaks, INFINITY),
                       scale, b.real(scale, NAN));
   }
-  auto spread = [&](Value row) {
-    return b.make<BroadcastOp>(values.getType(), row, 1);
-  };
-  if (segment.getScales().getRule() == ScaleRule::Nearest)
+  bool divides = scales.getRule() == ScaleRule::Nearest;
+  if (divides)
     values = b.make<arith::DivFOp>(values, spread(scale));
   else
     values = b.multiply(values,
                         spread(b.make<arith::DivFOp>(b.real(scale, 1), scale)));
-  if (!segment.getScales().getSignedZero())
+  if (!divides && floorOf(scales) == 0) {
+    Value lowest = b.real(values, -largestOf(segment.getType()));
+    values =
+        b.select(isFinite, b.make<arith::MaxNumFOp>(values, lowest), values);
+  }
+  if (!scales.getSignedZero())
     values = b.add(values, b.real(values, 0));
   return {stored, values};
 }

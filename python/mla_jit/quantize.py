@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ._attention import formats
-from ._attention.encode import SMALLEST_NORMAL, encode, finite_magnitudes, largest, narrow
+from ._attention.encode import SMALLEST_NORMAL, encode, finite_magnitudes, narrow
 from ._attention.formats import LATENT, MXFP4, PACKED_BLOCK, ROPE, WIDTH
-from ._attention.records import E8M0, Format, Scales, Segment, outer_scales
+from ._attention.records import E8M0, Format, Scales, Segment, largest, outer_scales
 from ._runtime import checks
 from ._runtime.arrays import Array, is_tensor
 
@@ -42,7 +42,7 @@ def cache(
         )
     form = formats.named(kv_format, wide.shape[-1])
     if form.takes_factor:
-        return _with_factor(xp, wide, form.dtypes[0], scale)
+        return _with_factor(xp, wide, form.dtypes[0], scale, form.reciprocal)
     if scale is not None:
         raise ValueError(f"scale is given; expected None, as {form.name} takes no scale")
     if form.is_plain:
@@ -83,7 +83,9 @@ def packed_fp8(values: Array) -> Any:
     return _records(*_widen(values, WIDTH), _PACKED_WITHOUT_FLOOR)[0]
 
 
-def _with_factor(xp: Any, wide: Any, dtype: str, scale: Array | float | None) -> tuple[Any, Any]:
+def _with_factor(
+    xp: Any, wide: Any, dtype: str, scale: Array | float | None, reciprocal: bool = False
+) -> tuple[Any, Any]:
     if scale is None:
         peak = xp.amax(finite_magnitudes(xp, wide)) if 0 not in wide.shape else wide.sum()
         scale = xp.clip(peak / largest(dtype), SMALLEST_NORMAL, None)
@@ -92,12 +94,13 @@ def _with_factor(xp: Any, wide: Any, dtype: str, scale: Array | float | None) ->
     elif checks.number("scale", scale) < SMALLEST_NORMAL:
         raise ValueError(f"scale is {scale}; expected a positive, normal float32")
     factor = xp.asarray(scale, dtype=xp.float32, device=wide.device).reshape(1)
-    return narrow(xp, wide / factor, dtype), factor
+    scaled = wide * (xp.ones_like(factor) / factor) if reciprocal else wide / factor
+    return narrow(xp, scaled, dtype), factor
 
 
 def _records(xp: Any, wide: Any, form: Format) -> tuple[Any, Any]:
     shape = (*wide.shape[:-1], form.columns)
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         rows, outside = encode(xp, wide.reshape(-1, form.width), form)
     scales = outer_scales(form)
     if scales is None:

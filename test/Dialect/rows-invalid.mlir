@@ -50,6 +50,16 @@
 
 // -----
 
+// expected-error @+1 {{the scales of segment 0: precision is 'i8'; expected bf16}}
+#r = #mla.record<planes = [#mla.plane<bytes = 64>], segments = [#mla.segment<count = 32, type = f8E4M3FN, scales = <type = f32, block = 8, precision = i8>>]>
+
+// -----
+
+// expected-error @+1 {{the scales of segment 0: top is 0.000000e+00 : f32; expected 1 or more}}
+#r = #mla.record<planes = [#mla.plane<bytes = 64>], segments = [#mla.segment<count = 32, type = f8E4M3FN, scales = <type = f32, block = 8, top = 0.0 : f32>>]>
+
+// -----
+
 // expected-error @+1 {{the scales of segment 0: type is 'f4E2M1FN'; expected 8 bits or more}}
 #r = #mla.record<planes = [#mla.plane<bytes = 64>], segments = [#mla.segment<count = 32, type = f8E4M3FN, scales = <type = f4E2M1FN, block = 8>>]>
 

@@ -99,6 +99,13 @@ def test_rope_and_several_heads(place, kv_format, interleaved, dtype, table_type
     check(place, rng, kv_format, rows, "int32", split, interleaved=interleaved, **rope)
 
 
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_rope_over_the_whole_row(place, interleaved):
+    rng = np.random.default_rng(4)
+    rope = {"positions": rng.integers(30, size=5), "cos_sin": angles(rng, 512)}
+    check(place, rng, "v41", hard_rows(rng, (5, 1, 512)), interleaved=interleaved, **rope)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_random_formats(place, seed):
     rng = np.random.default_rng([seed, *place.name.encode()])
@@ -113,6 +120,22 @@ def test_random_formats(place, seed):
             "interleaved": seed % 4 == 1,
         }
     check(place, rng, kv_format, rows, rng.choice(["int32", "int64"]), **rope)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rule": "log2", "top": 224},
+        {"least": 2**-20, "zero": 1, "flush": True},
+        {"rule": "nearest", "precision": "bfloat16"},
+        {"rule": "reciprocal", "least": 0},
+    ],
+    ids=str,
+)
+def test_other_writers_options(place, options):
+    rng = np.random.default_rng(5)
+    rows = hard_rows(rng, (12, 1, 128), "float32")
+    check(place, rng, Format("other", [Segment(128, E4M3, Scales("float32", 32, **options))]), rows)
 
 
 def test_values_that_are_not_finite(place):

@@ -133,6 +133,11 @@ def test_the_writers_rules(kv_format, byte, peak, expected):
     assert quantize.cache(np.full((1, 512), peak, np.float32), kv_format)[0][0, byte] == expected
 
 
+def test_nvfp4_keeps_the_sign_of_zero_only_in_its_rope_part():
+    record = quantize.cache(np.full((1, 576), -0.0), "nvfp4")[0][0]
+    assert (record[0], record[256]) == (0, 0x80)
+
+
 def test_the_floors_of_packed():
     zeros = np.zeros((1, 576))
     assert quantize.cache(zeros, "packed")[0][0, 512:516].view(np.float32) == 2.0**-13

@@ -96,6 +96,7 @@ def _prepare(
         "rows_type": MLIR_TYPES[rows.dtype],
         "width": width,
         "divides": cache.kv_format.takes_factor,
+        "reciprocal": cache.kv_format.reciprocal,
         "factor_in_memory": cache.factor is not None,
         **schedule,
     }
@@ -174,16 +175,17 @@ def _check_rope(call: Signature, rows: _Rows) -> tuple[dict[str, object], dict[s
     known, rope = checks.shape(
         "cos_sin", table, "positions", rows.widths[1] if paired else "rope width"
     )
-    if rope.bit_count() != 1 or not 16 <= rope < width:
+    if rope.bit_count() != 1 or not 16 <= rope <= width:
         raise ValueError(
             f"cos_sin has shape {table.shape}; "
-            f"expected a rope width that is a power of two, at least 16 and less than {width}"
+            f"expected a rope width that is a power of two, from 16 to {width}"
         )
     last = rows.view.planes[-1].skip(rows.widths[-1] - rope, rows.itemsize)
     params: dict[str, object] = {
         "rotates": True,
         "table_type": MLIR_TYPES[table.dtype],
-        "nope_width": width - rope,
+        "rope_at": width - rope,
+        "nope_width": width - rope or width,
         "rope_width": rope,
         "pairs": rope // 2,
     }

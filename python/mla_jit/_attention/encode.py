@@ -6,20 +6,13 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from .records import E8M0, FP4, FP8_TYPES, Format, Scales, Segment, bytes_of
+from .records import E8M0, FP4, FP8_TYPES, Format, Scales, Segment, bytes_of, finfo, largest
 
 SMALLEST_NORMAL = 2.0**-126
 _MANTISSA_BITS = 23
 _MANTISSA = (1 << _MANTISSA_BITS) - 1
-# It has no annotations.
-_finfo: Any = ml_dtypes.finfo
-
-
-def largest(dtype: str) -> float:
-    return float(_finfo(dtype).max)
 
 
 def finite_magnitudes(xp: Any, values: Any) -> Any:
@@ -59,16 +52,24 @@ def _scale(xp: Any, values: Any, segment: Segment, scales: Scales) -> tuple[Any,
     count = segment.count // scales.block
     blocks = values.reshape(len(values), count, scales.block)
     peaks = xp.amax(finite_magnitudes(xp, blocks), axis=-1)
+    finite, top = xp.isfinite(blocks), scales.top or largest(segment.dtype)
     if segment.dtype == FP4:
         # It has no NaN, so its scale must say that a block held one.
-        finite = xp.isfinite(blocks)
         peaks = xp.where(xp.all(finite, axis=-1), peaks, math.inf)
         blocks = xp.where(finite, blocks, xp.copysign(xp.zeros_like(blocks), blocks))
-    factors = _choose(xp, peaks, largest(segment.dtype), scales)
+    if scales.flush:
+        small = _apply_rule(xp, peaks, top, scales) < _floor(scales)
+        peaks = xp.where(small, 0.0, peaks)
+        blocks = xp.where(small[..., None] & finite, blocks * 0.0, blocks)
+    factors = _choose(xp, peaks, top, scales)
     if scales.rule == "nearest":
         blocks = blocks / factors[..., None]
     else:
         blocks = blocks * (xp.ones_like(factors) / factors)[..., None]
+    if scales.least == 0:
+        # A zero over a scale of 0.
+        undefined = math.nan if scales.rule == "nearest" else -largest(segment.dtype)
+        blocks = xp.where(finite & xp.isnan(blocks), undefined, blocks)
     if not scales.signed_zero:
         blocks = blocks + 0.0
     factors = xp.where(peaks < math.inf, factors, math.nan)
@@ -76,23 +77,50 @@ def _scale(xp: Any, values: Any, segment: Segment, scales: Scales) -> tuple[Any,
     return blocks.reshape(values.shape), factors[:, order]
 
 
-def _choose(xp: Any, peaks: Any, top: float, scales: Scales) -> Any:
-    if scales.rule in ("up", "mx"):
+def _apply_rule(xp: Any, peaks: Any, top: float, scales: Scales) -> Any:
+    rule = scales.rule
+    if rule in ("up", "mx"):
         # A mantissa past the rule's limit carries into the exponent.
         top_exponent, top_mantissa = divmod(int(np.float32(top).view(np.int32)), _MANTISSA + 1)
-        carry = _MANTISSA - top_mantissa if scales.rule == "up" else 1 << (_MANTISSA_BITS - 2)
+        carry = _MANTISSA - top_mantissa if rule == "up" else 1 << (_MANTISSA_BITS - 2)
         exponents = ((peaks.view(xp.int32) + carry) >> _MANTISSA_BITS) - (top_exponent - 127)
-        factors = (xp.clip(exponents, 0, None) << _MANTISSA_BITS).view(xp.float32)
-    else:
-        # On a GPU, PyTorch would multiply by the reciprocal of a number.
-        factors = peaks / xp.full_like(peaks, top)
-    factors = xp.clip(factors, scales.least or SMALLEST_NORMAL, None)
+        return (xp.clip(exponents, 0, None) << _MANTISSA_BITS).view(xp.float32)
+    # On a GPU, PyTorch would multiply by the reciprocal of a number.
+    tops = xp.full_like(peaks, top)
+    multiplies = rule == "log2" or bytes_of(1, scales.dtype) == 1
+    ratios = peaks * (xp.ones_like(tops) / tops) if multiplies else peaks / tops
+    if rule == "log2":
+        return _power_by_logarithm(xp, ratios)
+    if scales.precision:
+        return xp.asarray(narrow(xp, ratios, scales.precision), dtype=xp.float32)
+    return ratios
+
+
+def _power_by_logarithm(xp: Any, ratios: Any) -> Any:
+    """A library's own log2 may be a bit off. Just above a power of two, it is linear."""
+    bits = ratios.view(xp.int32)
+    biased = bits >> _MANTISSA_BITS
+    whole, steps = (xp.asarray(part, dtype=xp.float32) for part in (biased - 127, bits & _MANTISSA))
+    is_above = whole + steps * math.ldexp(math.log2(math.e), -_MANTISSA_BITS) > whole
+    return (xp.where(is_above, biased + 1, biased) << _MANTISSA_BITS).view(xp.float32)
+
+
+def _keep_positive(scales: Scales, number: float | None) -> float:
+    """Values are divided by a scale, so it must not round to 0."""
+    return max(number or SMALLEST_NORMAL, float(finfo(scales.dtype).smallest_subnormal))
+
+
+def _floor(scales: Scales) -> float:
+    return 0.0 if scales.least == 0 else _keep_positive(scales, scales.least)
+
+
+def _choose(xp: Any, peaks: Any, top: float, scales: Scales) -> Any:
+    factors = xp.clip(_apply_rule(xp, peaks, top, scales), _floor(scales), None)
     if scales.zero is not None:
-        factors = xp.where(peaks == 0, scales.zero, factors)
+        factors = xp.where(peaks == 0, _keep_positive(scales, scales.zero), factors)
     if scales.dtype == E8M0:
         return factors
-    smallest = float(_finfo(scales.dtype).smallest_subnormal)
-    factors = xp.clip(factors, smallest, largest(scales.dtype))
+    factors = xp.clip(factors, None, largest(scales.dtype))
     return xp.asarray(narrow(xp, factors, scales.dtype), dtype=xp.float32)
 
 

@@ -46,7 +46,9 @@ def _fixed() -> list[Format]:
     aiter_mx = Scales(E8M0, MX_BLOCK, least=2**-126, zero=1, signed_zero=False)
     packed = Segment(LATENT, _E4M3, Scales("float32", PACKED_BLOCK, least=2**-13))
     v4 = Segment(448, _E4M3, Scales(E8M0, 64, "page", least=2**-22))
-    nvfp4 = Scales(_E4M3, 16, offset=320, interleave=4, rule="reciprocal", least=2**-9)
+    nvfp4 = Scales(
+        _E4M3, 16, offset=320, interleave=4, rule="reciprocal", least=2**-9, signed_zero=False
+    )
 
     def v41(place: str) -> list[Segment]:
         return [Segment(LATENT, _E4M3, Scales(E8M0, 32, place, least=2**-13))]

@@ -6,7 +6,9 @@ import struct
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import ml_dtypes
 
 from .._runtime import checks
 from .arithmetic import ceil_div
@@ -33,6 +35,13 @@ FP4, E8M0 = "float4_e2m1fn", "float8_e8m0fnu"
 
 _MAX_BYTES, _MAX_SEGMENTS = 1 << 16, 16
 _GRAIN = 16
+_POWER_RULES = ("up", "log2", "mx")
+# It has no annotations.
+finfo: Any = ml_dtypes.finfo
+
+
+def largest(dtype: str) -> float:
+    return float(finfo(dtype).max)
 
 
 @dataclass(frozen=True)
@@ -43,10 +52,13 @@ class Scales:
         place: "row", "page" (after all of a page's rows) or "array" (in `kv_scale`).
         offset: In bytes, within a token's share of that place. By default, after the last field.
         interleave: Every nth block's scale comes first, then those of the next blocks, and so on.
-        rule: How a writer chooses a scale: "up", "mx", "nearest" or "reciprocal".
-        least: The smallest scale that a writer chooses.
+        rule: How a writer chooses a scale: "up", "log2", "mx", "nearest" or "reciprocal".
+        least: The smallest scale that a writer chooses. For float32 scales it may be 0.
         zero: The scale that it chooses for a block of zeros, if that is not `least`.
         signed_zero: Whether a writer keeps the sign of -0.
+        flush: Whether it stores a block as zeros, if its scale would be less than `least`.
+        precision: "bfloat16", if it works out a scale in that type, whatever `dtype` is.
+        top: What it scales a block's largest magnitude to, if not to the largest of its type.
     """
 
     dtype: str
@@ -58,6 +70,9 @@ class Scales:
     least: float | None = None
     zero: float | None = None
     signed_zero: bool = True
+    flush: bool = False
+    precision: str | None = None
+    top: float | None = None
 
 
 @dataclass(frozen=True)
@@ -77,12 +92,14 @@ class Format:
     Attributes:
         row_bytes: What a row takes, with its padding.
         scale_bytes: What a token's scales take outside its row, with their padding.
+        reciprocal: Whether a writer of plain fp8 multiplies by 1 / `kv_scale`, and does not divide.
     """
 
     name: str
     segments: Sequence[Segment]
     row_bytes: int = 0
     scale_bytes: int = 0
+    reciprocal: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -98,6 +115,12 @@ class Format:
         object.__setattr__(self, "segments", tuple(placed))
         object.__setattr__(self, "row_bytes", layout.size("row_bytes", self.row_bytes, True))
         object.__setattr__(self, "scale_bytes", layout.size("scale_bytes", self.scale_bytes, False))
+        object.__setattr__(self, "reciprocal", checks.flag("reciprocal", self.reciprocal))
+        if self.reciprocal and not self.takes_factor:
+            raise ValueError(
+                "reciprocal is True; expected False, as only plain fp8 has one scale for the "
+                "whole cache (block scales have the rule 'reciprocal')"
+            )
         # PyTorch's operator takes a format as text, and its tracer can only read that, not make it.
         object.__setattr__(self, "_json", json.dumps(asdict(self)))
 
@@ -206,7 +229,7 @@ class _Layout:
         scales = segment.scales
         if scales is not None:
             _choice(f"{name}.dtype", segment.dtype, (*FP8_TYPES, FP4), ", as it has scales")
-            scales = self._scales(f"{name}.scales", scales, count)
+            scales = self._scales(f"{name}.scales", scales, count, segment.dtype)
         return Segment(count, segment.dtype, scales, offset)
 
     def size(self, name: str, given: int, in_row: bool) -> int:
@@ -224,14 +247,18 @@ class _Layout:
             raise ValueError(f"{name} is {size}; expected a multiple of {align}")
         return size
 
-    def _scales(self, name: str, scales: Scales, count: int) -> Scales:
+    def _scales(self, name: str, scales: Scales, count: int, dtype: str) -> Scales:
         if not isinstance(scales, Scales):
             raise TypeError(f"{name} is {scales!r}; expected Scales or None")
         _choice(f"{name}.dtype", scales.dtype, ("float32", *PLAIN_TYPES, E8M0))
         _choice(f"{name}.place", scales.place, ("row", "page", "array"))
-        _choice(f"{name}.rule", scales.rule, ("up", "mx", "nearest", "reciprocal"))
+        _choice(f"{name}.rule", scales.rule, (*_POWER_RULES, "nearest", "reciprocal"))
         if scales.dtype == E8M0:
-            _choice(f"{name}.rule", scales.rule, ("up", "mx"), f", as {E8M0} holds powers of two")
+            _choice(f"{name}.rule", scales.rule, _POWER_RULES, f", as {E8M0} holds powers of two")
+        if scales.precision is not None:
+            _choice(f"{name}.precision", scales.precision, ("bfloat16",), " or None")
+            reason = ", as precision is given"
+            _choice(f"{name}.rule", scales.rule, ("nearest", "reciprocal"), reason)
         block = checks.integer(f"{name}.block", scales.block, _GRAIN, count)
         if block.bit_count() != 1 or count % block:
             raise ValueError(
@@ -253,9 +280,11 @@ class _Layout:
             scales,
             block=block,
             signed_zero=checks.flag(f"{name}.signed_zero", scales.signed_zero),
+            flush=checks.flag(f"{name}.flush", scales.flush),
             interleave=interleave,
             offset=self._add(name, scales.place == "row", scales.offset, blocks, scales.dtype),
-            least=_scale(f"{name}.least", scales.least, scales.rule),
+            top=_top(f"{name}.top", scales.top, dtype),
+            least=_floor(f"{name}.least", scales),
             zero=_scale(f"{name}.zero", scales.zero, scales.rule),
         )
 
@@ -285,12 +314,31 @@ def _choice(name: str, value: object, choices: tuple[str, ...], reason: str = ""
         raise ValueError(f"{name} is {value!r}; expected {' or '.join(map(repr, choices))}{reason}")
 
 
+def _top(name: str, value: float | None, dtype: str) -> float | None:
+    if value is None:
+        return None
+    if not 1 <= checks.number(name, value) <= largest(dtype):
+        raise ValueError(f"{name} is {value}; expected 1 to {largest(dtype):g}, for {dtype}")
+    return float(value)
+
+
+def _floor(name: str, scales: Scales) -> float | None:
+    if scales.least is None or checks.number(name, scales.least) != 0:
+        return _scale(name, scales.least, scales.rule)
+    if scales.dtype != "float32" or scales.rule in _POWER_RULES:
+        raise ValueError(
+            f"{name} is {scales.least}; expected at least 2**-127, as only float32 scales with "
+            "the rule 'nearest' or 'reciprocal' can do without a floor"
+        )
+    return 0.0
+
+
 def _scale(name: str, value: float | None, rule: str) -> float | None:
     if value is None:
         return None
     if checks.number(name, value) < 2.0**-127:
         raise ValueError(f"{name} is {value}; expected at least 2**-127")
-    if rule in ("up", "mx") and math.frexp(value)[0] != 0.5:
+    if rule in _POWER_RULES and math.frexp(value)[0] != 0.5:
         raise ValueError(f"{name} is {value}; expected a power of two with the rule {rule!r}")
     rounded: float = struct.unpack("f", struct.pack("f", value))[0]
     return rounded
@@ -326,7 +374,11 @@ def _scales_text(scales: Scales, outer_plane: int) -> str:
         f"plane = {0 if scales.place == 'row' else outer_plane}, offset = {scales.offset}, "
         f"interleave = {scales.interleave}, rule = {scales.rule}"
     )
-    for name, value in (("least", scales.least), ("zero", scales.zero)):
+    for name, value in (("least", scales.least), ("zero", scales.zero), ("top", scales.top)):
         if value is not None:
             text += f", {name} = {value:.9e} : f32"
-    return text if scales.signed_zero else f"{text}, signed_zero = false"
+    if scales.precision:
+        text += f", precision = {ELEMENTS[scales.precision].mlir}"
+    if not scales.signed_zero:
+        text += ", signed_zero = false"
+    return f"{text}, flush = true" if scales.flush else text

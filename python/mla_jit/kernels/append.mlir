@@ -25,10 +25,11 @@
 
 module attributes {mla.params = {
   format = #plain, rows_format = #plain, rows_type = bf16, width = 576 : i32,
-  // Whether rows are divided by one scale, and whether that is in memory.
-  divides = false, factor_in_memory = false,
+  // Whether rows are divided by one scale, whether by way of its reciprocal, and whether it is in memory.
+  divides = false, reciprocal = false, factor_in_memory = false,
   rotates = false, interleaved = false, table_type = f32,
-  nope_width = 512 : i32, rope_width = 64 : i32, pairs = 32 : i32,
+  // `nope_width` is `rope_at` unless that is 0, which no tile's size may be.
+  rope_at = 512 : i32, nope_width = 512 : i32, rope_width = 64 : i32, pairs = 32 : i32,
   tile = 1 : i32, warps = 1 : i32
 }} {
 
@@ -116,12 +117,14 @@ func.func @append(
     %positions: !words {mla.name = "positions", mla.sizes = ["tokens", "?"]},
     %cos_sin: !table {mla.name = "cos_sin", mla.sizes = ["?", "rope_width"]}) {
   %c0 = arith.constant 0 : i32
+  %one = arith.constant 1.0 : f32
   %tile = mla.param "tile" : i32
   %divides = mla.param "divides" : i1
+  %reciprocal = mla.param "reciprocal" : i1
   %factor_in_memory = mla.param "factor_in_memory" : i1
   %rotates = mla.param "rotates" : i1
   %interleaved = mla.param "interleaved" : i1
-  %nope_width = mla.param "nope_width" : i32
+  %rope_at = mla.param "rope_at" : i32
 
   %program = mla.program_id 0
   %kv_heads = mla.size %kv[2] : !cache
@@ -134,8 +137,7 @@ func.func @append(
   %values = scf.if %rotates -> !row {
     %at = func.call @indices(%positions, %tokens) : (!words, !ints) -> !ints
     %cos, %sin = func.call @angles(%cos_sin, %at) : (!table, !ints) -> (!half, !half)
-    %nope = mla.slice %loaded[%c0] : !row to !nope
-    %rope = mla.slice %loaded[%nope_width] : !row to !rope
+    %rope = mla.slice %loaded[%rope_at] : !row to !rope
     %rotated = scf.if %interleaved -> !rope {
       %r = func.call @rotate_neighbours(%rope, %cos, %sin, %unrotated, %tokens, %head)
           : (!rope, !half, !half, !unrotated, !ints, i32) -> !rope
@@ -146,7 +148,15 @@ func.func @append(
     }
     // As if RoPE had been a kernel of its own.
     %rounded = mla.round %rotated to "rows_type" : !rope
-    %row = mla.concat %nope, %rounded : !nope, !rope to !row
+    %has_nope = arith.cmpi sgt, %rope_at, %c0 : i32
+    %row = scf.if %has_nope -> !row {
+      %nope = mla.slice %loaded[%c0] : !row to !nope
+      %r = mla.concat %nope, %rounded : !nope, !rope to !row
+      scf.yield %r : !row
+    } else {
+      %r = mla.concat %rounded : !rope to !row
+      scf.yield %r : !row
+    }
     scf.yield %row : !row
   } else {
     scf.yield %loaded : !row
@@ -159,8 +169,16 @@ func.func @append(
     } else {
       scf.yield %factor : f32
     }
-    %divisors = mla.splat %divisor : !row
-    %quotients = arith.divf %values, %divisors : !row
+    %quotients = scf.if %reciprocal -> !row {
+      %inverse = arith.divf %one, %divisor : f32
+      %inverses = mla.splat %inverse : !row
+      %r = arith.mulf %values, %inverses : !row
+      scf.yield %r : !row
+    } else {
+      %divisors = mla.splat %divisor : !row
+      %r = arith.divf %values, %divisors : !row
+      scf.yield %r : !row
+    }
     scf.yield %quotients : !row
   } else {
     scf.yield %values : !row
