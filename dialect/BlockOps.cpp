@@ -182,8 +182,11 @@ LogicalResult GroupDotOp::verify() {
       (buffer && failed(verifySlot(*this, buffer, getLhsSlot()))) ||
       failed(verifySlot(*this, getRhs(), getRhsSlot())))
     return failure();
-  if (!isa<BFloat16Type, Float16Type>(lhs.getElementType()))
-    return emitOpError("operands must hold bf16 or f16, but hold ")
+  bool isFp8 =
+      isa<Float8E4M3FNType>(lhs.getElementType()) && buffer && getTransposed();
+  if (!isFp8 && !isa<BFloat16Type, Float16Type>(lhs.getElementType()))
+    return emitOpError("operands must hold bf16 or f16, or be buffers of "
+                       "f8E4M3FN with rhs transposed, but hold ")
            << lhs.getElementType();
   if (getAsync() && !llvm::all_of(getResult().getUsers(),
                                   llvm::IsaPred<GroupDotOp, AwaitDotsOp>))
@@ -203,6 +206,32 @@ LogicalResult GroupDotOp::verify() {
          << instruction.k << " or more, but shares " << getType()
          << " with K = " << lhs.getDimSize(1) << " among " << getGroups()[0]
          << " x " << getGroups()[1];
+}
+
+/// Rows must be laid out as a group's sums are, which keeps each in one warp.
+static LogicalResult verifyGroupRows(Operation *op, RankedTensorType tile,
+                                     RankedTensorType result) {
+  if (tile.getDimSize(0) != result.getDimSize(0))
+    return op->emitOpError("cannot make ") << result << " from " << tile;
+  const GpuTarget *target = targetOf(op);
+  if (target && !target->groupInstruction)
+    return refuseInstruction(op, "groups of warps", *target);
+  if (target && (tile.getDimSize(0) < target->groupInstruction->m ||
+                 tile.getDimSize(1) < target->groupInstruction->leastN))
+    return op->emitOpError("needs a tile as large as a group's, but has ")
+           << tile;
+  return success();
+}
+
+LogicalResult RaiseLevelOp::verify() {
+  return verifyGroupRows(*this, getScores().getType(), getType());
+}
+
+LogicalResult FoldColumnsOp::verify() {
+  return success(
+      succeeded(
+          verifyCount(*this, "columns", getType().getDimSize(1), columns)) &&
+      succeeded(verifyGroupRows(*this, getSource().getType(), getType())));
 }
 
 LogicalResult PartitionOp::verify() {
@@ -427,6 +456,11 @@ LogicalResult AcquireOp::verify() {
 
 LogicalResult ReleaseOp::verify() {
   return verifySignals(*this, getSignals(), getSlot(), /*needsChannel=*/true);
+}
+
+LogicalResult PrefetchOp::verify() {
+  return verifyRun(*this, getView(), getFirst(), getAlong(),
+                   cast<RankedTensorType>(getTile()));
 }
 
 LogicalResult BulkCopyOp::verify() {

@@ -96,6 +96,33 @@ def Mla_AwaitDotsOp : Mla_BlockOp<"await_dots", [
   let assemblyFormat = "$sums attr-dict `:` type($sums)";
 }
 
+def Mla_RaiseLevelOp : Mla_BlockOp<"raise_level", [Pure, AllTypesMatch<["level", "result"]>]> {
+  let summary = "The new level of each row of an online softmax";
+  let description = [{
+    It is the row's largest score if that is more than 6 above `level`, and
+    otherwise `level`. A warp in which no row rises exchanges nothing.
+  }];
+  let arguments = (ins 2DTensorOf<[F32]>:$scores, 1DTensorOf<[F32]>:$level);
+  let results = (outs 1DTensorOf<[F32]>:$result);
+  let assemblyFormat = "$scores `,` $level attr-dict `:` type($scores) `,` type($result)";
+  let hasVerifier = 1;
+}
+
+def Mla_FoldColumnsOp : Mla_BlockOp<"fold_columns", [Pure]> {
+  let summary = "Adds up what each lane holds of a row";
+  let description = [{
+    The result has a column for each lane that shares a row of a group's sums.
+    Its rows have the same totals as those of `source`.
+  }];
+  let arguments = (ins 2DTensorOf<[F32]>:$source);
+  let results = (outs 2DTensorOf<[F32]>:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
+  let extraClassDeclaration = [{
+    static constexpr int64_t columns = 4;
+  }];
+  let hasVerifier = 1;
+}
+
 def Mla_RescaleOp : Mla_BlockOp<"rescale", [Pure, Elementwise, SameOperandsAndResultType]> {
   let summary = "A product that a warp skips when all its factors are 1";
   let arguments = (ins Mla_FloatTile:$values, Mla_FloatTile:$factors);
@@ -225,6 +252,16 @@ def Mla_BulkCopyOp : Mla_BlockOp<"bulk_copy"> {
   let assemblyFormat = [{
     $view `[` $first `]` `along` $along `into` $buffer `[` $slot `]` `,` $signals attr-dict
     `:` qualified(type($view)) `->` qualified(type($buffer)) `,` qualified(type($signals))
+  }];
+  let hasVerifier = 1;
+}
+
+def Mla_PrefetchOp : Mla_BlockOp<"prefetch"> {
+  let summary = "Has the copy engine bring the `tile` of a later bulk copy to the cache";
+  let arguments = (ins Mla_ViewType:$view, Variadic<I32>:$first, I32Attr:$along,
+                       TypeAttrOf<Mla_Tile>:$tile);
+  let assemblyFormat = [{
+    $view `[` $first `]` `along` $along attr-dict `:` qualified(type($view)) `->` $tile
   }];
   let hasVerifier = 1;
 }

@@ -204,6 +204,11 @@ def Mla_LaneBulkCopyOp : Mla_LaneOp<"bulk_copy"> {
                        DictionaryAttr:$map);
 }
 
+def Mla_LanePrefetchOp : Mla_LaneOp<"prefetch"> {
+  let summary = "Brings the box of a later `mla.lane.bulk_copy` to the cache";
+  let arguments = (ins Variadic<I32>:$coordinates, DictionaryAttr:$map);
+}
+
 def Mla_AwaitSignalOp : Mla_LaneOp<"await_signal"> {
   let summary = "Waits until a signal's phase of that parity is over";
   let arguments = (ins LLVM_PointerInAddressSpace<3>:$signal, I32:$parity);

@@ -142,6 +142,28 @@ static Layout heldLayout(GroupDotOp dot, const GpuConfig &config) {
   return layout;
 }
 
+/// As one group's sums, so that each row lies in one warp.
+static Layout rowsInWarps(Value tile, const GpuConfig &config) {
+  return groupResultLayout(
+      config.target->groupInstruction.value_or(GroupInstruction()),
+      shapeOf(tile.getType()), 1, 1, config.block);
+}
+
+static Layout levelLayout(RaiseLevelOp raise, const GpuConfig &config) {
+  return rowsInWarps(raise.getScores(), config)
+      .dropAxis(shapeOf(raise.getScores().getType()), 1);
+}
+
+static Layout foldedLayout(FoldColumnsOp fold, const GpuConfig &config) {
+  Layout source = rowsInWarps(fold.getSource(), config);
+  uint32_t columns = columnsOf(fold.getSource()),
+           inLanes = reachOf(source.lanes) % columns;
+  return source.project([&](uint32_t index) {
+    return index / columns * FoldColumnsOp::columns +
+           ((index & inLanes) >> llvm::countr_zero(inLanes));
+  });
+}
+
 /// Gives each row an equal share of neighbouring threads, and an element to
 /// each. The tile must have fewer elements than the block has threads.
 static Layout rowsOverThreads(unsigned rows, unsigned columns,
@@ -158,6 +180,11 @@ static Layout packingLayout(SharedStoreOp store, const GpuConfig &config) {
   Type tile = store.getValue().getType();
   auto widen = store.getValue().getDefiningOp<WidenOp>();
   unsigned bits = storageBits(widen ? widen.getValues().getType() : tile);
+  // The copy engine's swizzle only parts lanes that read whole strips.
+  if (widen && config.bulk && !widen.getScales())
+    return coalescedLayout(shapeOf(tile), storageBits(tile),
+                           config.stripColumns(widen.getValues().getType()),
+                           config.block);
   Layout layout = coalescedLayout(shapeOf(tile), bits,
                                   config.stripColumns(tile), config.block);
   // Shifting pairs up elements that are half a word apart.
@@ -192,12 +219,27 @@ bool LayoutAssigner::comesFromEarlierLoop(Value value, scf::ForOp loop) const {
   return false;
 }
 
+/// A partition that fills a channel loads its indices early, and once for each
+/// layout. Shuffles would have to wait for the dots' use of shared memory.
+static bool loadsIndicesAhead(Operation *op) {
+  auto load = dyn_cast<LoadOp>(op);
+  return load && isTile(load) && tileType(load).getRank() == 1 &&
+         tileType(load).getElementType().isInteger() &&
+         isa<scf::ForOp>(op->getParentOp()) &&
+         op->getParentOfType<PartitionOp>() &&
+         !op->getBlock()->getOps<AcquireOp>().empty() &&
+         op->getBlock()->getOps<GroupDotOp>().empty() &&
+         llvm::any_of(op->getBlock()->getOps<CopyOp>(), [](CopyOp copy) {
+           return !isInChannel(copy.getBuffer());
+         });
+}
+
 void LayoutAssigner::group(Operation *op) {
   auto isFree = [&](Value value) {
     return !isTile(value) || cheap.contains(value);
   };
   if (isa<SplatOp, RangeOp, BroadcastOp>(op) ||
-      (isElementwise(op) && llvm::all_of(op->getOperands(), isFree))) {
+      ((isElementwise(op) || (loadsIndicesAhead(op) && !(config.knob >> 24 & 1))) && llvm::all_of(op->getOperands(), isFree))) {
     cheap.insert(op->getResult(0));
   } else if (isElementwise(op)) {
     for (Value operand : op->getOperands())
@@ -315,11 +357,17 @@ Layout LayoutAssigner::chosen(Value tile) {
 void LayoutAssigner::proposeLayouts(Operation *program) {
   program->walk([&](GroupDotOp dot) {
     propose(dot, resultLayout(dot, config));
-    if (isTile(dot.getLhs()))
+    if (dot.getLhs().getDefiningOp<SharedLoadOp>())
+      propose(dot.getLhs(), heldLayout(dot, config));
+    else if (isTile(dot.getLhs()))
       propose(dot.getLhs(), gatherInLanes(heldLayout(dot, config),
                                           shapeOf(dot.getLhsTile()),
                                           halvesInVector));
   });
+  for (RaiseLevelOp raise : collect<RaiseLevelOp>(program))
+    propose(raise, levelLayout(raise, config));
+  for (FoldColumnsOp fold : collect<FoldColumnsOp>(program))
+    propose(fold, foldedLayout(fold, config));
   SmallVector<BlockDotOp> dots = collect<BlockDotOp>(program);
   auto proposeResult = [&](BlockDotOp dot) {
     const Layout &layout = dotLayouts[dot].result;
@@ -494,6 +542,15 @@ void LayoutAssigner::rewrite(Operation *op) {
     require(dot.getAccMutable(), layout);
     require(dot.getLhsMutable(), heldLayout(dot, config));
     produce(dot, layout);
+  } else if (auto raise = dyn_cast<RaiseLevelOp>(op)) {
+    require(raise.getScoresMutable(), rowsInWarps(raise.getScores(), config));
+    require(raise.getLevelMutable(), levelLayout(raise, config));
+    produce(raise, levelLayout(raise, config));
+  } else if (auto fold = dyn_cast<FoldColumnsOp>(op)) {
+    require(fold.getSourceMutable(), rowsInWarps(fold.getSource(), config));
+    produce(fold, foldedLayout(fold, config));
+  } else if (auto any = dyn_cast<AnyElementOp>(op)) {
+    require(any.getSourceMutable(), chosen(any.getSource()));
   } else if (auto widen = dyn_cast<WidenOp>(op)) {
     Layout layout = chosen(widen);
     require(widen.getValuesMutable(), layout);

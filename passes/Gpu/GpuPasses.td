@@ -14,9 +14,9 @@ def SplitSoftmaxPass : GpuPass<"mla-split-softmax"> {
   let summary = "Parts an online softmax from the accumulator that it rescales";
   let description = [{
     Needs a specialised kernel, and works only with the `warp_specialize`
-    parameter. Each row raises its level by itself, so no warps vote, and the
-    accumulator needs only a factor for each row. Sums that are only ever added
-    up along their rows are carried as rows.
+    parameter. Each warp raises its rows' levels by itself, and the accumulator
+    needs only a factor for each row. Sums that are only ever added up along
+    their rows are carried as one number for each lane and row.
   }];
 }
 
@@ -29,7 +29,8 @@ def PackOperandsPass : GpuPass<"mla-pack-operands"> {
     have enough rows for that, they take it through one `mla.block.pack`. A
     block whose product with its scale `bf16` cannot hold gets dots of its own,
     and the scale goes on their sums or on `lhs`. Of an `f16` tile, only dots
-    that may round take a pack.
+    that may round take a pack. With `fp8_products`, so it is for an e4m3 tile
+    whose other dots have an e4m3 `lhs`.
   }];
 }
 
@@ -61,7 +62,8 @@ def StageOperandsPass : GpuPass<"mla-stage-operands"> {
   let description = [{
     Needs `mla.block.dot`. A loaded `rhs` is put in shared memory once, by an
     asynchronous copy where the chip has one, and each user reads it for itself.
-    So is `lhs`, unless it is loop-invariant and small enough for registers.
+    So is `lhs`, unless it is small enough for registers and either
+    loop-invariant or passed between partitions.
   }];
 }
 
@@ -155,7 +157,8 @@ def UseBulkCopiesPass : GpuPass<"mla-use-bulk-copies"> {
   let description = [{
     Needs runs, pipelined loops and expanded exchanges. A loop's copies become a
     branch between `mla.block.bulk_copy` and the lanes' own copies, which remain
-    for tiles that are cut short or scattered.
+    for tiles that are cut short or scattered. While a channel with few slots is
+    full, its next tile is prefetched.
   }];
 }
 
@@ -197,6 +200,10 @@ def OverlapDotsPass : GpuPass<"mla-overlap-dots"> {
   let description = [{
     Needs barriers. The wait comes before the first op that needs a result, has
     an effect on memory other than a read, or has regions.
+
+    A loop that ends by committing to a channel does so during its next
+    iteration's dots instead, if the channel that feeds it has slots to spare.
+    The reader's dots then run beside this loop's arithmetic.
   }];
 }
 

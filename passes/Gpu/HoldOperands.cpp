@@ -79,7 +79,7 @@ static Operation *findInvariantWriter(AllocOp buffer) {
 /// Holds up to `registers` registers' worth of a buffer, and takes them off.
 static void hold(AllocOp buffer, int64_t &registers, const GpuConfig &config) {
   Operation *writer = findInvariantWriter(buffer);
-  if (!writer)
+  if (!writer || storageBits(buffer.getType().getTile()) != 16)
     return;
   TileShape shape = shapeOf(buffer.getType().getTile());
   int64_t columns = shape.columns(),
@@ -128,7 +128,7 @@ static void hold(AllocOp buffer, int64_t &registers, const GpuConfig &config) {
 /// The registers that a partition's dots and what follows them leave over.
 static int64_t spareRegisters(PartitionOp partition, const GpuConfig &config) {
   // For addresses, the loops' state and a softmax's rows.
-  constexpr int64_t reserved = 52;
+  constexpr int64_t reserved = 44;
   int64_t most = 0;
   for (scf::ForOp loop : collect<scf::ForOp>(partition)) {
     SmallVector<int64_t> chains;

@@ -41,6 +41,7 @@ public:
   /// Whether the tile needs packing, and can be packed without rounding.
   bool analyse();
   void rewrite(ArrayRef<DotOp> dots);
+  size_t together = 1; // KNOB
 
 private:
   bool addPart(Value part);
@@ -162,6 +163,7 @@ Value Packer::rewriteDot(DotOp dot, Value packed) {
           end = start + columnsOf(dot.getRhs());
   Value sums = dot.getAcc();
   SmallVector<Value> results;
+  SmallVector<std::pair<const Span *, Operation *>> scaled;
   for (const Span &span : spans) {
     int64_t first = std::max(span.first, start),
             width = std::min(span.first + span.width, end) - first;
@@ -181,10 +183,21 @@ Value Packer::rewriteDot(DotOp dot, Value packed) {
     }
     Value zeros = b.make<SplatOp>(
         sums.getType(), b.make<arith::ConstantOp>(b.getF32FloatAttr(0)));
-    sums = b.make<math::FmaOp>(product(lhs, rhs, zeros), scalesLike(span, sums),
-                               sums);
+    scaled.push_back({&span, product(lhs, rhs, zeros).getDefiningOp()});
   }
-  return dot.getTransposed() ? sums : b.make<ConcatOp>(dot.getType(), results);
+  if (!dot.getTransposed())
+    return b.make<ConcatOp>(dot.getType(), results);
+  // Each wait for a sum leaves the matrix unit idle, so a few share one.
+  for (ArrayRef left = scaled; !left.empty();) {
+    auto some = left.take_front(together);
+    left = left.drop_front(some.size());
+    for (auto [span, block] : some)
+      block->moveBefore(dot);
+    for (auto [span, block] : some)
+      sums = b.make<math::FmaOp>(block->getResult(0), scalesLike(*span, sums),
+                                 sums);
+  }
+  return sums;
 }
 
 void Packer::rewrite(ArrayRef<DotOp> dots) {
@@ -203,7 +216,22 @@ void Packer::rewrite(ArrayRef<DotOp> dots) {
   }
 }
 
-/// Exact dots read an f16 tile as it is, and the others a copy in bf16.
+static bool isAll(Value tile, NumberFormat format) {
+  return hasPart(tile, format) && llvm::all_equal(formatsOf(tile));
+}
+
+/// Whether the instruction takes the tile as it is, in the dots that are exact.
+static bool isReadInPlace(Value tile, ArrayRef<DotOp> dots,
+                          const GpuConfig &config) {
+  return isAll(tile, NumberFormat::F16) ||
+         (config.fp8Products && isAll(tile, NumberFormat::E4M3) &&
+          llvm::all_of(dots, [](DotOp dot) {
+            return isRounded(dot) || (dot.getTransposed() &&
+                                      isAll(dot.getLhs(), NumberFormat::E4M3));
+          }));
+}
+
+/// Gives a dot a copy in bf16 of a tile that others read in place.
 static void packRounded(DotOp dot) {
   OpBuilder b(dot.getContext());
   Value rhs = dot.getRhs();
@@ -234,14 +262,13 @@ struct PackOperands
       return hasPart(dot.getLhs(), NumberFormat::F16);
     };
     for (auto &[tile, dots] : users) {
-      SmallVector<NumberFormat> formats = formatsOf(tile);
       if (!llvm::all_of(dots, isTall))
         continue;
-      if (formats.front() == NumberFormat::F16 && llvm::all_equal(formats))
+      if (isReadInPlace(tile, dots, config))
         llvm::for_each(llvm::make_filter_range(dots, isRounded), packRounded);
       else if (Packer packer(tile);
                llvm::none_of(dots, hasHalves) && packer.analyse())
-        packer.rewrite(dots);
+        packer.together = 1 << (config.knob >> 20 & 3), packer.rewrite(dots); // KNOB
     }
     eraseDeadOps(kernel);
     return success();

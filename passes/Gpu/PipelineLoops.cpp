@@ -53,7 +53,8 @@ private:
   SmallVector<CopyOp> copies;
   /// Tiles that reach shared memory through registers.
   SmallVector<SharedStoreOp> stores;
-  /// Likewise, but stored where they were, once their channel has room.
+  /// Rows for a channel. They lie beside what has been copied, so the cache has
+  /// them, and only their indices are loaded early.
   SetVector<Operation *> channelLoads;
   DenseMap<Operation *, bool> runsEarly;
   Ops indexOps;
@@ -349,8 +350,9 @@ LogicalResult LoopPipeliner::run() {
     detach(store.getValue().getDefiningOp(), loadOps, loadClones);
     storeOps.push_back(store);
   }
+  IRMapping lateClones;
   for (Operation *load : channelLoads)
-    detach(load, loadOps, loadClones);
+    detach(load, storeOps, lateClones);
   if (!copies.empty()) {
     waitOps.push_back(buildRings(copyOps));
   } else if (config.target->waitsAreInstructions) {

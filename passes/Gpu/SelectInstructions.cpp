@@ -65,11 +65,14 @@ struct DotPlan {
   /// The dot applies the scales itself, and `rhs` is widened without them.
   bool scalesInDot = false;
   NumberFormat operands = NumberFormat::BF16;
+  /// Both operands are fp8 already, and go to the group instruction.
+  bool isNative = false;
   /// Null for the group instruction.
   const MatrixInstruction *instruction = nullptr;
 
   unsigned k() { return dot.getLhs().getType().getDimSize(1); }
-  bool isFp8() const { return operands == NumberFormat::E4M3; }
+  /// Whether `lhs` must be brought to fp8.
+  bool isFp8() const { return operands == NumberFormat::E4M3 && !isNative; }
   bool needsRowScale() const {
     return isFp8() ? exact
                    : operands == NumberFormat::F16 &&
@@ -157,7 +160,10 @@ static DotPlan planDot(DotOp dot, const GpuConfig &config) {
       rhs == NumberFormat::F16 || target.findConversion(rhs, NumberFormat::F16);
   if (plan.exact && fitsF16 && prefersF16)
     plan.operands = NumberFormat::F16;
-  if (takesFp8(plan, config))
+  plan.isNative = config.fp8Products && config.warpSpecialize &&
+                  dot.getTransposed() && rhs == NumberFormat::E4M3 &&
+                  plan.lhsFormat == rhs && !plan.rhs.scales && plan.k() >= 32;
+  if (plan.isNative || takesFp8(plan, config))
     plan.operands = NumberFormat::E4M3;
   return plan;
 }
@@ -325,7 +331,7 @@ unsigned ChainRewriter::shiftFor(DotPlan &plan) const {
 
 Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
                                 std::array<unsigned, 3> warps) {
-  Type element = plan.isFp8() ? Type(b.getType<Float8E4M3FNType>())
+  Type element = plan.operands == NumberFormat::E4M3 ? Type(b.getType<Float8E4M3FNType>())
                  : plan.operands == NumberFormat::F16 ? Type(b.getF16Type())
                                                       : b.getBF16Type();
   Value lhs = plan.dot.getLhs();

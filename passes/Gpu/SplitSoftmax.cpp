@@ -15,21 +15,21 @@ namespace mla {
 
 using namespace mla;
 
-static Value reduceRows(FormulaBuilder &b, ReduceKind kind, Value tile) {
+static Value fold(FormulaBuilder &b, Value tile) {
   RankedTensorType type = tileType(tile);
-  return b.make<ReduceOp>(type.clone({type.getDimSize(0)}), kind, tile,
-                          b.getI32IntegerAttr(1));
+  return b.make<FoldColumnsOp>(
+      type.clone({type.getDimSize(0), FoldColumnsOp::columns}), tile);
 }
 
 static bool addsUpRows(Operation *op) {
   auto reduce = dyn_cast<ReduceOp>(op);
-  return reduce && reduce.getKind() == ReduceKind::Add &&
-         reduce.getAxis() == 1u;
+  return isa<FoldColumnsOp>(op) ||
+         (reduce && reduce.getKind() == ReduceKind::Add &&
+          reduce.getAxis() == 1u);
 }
 
-/// Has the loop carry the totals of the rows of `op`'s sums, if nothing else
-/// sees those.
-static void carryTotals(OnlineSoftmaxOp op) {
+/// Has the loop carry `op`'s sums folded, if only their rows' totals are seen.
+static void carryFolded(OnlineSoftmaxOp op) {
   auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
   auto sums = dyn_cast<BlockArgument>(op.getSums());
   if (!loop || !sums || sums.getOwner() != loop.getBody() ||
@@ -41,35 +41,28 @@ static void carryTotals(OnlineSoftmaxOp op) {
     return;
   FormulaBuilder b(loop);
   OpOperand *init = loop.getTiedLoopInit(sums);
-  init->set(matchPattern(init->get(), m_AnyZeroFloat())
-                ? b.real(op.getLevel(), 0)
-                : reduceRows(b, ReduceKind::Add, init->get()));
-  sums.setType(op.getLevel().getType());
+  init->set(fold(b, init->get()));
+  sums.setType(init->get().getType());
   result.setType(sums.getType());
-  for (Operation *reduce : llvm::to_vector(result.getUsers())) {
-    reduce->getResult(0).replaceAllUsesWith(result);
-    reduce->erase();
-  }
+  for (Operation *user : llvm::to_vector(result.getUsers()))
+    if (isa<FoldColumnsOp>(user))
+      IRRewriter(user).replaceOp(user, result);
 }
 
 static void split(OnlineSoftmaxOp op) {
-  carryTotals(op);
+  carryFolded(op);
   FormulaBuilder b(op);
   auto spread = [&](Value row, Value like) {
     return b.make<BroadcastOp>(like.getType(), row, 1);
   };
   Value scores = op.getScores(), old = op.getLevel(), sums = op->getOperand(2);
-  Value top = reduceRows(b, ReduceKind::Max, scores);
-  Value level = b.select(b.compare(arith::CmpFPredicate::OGT,
-                                   b.subtract(top, old), OnlineSoftmaxOp::slack),
-                         top, old);
+  Value level = b.make<RaiseLevelOp>(scores, old);
   Value shrink = b.make<math::Exp2Op>(b.subtract(old, level));
   Value weights =
       b.make<math::Exp2Op>(b.subtract(scores, spread(level, scores)));
-  sums = sums.getType() == level.getType()
-             ? b.make<math::FmaOp>(sums, shrink,
-                                   reduceRows(b, ReduceKind::Add, weights))
-             : b.make<math::FmaOp>(sums, spread(shrink, sums), weights);
+  sums = b.make<math::FmaOp>(
+      sums, spread(shrink, sums),
+      sums.getType() == weights.getType() ? weights : fold(b, weights));
   Value acc = b.make<RescaleOp>(op.getAcc(), spread(shrink, op.getAcc()));
   op->replaceAllUsesWith(ValueRange{weights, level, sums, acc});
   op.erase();
@@ -79,9 +72,15 @@ namespace {
 struct SplitSoftmax
     : KernelPass<mla::impl::SplitSoftmaxPassBase<SplitSoftmax>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
-    // A later loop's totals are what make an earlier one's sums unseen.
-    if (config.warpSpecialize)
-      llvm::for_each(llvm::reverse(collect<OnlineSoftmaxOp>(kernel)), split);
+    if (!config.warpSpecialize)
+      return success();
+    // A later loop's folding is what makes an earlier one's sums unseen.
+    GroupInstruction group = *config.target->groupInstruction;
+    for (auto op : llvm::reverse(collect<OnlineSoftmaxOp>(kernel)))
+      if (tileType(op.getScores()).getDimSize(0) >= group.m &&
+          columnsOf(op.getScores()) >= group.leastN &&
+          llvm::isPowerOf2_64(columnsOf(op.getScores())))
+        split(op);
     return success();
   }
 };

@@ -74,9 +74,28 @@ static void readInPlace(BlockDotOp dot) {
        rhs = dot.getRhs().getDefiningOp<SharedLoadOp>();
   IRRewriter rewriter(dot);
   rewriter.replaceOpWithNewOp<GroupDotOp>(
-      dot, dot.getAcc(), rhs.getBuffer(), rhs.getSlot(), lhs.getBuffer(),
-      lhs.getSlot(), /*firstK=*/0, dot.getWarps().take_front(2),
+      dot, dot.getAcc(), rhs.getBuffer(), rhs.getSlot(),
+      lhs ? Value(lhs.getBuffer()) : dot.getLhs(),
+      lhs ? lhs.getSlot() : Value(), /*firstK=*/0, dot.getWarps().take_front(2),
       dot.getTransposed());
+}
+
+/// Whether a partition has room for each computed `lhs` beside the sums. It then
+/// reads shared memory once, and not for each instruction.
+static bool takesLhsInRegisters(BlockDotOp dot, const GpuConfig &config) {
+  constexpr int64_t spareRegisters = 16;
+  if (!(config.knob >> 22 & 1) && !(config.knob >> 26 & 1)) return false; // KNOB
+  if (!config.warpSpecialize || !accumulates(dot) ||
+      dot.getLhs().getDefiningOp<LoadOp>() || isLoopInvariant(dot.getLhs(), dot))
+    return false;
+  llvm::SmallDenseSet<Value> tiles;
+  int64_t elements = 0;
+  for (BlockDotOp peer : dot->getBlock()->getOps<BlockDotOp>())
+    if (accumulates(peer) && tiles.insert(peer.getLhs()).second)
+      elements += peer.getLhs().getType().getNumElements() / peer.getWarps()[0];
+  unsigned threads = config.target->groupInstruction->warps()
+                     << config.target->laneBits;
+  return elements / 2 / threads <= spareRegisters;
 }
 
 static void repeatForEachUse(BroadcastOp broadcast) {
@@ -101,12 +120,13 @@ struct StageOperands
       SmallVector<Value> streamed{dot.getRhs(), dot.getScales()};
       if (auto widen = dot.getRhs().getDefiningOp<WidenOp>())
         streamed.push_back(widen.getScales());
-      if (isGroupDot(dot) && !dot.getLhs().getDefiningOp<LoadOp>())
-        stored[dot.getLhs()].push_back(&dot.getLhsMutable());
-      else if (isGroupDot(dot) || !isLoopInvariant(dot.getLhs(), dot))
-        streamed.push_back(dot.getLhs());
-      else if (!fitsInRegisters(chainLhsElements(dot), *config.target))
-        stored[dot.getLhs()].push_back(&dot.getLhsMutable());
+      if (isGroupDot(dot) && !dot.getLhs().getDefiningOp<LoadOp>()) {
+        if (!takesLhsInRegisters(dot, config))
+          stored[dot.getLhs()].push_back(&dot.getLhsMutable());
+      } else if (isGroupDot(dot) || !isLoopInvariant(dot.getLhs(), dot))
+        { streamed.push_back(dot.getLhs());
+      } else if (!fitsInRegisters(chainLhsElements(dot), *config.target)) {
+        stored[dot.getLhs()].push_back(&dot.getLhsMutable()); }
       for (Value tile : streamed)
         if (LoadOp load = tile ? findLoad(tile) : nullptr)
           loads.insert(load);

@@ -58,4 +58,15 @@ LoadOp loadLike(CopyOp copy) {
                         copy.getView(), copy.getIndices());
 }
 
+SharedLoadOp widenedFrom(SharedStoreOp store) {
+  auto widen = store.getValue().getDefiningOp<WidenOp>();
+  return widen ? widen.getValues().getDefiningOp<SharedLoadOp>() : nullptr;
+}
+
+Operation *startOfFilling(Operation *writer) {
+  while (isa_and_present<WidenOp, SharedLoadOp>(writer->getPrevNode()))
+    writer = writer->getPrevNode();
+  return writer;
+}
+
 } // namespace mla

@@ -19,6 +19,13 @@ void eraseWaitFor(CopyOp copy);
 /// A load of the tile that `copy` fetches, just ahead of it.
 LoadOp loadLike(CopyOp copy);
 
+/// The read of another buffer that `store` holds the widening of, if any.
+SharedLoadOp widenedFrom(SharedStoreOp store);
+
+/// The first of the reads and widenings that lead up to `writer`. A lane takes
+/// them together with it, piece by piece.
+mlir::Operation *startOfFilling(mlir::Operation *writer);
+
 } // namespace mla
 
 #endif // MLA_PASSES_GPU_STAGING_H

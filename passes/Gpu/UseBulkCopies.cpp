@@ -74,8 +74,25 @@ static void branchOnRun(ImplicitLocOpBuilder &b, ArrayRef<CopyOp> copies,
       });
 }
 
+/// Asks for the tiles while their slot is still being read.
+static void prefetch(ArrayRef<CopyOp> copies) {
+  for (CopyOp copy : copies) {
+    Operation *acquire =
+        *llvm::find_if(copy.getSlot().getUsers(), llvm::IsaPred<AcquireOp>);
+    hoistAbove(copy.getIsRun().getDefiningOp(), acquire);
+    for (Value index : copy.getFirst())
+      hoistAbove(index.getDefiningOp(), acquire);
+    ImplicitLocOpBuilder b(copy.getLoc(), acquire);
+    b.setInsertionPointToStart(
+        scf::IfOp::create(b, copy.getIsRun()).thenBlock());
+    PrefetchOp::create(b, copy.getView(), copy.getFirst(),
+                       copy.getAlong().value_or(0),
+                       copy.getBuffer().getType().getTile());
+  }
+}
+
 /// Replaces the copies into a channel that `commit` closes, if they are runs.
-static void expandTransfer(CommitToOp commit) {
+static void expandTransfer(CommitToOp commit, const GpuConfig &config) {
   SmallVector<CopyOp> copies;
   for (CopyOp copy : commit->getBlock()->getOps<CopyOp>())
     if (copy.getSlot() == commit.getSlot())
@@ -83,6 +100,8 @@ static void expandTransfer(CommitToOp commit) {
   if (copies.empty() ||
       !llvm::all_of(copies, [](CopyOp copy) { return bool(copy.getIsRun()); }))
     return;
+  if (config.knob >> 25 & 1) // KNOB
+    prefetch(copies);
   ImplicitLocOpBuilder b(commit.getLoc(), commit);
   branchOnRun(b, copies, commit.getSignals(), /*allowsTma=*/true);
   commit.erase();
@@ -196,7 +215,8 @@ namespace {
 struct UseBulkCopies
     : KernelPass<mla::impl::UseBulkCopiesPassBase<UseBulkCopies>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
-    llvm::for_each(collect<CommitToOp>(kernel), expandTransfer);
+    for (CommitToOp commit : collect<CommitToOp>(kernel))
+      expandTransfer(commit, config);
     for (scf::ForOp loop : collect<scf::ForOp>(kernel))
       useBulkCopies(loop, config.at(loop));
     kernel.walk(forgetRun);

@@ -18,7 +18,7 @@ public:
   Descriptor(LaneBuilder &b, Value start, Type tile) : b(b) {
     TileShape shape = shapeOf(tile);
     uint32_t stripBytes =
-        2 * std::min(b.config.stripColumns(tile), shape.columns());
+        std::min(b.config.stripColumns(tile), shape.columns()) * storageBits(tile) / 8;
     uint32_t nextStrip = shape.size(0) * stripBytes,
              nextEightRows = 8 * stripBytes;
     // Swizzles of 128, 64 and 32 bytes are modes 1, 2 and 3.
@@ -111,9 +111,11 @@ Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
     sums = LLVM::InsertValueOp::create(b, sums, sum, i);
 
   // Each lane holds two rows of a quarter of the columns.
-  auto shape =
-      NVVM::MMAShapeAttr::get(context, 64, 2 * int(op.getC().size()), 16);
-  NVVM::WGMMATypes operands = formatOf(op.getLhsTile()) == NumberFormat::F16
+  auto shape = NVVM::MMAShapeAttr::get(context, 64, 2 * int(op.getC().size()),
+                                       256 / int(storageBits(op.getLhsTile())));
+  NumberFormat format = formatOf(op.getLhsTile());
+  NVVM::WGMMATypes operands = format == NumberFormat::E4M3 ? NVVM::WGMMATypes::e4m3
+                              : format == NumberFormat::F16
                                   ? NVVM::WGMMATypes::f16
                                   : NVVM::WGMMATypes::bf16;
   // A run that goes on from another has no need of a fence: it has the same

@@ -280,6 +280,17 @@ void LaneConverter::convert(Operation *op) {
       })
       .Case([&](GroupDotOp dot) { convertGroupDot(dot); })
       .Case([&](AwaitDotsOp await) { convertAwaitDots(await); })
+      .Case([&](RaiseLevelOp raise) {
+        define(result,
+               raiseLevel(b, tile(raise.getScores()), tile(raise.getLevel())));
+      })
+      .Case([&](FoldColumnsOp fold) {
+        LaneTile made(result.getType());
+        made.elements =
+            reduceInLane(b, ReduceKind::Add, tile(fold.getSource()),
+                         reducedBits(fold.getSource().getType(), 1));
+        define(result, std::move(made));
+      })
       .Case([&](RescaleOp scaled) {
         define(result, rescale(b, tile(scaled.getValues()),
                                tile(scaled.getFactors())));
@@ -318,6 +329,9 @@ void LaneConverter::convert(Operation *op) {
             b, copy, flatten(copy.getFirst()),
             slotOf(copy.getBuffer(), copy.getSlot()),
             signals.at(copy.getSignals()).full(scalars.lookup(copy.getSlot())));
+      })
+      .Case([&](PrefetchOp early) {
+        prefetch(b, early, flatten(early.getFirst()));
       })
       .Case<NextSlotOp, AcquireOp, CommitToOp, AwaitOp, ReleaseOp>(
           [&](auto) { convertSignalOp(op); })

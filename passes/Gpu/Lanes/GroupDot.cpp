@@ -59,7 +59,7 @@ LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, GroupOperand lhs,
     uint32_t corner = applyMap(outer, i);
     SmallVector<int32_t> lhsOffsets, rhsOffsets;
     SmallVector<Value> words;
-    for (uint32_t k = 0; k < lhsTile.getDimSize(1); k += instruction.k) {
+    for (uint32_t k = 0; k < lhsTile.getDimSize(1); k += instruction.k * 16 / storageBits(lhsTile)) {
       rhsOffsets.push_back(int32_t(rhsAt(corner, op.getFirstK() + k)));
       if (lhsSlot) {
         lhsOffsets.push_back(int32_t(lhsAt(corner, k)));

@@ -27,6 +27,12 @@ mlir::Value hasLargeScales(LaneBuilder &b, WidenOp op, const LaneTile &scales);
 LaneTile widen(LaneBuilder &b, WidenOp op, const LaneTile &values,
                const LaneTile *scales, bool smallScales);
 
+// ControlFlow.cpp
+
+/// Runs `change` on a tile of f32 in the warps in which some lane has `flag`.
+void changeIfAny(LaneBuilder &b, mlir::Value flag, LaneTile &tile,
+                 llvm::function_ref<void()> change);
+
 // Flatten.cpp
 
 llvm::SmallVector<mlir::Type> flatTypesOf(LaneBuilder &b, mlir::Type tile);
@@ -51,6 +57,7 @@ llvm::SmallVector<Element> reduceInLane(LaneBuilder &b, ReduceKind kind,
 llvm::SmallVector<Element> reduceInWarp(LaneBuilder &b, ReduceKind kind,
                                         const LaneTile &source,
                                         uint32_t reduced);
+LaneTile raiseLevel(LaneBuilder &b, LaneTile scores, LaneTile level);
 LaneTile convertInWarp(LaneBuilder &b, const LaneTile &source,
                        mlir::Type result);
 
@@ -134,6 +141,7 @@ private:
 
 void copyInBulk(LaneBuilder &b, BulkCopyOp op, mlir::ValueRange first,
                 SharedSlot destination, mlir::Value signal);
+void prefetch(LaneBuilder &b, PrefetchOp op, mlir::ValueRange first);
 
 } // namespace mla
 

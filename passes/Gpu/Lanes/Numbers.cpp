@@ -156,18 +156,10 @@ LaneTile rescale(LaneBuilder &b, LaneTile values, const LaneTile &factors) {
     differs = b.createOrFold<arith::OrIOp>(
         arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, factor, b.real(1)),
         differs);
-  SmallVector<Value> unchanged = valuesOf(values.elements);
-  auto branch =
-      scf::IfOp::create(b, ValueRange(unchanged).getTypes(),
-                        VoteOp::create(b, differs), /*withElseRegion=*/true);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(branch.elseBlock());
-  scf::YieldOp::create(b, unchanged);
-  b.setInsertionPointToStart(branch.thenBlock());
-  multiplyEach(b, values.elements,
-               [&](size_t reg) { return factors.elements[reg].value; });
-  scf::YieldOp::create(b, valuesOf(values.elements));
-  values.elements = elementsOf(branch.getResults());
+  changeIfAny(b, differs, values, [&] {
+    multiplyEach(b, values.elements,
+                 [&](size_t reg) { return factors.elements[reg].value; });
+  });
   return values;
 }
 

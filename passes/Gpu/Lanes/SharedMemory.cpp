@@ -1,5 +1,6 @@
 // A lane's reads and writes of shared memory.
 
+#include "../Staging.h"
 #include "Lanes.h"
 
 #include "mla/Layout/SharedLayout.h"
@@ -78,9 +79,8 @@ static void findLoads(Operation *op, Operation *start,
 
 /// Has each of the last `stores` follow closely on the reads that it needs. A
 /// back end must keep the two in order, and would hold the whole tile.
-static void interleaveWithReads(LaneBuilder &b, ArrayRef<Operation *> stores) {
-  // Enough to hide the time that a read takes.
-  const size_t ahead = 4 + 4 * (b.config.knob >> 13 & 1) - 2 * (b.config.knob >> 14 & 1); // KNOB
+static void interleaveWithReads(LaneBuilder &b, ArrayRef<Operation *> stores,
+                                size_t ahead) {
   Operation *first = stores.front();
   while (Operation *previous = first->getPrevNode()) {
     if (!isa<LLVM::LoadOp, MatrixLoadOp>(previous) && !isPure(previous))
@@ -125,9 +125,14 @@ void storeShared(LaneBuilder &b, SharedStoreOp op, SharedSlot slot,
             MatrixStoreOp::create(b, pointer, words, plan.instruction->name);
           stores.push_back(&*std::prev(b.getInsertionPoint()));
         });
-    // No partition reads a channel that it fills.
-    if (isInChannel(op.getBuffer()) && op.getValue().getDefiningOp<WidenOp>())
-      interleaveWithReads(b, stores);
+    SharedLoadOp source = widenedFrom(op);
+    if (!source || !op->getParentOfType<PartitionOp>())
+      return;
+    // Reads run as many registers ahead as the partition can spare.
+    unsigned registers = (isInChannel(op.getBuffer()) ? 16 : 8) << (b.config.knob >> 13 & 1) >> (b.config.knob >> 14 & 1); // KNOB
+    interleaveWithReads(b, stores,
+                        32 * registers / storageBits(source.getType()) >>
+                            plan.inner.size());
   });
 }
 

@@ -95,6 +95,9 @@ Operation *ChannelBuilder::lastReader(const Transfer &transfer, Role role) {
     for (Operation *user : buffer.getUsers())
       if (role != transfer.filler && roles[role].ops.contains(user)) {
         Operation *peer = buffer.getParentBlock()->findAncestorOpInBlock(*user);
+        while (isa<WidenOp>(peer->getNextNode()) ||
+               (isa<WidenOp>(peer) && isa<SharedStoreOp>(peer->getNextNode())))
+          peer = peer->getNextNode();
         last = last && peer->isBeforeInBlock(last) ? last : peer;
       }
   return last;
@@ -135,27 +138,26 @@ Channel &ChannelBuilder::channelFor(const Transfer &transfer) {
   return channels.emplace_back(wanted);
 }
 
-/// Moves the stores of rows down to the first tile's, which is ready later.
-static void holdBackRows(SmallVector<Operation *> &writers) {
-  auto *tile = llvm::find_if(writers, [](Operation *writer) {
-    return cast<SharedType>(bufferFilledBy(writer).getType())
-               .getTile()
-               .getRank() == 2;
-  });
-  if (tile != writers.end())
-    for (Operation *row : llvm::make_range(writers.begin(), tile))
-      row->moveBefore(*tile);
+/// Moves the stores of rows behind those of tiles. A row of factors then leaves
+/// the slot free for longer, and a row that is being loaded has time to come.
+static void storeRowsLast(SmallVector<Operation *> &writers) {
+  SmallVector<Operation *> rows, tiles;
+  for (Operation *writer : writers) {
+    auto buffer = cast<SharedType>(bufferFilledBy(writer).getType());
+    (buffer.getTile().getRank() == 2 ? tiles : rows).push_back(writer);
+  }
+  writers = tiles;
+  for (Operation *row : rows) {
+    if (!writers.empty() && row->isBeforeInBlock(writers.back()))
+      row->moveAfter(writers.back());
+    writers.push_back(row);
+  }
 }
 
 void ChannelBuilder::build(Transfer &transfer) {
   const Channel &channel = channelFor(transfer);
   Operation *first = transfer.writers.front();
-  // A tile is read and widened piece by piece, as it is stored.
-  Operation *start = first;
-  while (transfer.filler == Role::Loads &&
-         isa<WidenOp, SharedLoadOp>(start->getPrevNode()))
-    start = start->getPrevNode();
-  ImplicitLocOpBuilder b(first->getLoc(), start);
+  ImplicitLocOpBuilder b(first->getLoc(), startOfFilling(first));
   auto slot = NextSlotOp::create(b, channel.signals);
   roles[transfer.filler].ops.insert(slot);
   for (Role reader : channel.readers) {
@@ -166,9 +168,9 @@ void ChannelBuilder::build(Transfer &transfer) {
     roles[reader].ops.insert(ReleaseOp::create(b, channel.signals, slot));
   }
 
-  holdBackRows(transfer.writers);
   DenseSet<Operation *> &ops = roles[transfer.filler].ops;
-  b.setInsertionPoint(start);
+  storeRowsLast(transfer.writers);
+  b.setInsertionPoint(startOfFilling(transfer.writers.front()));
   ops.insert(AcquireOp::create(b, channel.signals, slot));
   for (Operation *writer : transfer.writers)
     if (auto copy = dyn_cast<CopyOp>(writer)) {

@@ -132,7 +132,7 @@ static LogicalResult shareRegisters(func::FuncOp kernel,
   unsigned left = groups * registersAtLaunch(kernel, config);
   unsigned forSums = llvm::alignTo(sumRegisters(sums, config) + spare, 8),
            forLoads = collect<WidenOp>(loads).empty() ? copying : widening;
-  forSums -= 8 * (config.knob >> 1 & 1); // KNOB
+  forSums += 8 * (config.knob >> 22 & 1) + 16 * (config.knob >> 26 & 1); // KNOB
   forLoads += 8 * (config.knob >> 2 & 3) - 8 * (config.knob >> 4 & 3); // KNOB
   unsigned taken = forSums * sums.getWarps() / groupWarps + forLoads;
   bool hasScores = partitions.size() > 2;

@@ -7,6 +7,7 @@
 #include "Roles.h"
 
 #include "../DotSharing.h"
+#include "../Staging.h"
 
 using namespace mlir;
 using namespace mla;
@@ -67,11 +68,20 @@ bool Roles::spread(Operation *op) {
   return changed;
 }
 
+/// Whether a buffer is widened from one that dots read as it is.
+static bool isSecondCopy(Value buffer) {
+  return llvm::any_of(buffer.getUsers(), [](Operation *user) {
+    auto store = dyn_cast<SharedStoreOp>(user);
+    SharedLoadOp source = store ? widenedFrom(store) : nullptr;
+    return source && isReadByGroups(source.getBuffer());
+  });
+}
+
 /// None if each reader fills a buffer of its own.
 std::optional<Role> Roles::fillerOf(Value buffer) const {
   if (origins.contains(buffer))
     return origins.at(buffer);
-  if (isDotLoop(buffer.getDefiningOp()->getParentOp()))
+  if (isDotLoop(buffer.getDefiningOp()->getParentOp()) && !isSecondCopy(buffer))
     return Role::Loads;
   return std::nullopt;
 }
@@ -128,7 +138,8 @@ static bool isPassed(Value value) {
   if (isa_and_present<BroadcastOp, SplatOp>(op))
     return false;
   return isDotLoop(value.getParentBlock()->getParentOp()) ||
-         (op && (isDotLoop(op) || isa<GroupDotOp>(op)));
+         (op && (isDotLoop(op) || isa<GroupDotOp>(op))) ||
+         (isa_and_present<ReduceOp>(op) && isTile(value));
 }
 
 void Roles::need(Role role, Value value) {

@@ -33,6 +33,7 @@ _CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
         # wgmma takes 64 rows, and even half used it beats reading each tile into registers.
         ("rows>16 bf16", Tiling(64, 64, warps=8, stages=2, bulk=True, warp_specialize=True)),
         ("rows>16 bf16", Tiling(64, 64, warps=8, stages=2)),
+        ("rows>16 fp16", Tiling(64, 32, warps=8, stages=4, bulk=True, warp_specialize=True)),
         ("rows>16 packs", Tiling(64, 32, warps=8, stages=3, bulk=True, warp_specialize=True)),
         ("rows>16 narrow", Tiling(32, 64, warps=8, stages=3, k_warps=4)),
         ("rows>16", Tiling(32, 32, warps=8, stages=3, k_warps=4)),
