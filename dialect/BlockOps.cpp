@@ -158,15 +158,31 @@ LogicalResult BlockDotOp::verify() {
   return verifyScales(*this, rhs, getScales(), getOrder());
 }
 
-RankedTensorType GroupDotOp::getLhsTile() {
-  auto buffer = dyn_cast<SharedType>(getLhs().getType());
-  return buffer ? buffer.getTile() : cast<RankedTensorType>(getLhs().getType());
+static RankedTensorType tileIn(Value operand) {
+  auto buffer = dyn_cast<SharedType>(operand.getType());
+  return buffer ? buffer.getTile() : cast<RankedTensorType>(operand.getType());
+}
+
+RankedTensorType GroupDotOp::getLhsTile() { return tileIn(getLhs()); }
+RankedTensorType GroupDotOp::getRhsTile() { return tileIn(getRhs()); }
+
+static LogicalResult verifyOperand(Operation *op, Value operand, Value slot) {
+  auto buffer = dyn_cast<TypedValue<SharedType>>(operand);
+  if (bool(buffer) != bool(slot))
+    return op->emitOpError("needs a slot for an operand just if that is a "
+                           "buffer");
+  return buffer ? verifySlot(op, buffer, slot) : success();
 }
 
 LogicalResult GroupDotOp::verify() {
-  RankedTensorType lhs = getLhsTile(), rhs = getRhs().getType().getTile();
-  if (lhs.getRank() == 2 && rhs.getRank() == 2 && lhs.getDimSize(1) > 0 &&
-      getFirstK() % lhs.getDimSize(1) == 0 &&
+  if (failed(verifyOperand(*this, getLhs(), getLhsSlot())) ||
+      failed(verifyOperand(*this, getRhs(), getRhsSlot())))
+    return failure();
+  if (isSwapped() && !getLhsSlot())
+    return emitOpError("needs an operand in shared memory");
+  RankedTensorType lhs = getLhsTile(), rhs = getRhsTile();
+  if (!isSwapped() && lhs.getRank() == 2 && rhs.getRank() == 2 &&
+      lhs.getDimSize(1) > 0 && getFirstK() % lhs.getDimSize(1) == 0 &&
       getFirstK() < rhs.getDimSize(getTransposed())) {
     SmallVector<int64_t> part(rhs.getShape());
     part[getTransposed()] = std::min(part[getTransposed()], lhs.getDimSize(1));
@@ -175,15 +191,10 @@ LogicalResult GroupDotOp::verify() {
     return emitOpError("cannot start ")
            << lhs << " at " << int32_t(getFirstK()) << " of the K of " << rhs;
   }
-  auto buffer = dyn_cast<TypedValue<SharedType>>(getLhs());
-  if (bool(buffer) != bool(getLhsSlot()))
-    return emitOpError("needs a slot for lhs just if that is a buffer");
-  if (failed(verifyProduct(*this, lhs, rhs, getTransposed(), 1)) ||
-      (buffer && failed(verifySlot(*this, buffer, getLhsSlot()))) ||
-      failed(verifySlot(*this, getRhs(), getRhsSlot())))
+  if (failed(verifyProduct(*this, lhs, rhs, getTransposed(), 1)))
     return failure();
-  bool isFp8 =
-      isa<Float8E4M3FNType>(lhs.getElementType()) && buffer && getTransposed();
+  bool isFp8 = isa<Float8E4M3FNType>(lhs.getElementType()) && getLhsSlot() &&
+               getRhsSlot() && getTransposed();
   if (!isFp8 && !isa<BFloat16Type, Float16Type>(lhs.getElementType()))
     return emitOpError("operands must hold bf16 or f16, or be buffers of "
                        "f8E4M3FN with rhs transposed, but hold ")
@@ -197,45 +208,41 @@ LogicalResult GroupDotOp::verify() {
   if (!target->groupInstruction)
     return refuseInstruction(*this, "a group instruction", *target);
   const GroupInstruction &instruction = *target->groupInstruction;
-  if (sharesOut(getType().getDimSize(0), getGroups()[0], instruction.m) &&
-      sharesOut(getType().getDimSize(1), getGroups()[1], instruction.leastN) &&
+  unsigned m = instruction.m, n = instruction.leastN;
+  // A group's warps may repeat one another's part of a narrow rhs.
+  if (isSwapped())
+    std::tie(m, n) = std::pair(n, getGroups()[1] > 1 ? m : m / instruction.warps());
+  if (sharesOut(getType().getDimSize(0), getGroups()[0], m) &&
+      sharesOut(getType().getDimSize(1), getGroups()[1], n) &&
       lhs.getDimSize(1) >= instruction.k)
     return success();
   return emitOpError("must leave each group ")
-         << instruction.m << " x " << instruction.leastN << " x "
-         << instruction.k << " or more, but shares " << getType()
-         << " with K = " << lhs.getDimSize(1) << " among " << getGroups()[0]
-         << " x " << getGroups()[1];
+         << m << " x " << n << " x " << instruction.k << " or more, but shares "
+         << getType() << " with K = " << lhs.getDimSize(1) << " among "
+         << getGroups()[0] << " x " << getGroups()[1];
 }
 
-/// Rows must be laid out as a group's sums are, which keeps each in one warp.
-static LogicalResult verifyGroupRows(Operation *op, RankedTensorType tile,
-                                     RankedTensorType result) {
-  if (tile.getDimSize(0) != result.getDimSize(0))
-    return op->emitOpError("cannot make ") << result << " from " << tile;
-  const GpuTarget *target = targetOf(op);
-  if (target && !target->groupInstruction)
-    return refuseInstruction(op, "groups of warps", *target);
-  if (target && (tile.getDimSize(0) < target->groupInstruction->m ||
-                 tile.getDimSize(1) < target->groupInstruction->leastN))
-    return op->emitOpError("needs a tile as large as a group's, but has ")
-           << tile;
-  return success();
-}
-
-LogicalResult RaiseLevelOp::verify() {
-  return verifyGroupRows(*this, getScores().getType(), getType());
+RankedTensorType FoldColumnsOp::foldedType(Type source) {
+  TileShape shape = shapeOf(source);
+  Layout layout = layoutOf(source);
+  Layout kept{splitBits(reachOf(layout.threads()) & shape.mask(1))};
+  return withLayout(
+      cast<RankedTensorType>(source).clone({shape.size(0), kept.numRegisters()}),
+      layout.project([&](uint32_t index) {
+        return index / shape.columns() * kept.numRegisters() +
+               kept.registerOf(index);
+      }));
 }
 
 LogicalResult FoldColumnsOp::verify() {
-  return success(
-      succeeded(
-          verifyCount(*this, "columns", getType().getDimSize(1), columns)) &&
-      succeeded(verifyGroupRows(*this, getSource().getType(), getType())));
+  RankedTensorType source = getSource().getType();
+  if (hasLayout(source) && getType() == foldedType(source))
+    return success();
+  return emitOpError("cannot make ") << getType() << " from " << source;
 }
 
 LogicalResult PartitionOp::verify() {
-  constexpr uint32_t groupWarps = 4, mostWarps = 32, mostStages = 8;
+  constexpr uint32_t groupWarps = 4, mostWarps = 32;
   if (getWarps() < groupWarps || getWarps() > mostWarps ||
       !llvm::isPowerOf2_32(getWarps()))
     return emitOpError("warps must be a power of two from ")
@@ -250,9 +257,6 @@ LogicalResult PartitionOp::verify() {
     return emitOpError("registers must be a multiple of 8 from 24 to 256, but "
                        "is ")
            << int32_t(getRegisters());
-  if (getStages() < 1 || getStages() > mostStages)
-    return emitOpError("stages must be from 1 to ")
-           << mostStages << ", but is " << int32_t(getStages());
   if (!isa_and_present<PartitionOp, func::ReturnOp>((*this)->getNextNode()))
     return emitOpError("must come last in its kernel");
   const GpuTarget *target = targetOf(*this);
@@ -320,39 +324,7 @@ LogicalResult SharedLoadOp::verify() {
 }
 
 LogicalResult SharedStoreOp::verify() {
-  RankedTensorType tile = getValue().getType(),
-                   held = getBuffer().getType().getTile();
-  if (tile.getRank() != 2 || held.getRank() != 2)
-    return verifyMove(*this, tile, getBuffer(), getSlot());
-  int64_t width = tile.getDimSize(1), room = held.getDimSize(1);
-  if (width <= 0 || getColumn() % width || getColumn() + width > room)
-    return emitOpError("writes ")
-           << width << " columns from column " << getColumn()
-           << ", but they must be an aligned part of the buffer's " << room;
-  return verifyMove(*this, tile.clone({tile.getDimSize(0), room}), getBuffer(),
-                    getSlot());
-}
-
-LogicalResult PackOp::verify() {
-  int64_t columns = 0;
-  for (Type type : getParts().getTypes()) {
-    auto part = cast<RankedTensorType>(type);
-    if (part.clone(getType().getShape()) != getType() ||
-        part.getDimSize(0) != getType().getDimSize(0))
-      return emitOpError("cannot put ") << part << " into " << getType();
-    columns += part.getDimSize(1);
-  }
-  if (columns != getType().getDimSize(1))
-    return emitOpError("has parts of ")
-           << columns << " columns for " << getType();
-  return success();
-}
-
-uint32_t indexInBuffer(SharedStoreOp store, uint32_t index) {
-  uint32_t width = shapeOf(store.getValue().getType()).columns();
-  return index / width *
-             shapeOf(store.getBuffer().getType().getTile()).columns() +
-         index % width;
+  return verifyMove(*this, getValue().getType(), getBuffer(), getSlot());
 }
 
 bool isSingular(Value size, Value index) {
@@ -456,11 +428,6 @@ LogicalResult AcquireOp::verify() {
 
 LogicalResult ReleaseOp::verify() {
   return verifySignals(*this, getSignals(), getSlot(), /*needsChannel=*/true);
-}
-
-LogicalResult PrefetchOp::verify() {
-  return verifyRun(*this, getView(), getFirst(), getAlong(),
-                   cast<RankedTensorType>(getTile()));
 }
 
 LogicalResult BulkCopyOp::verify() {

@@ -22,18 +22,6 @@ def Mla_WidenOp : Mla_BlockOp<"widen", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Mla_PackOp : Mla_BlockOp<"pack", [Pure]> {
-  let summary = "Tiles side by side, to be held in shared memory as bf16";
-  let description = [{
-    Values are rounded to `bf16`. Unlike that of `mla.concat`, the result is not
-    cut where the parts are.
-  }];
-  let arguments = (ins Variadic<2DTensorOf<[F32, BF16]>>:$parts);
-  let results = (outs 2DTensorOf<[F32, BF16]>:$result);
-  let assemblyFormat = "$parts attr-dict `:` type($parts) `to` type($result)";
-  let hasVerifier = 1;
-}
-
 def Mla_BlockDotOp : Mla_BlockOp<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
   let summary = "A dot on one matrix instruction";
   let description = [{
@@ -62,28 +50,34 @@ def Mla_BlockDotOp : Mla_BlockOp<"dot", [Pure, AllTypesMatch<["acc", "result"]>]
 }
 
 def Mla_GroupDotOp : Mla_BlockOp<"group_dot", [MemoryEffects<[MemRead]>,
-    AllTypesMatch<["acc", "result"]>]> {
-  let summary = "A dot that groups of warps take straight from shared memory";
+    AttrSizedOperandSegments, AllTypesMatch<["acc", "result"]>]> {
+  let summary = "A dot on `wgmma`, which warp groups issue";
   let description = [{
-    `groups` says how many groups share out M and N. `lhs` is a buffer or a tile
-    in registers. It may cover only part of the K of `rhs`, from `first_k` on.
+    `groups` says how many warp groups share out M and N. One operand is a
+    buffer, and the other a buffer or a tile in registers. If that is `rhs`, the
+    instruction takes it as A and computes the transposed product. `lhs` may
+    cover only part of the K of a buffer, from `first_k` on.
 
     The result of an `async` dot goes only to another as its `acc`, or to
     `mla.block.await_dots`. Until then, the buffers are being read.
   }];
-  let arguments = (ins Mla_FloatTile:$acc, Mla_SharedType:$rhs, I32:$rhs_slot,
-                       AnyTypeOf<[Mla_SharedType, Mla_Tile]>:$lhs,
-                       Optional<I32>:$lhs_slot, DefaultValuedAttr<I32Attr, "0">:$first_k,
+  let arguments = (ins Mla_FloatTile:$acc,
+                       AnyTypeOf<[Mla_SharedType, Mla_Tile]>:$rhs, Optional<I32>:$rhs_slot,
+                       AnyTypeOf<[Mla_SharedType, Mla_Tile]>:$lhs, Optional<I32>:$lhs_slot,
+                       DefaultValuedAttr<I32Attr, "0">:$first_k,
                        ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<2>]>:$groups,
                        UnitAttr:$transposed, UnitAttr:$async);
   let results = (outs Mla_FloatTile:$result);
   let assemblyFormat = [{
-    $lhs (`[` $lhs_slot^ `]`)? `,` $rhs `[` $rhs_slot `]` `,` $acc
-    attr-dict `:` type($lhs) `,` qualified(type($rhs)) `->` type($result)
+    $lhs (`[` $lhs_slot^ `]`)? `,` $rhs (`[` $rhs_slot^ `]`)? `,` $acc
+    attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
   let extraClassDeclaration = [{
-    /// The tile that `lhs` is or holds.
+    /// The tile that an operand is or holds.
     ::mlir::RankedTensorType getLhsTile();
+    ::mlir::RankedTensorType getRhsTile();
+    /// Whether `rhs` is in registers.
+    bool isSwapped() { return !getRhsSlot(); }
   }];
   let hasVerifier = 1;
 }
@@ -96,29 +90,28 @@ def Mla_AwaitDotsOp : Mla_BlockOp<"await_dots", [
   let assemblyFormat = "$sums attr-dict `:` type($sums)";
 }
 
-def Mla_RaiseLevelOp : Mla_BlockOp<"raise_level", [Pure, AllTypesMatch<["level", "result"]>]> {
-  let summary = "The new level of each row of an online softmax";
+def Mla_AnyInRowsOp : Mla_BlockOp<"any_in_rows", [Pure]> {
+  let summary = "A vote among the warps that share a row";
   let description = [{
-    It is the row's largest score if that is more than 6 above `level`, and
-    otherwise `level`. A warp in which no row rises exchanges nothing.
+    The result is true in each thread that holds part of a row with a set flag,
+    and may be true in others. So a branch on it must leave other rows as they are.
   }];
-  let arguments = (ins 2DTensorOf<[F32]>:$scores, 1DTensorOf<[F32]>:$level);
-  let results = (outs 1DTensorOf<[F32]>:$result);
-  let assemblyFormat = "$scores `,` $level attr-dict `:` type($scores) `,` type($result)";
-  let hasVerifier = 1;
+  let arguments = (ins 2DTensorOf<[I1]>:$flags);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$flags attr-dict `:` type($flags)";
 }
 
 def Mla_FoldColumnsOp : Mla_BlockOp<"fold_columns", [Pure]> {
-  let summary = "Adds up what each lane holds of a row";
+  let summary = "Reduces what each thread holds of a row";
   let description = [{
-    The result has a column for each lane that shares a row of a group's sums.
-    Its rows have the same totals as those of `source`.
+    The result has a column for each thread that holds its own part of a row.
   }];
-  let arguments = (ins 2DTensorOf<[F32]>:$source);
+  let arguments = (ins Mla_ReduceKind:$kind, 2DTensorOf<[F32]>:$source);
   let results = (outs 2DTensorOf<[F32]>:$result);
-  let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
+  let assemblyFormat = "$kind $source attr-dict `:` type($source) `to` type($result)";
   let extraClassDeclaration = [{
-    static constexpr int64_t columns = 4;
+    /// `source` must have a layout.
+    static ::mlir::RankedTensorType foldedType(::mlir::Type source);
   }];
   let hasVerifier = 1;
 }
@@ -135,12 +128,11 @@ def Mla_PartitionOp : Mla_BlockOp<"partition", [SingleBlock, NoTerminator, NoReg
   let summary = "A program that only some of the block's warps run";
   let description = [{
     It has `warps` warps from `first_warp` on, whose threads have `registers`
-    each. Its layouts and barriers are those of a block of that size, and its
-    loops have `stages` stages. Partitions come last in their kernel, and run at
-    once. Only channels pass between them.
+    each. Its layouts and barriers are those of a block of that size. Partitions
+    come last in their kernel, and run at once. Only channels pass between them.
   }];
   let arguments = (ins StrAttr:$name, I32Attr:$first_warp, I32Attr:$warps,
-                       I32Attr:$registers, I32Attr:$stages);
+                       I32Attr:$registers);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$name attr-dict-with-keyword $region";
   let hasVerifier = 1;
@@ -194,13 +186,8 @@ def Mla_SharedLoadOp : Mla_BlockOp<"load", [MemoryEffects<[MemRead]>]> {
 }
 
 def Mla_SharedStoreOp : Mla_BlockOp<"store", [MemoryEffects<[MemWrite]>]> {
-  let summary = "Writes a slot of a shared buffer, or some of its columns";
-  let description = [{
-    A narrower tile starts at `column`, which is a multiple of its width. The
-    stores that fill a slot so come in order, with no read between them.
-  }];
-  let arguments = (ins Mla_Tile:$value, Mla_SharedType:$buffer, I32:$slot,
-                       DefaultValuedAttr<I32Attr, "0">:$column);
+  let summary = "Writes a slot of a shared buffer";
+  let arguments = (ins Mla_Tile:$value, Mla_SharedType:$buffer, I32:$slot);
   let assemblyFormat = [{
     $value `,` $buffer `[` $slot `]` attr-dict `:` type($value) `->`
     qualified(type($buffer))
@@ -252,16 +239,6 @@ def Mla_BulkCopyOp : Mla_BlockOp<"bulk_copy"> {
   let assemblyFormat = [{
     $view `[` $first `]` `along` $along `into` $buffer `[` $slot `]` `,` $signals attr-dict
     `:` qualified(type($view)) `->` qualified(type($buffer)) `,` qualified(type($signals))
-  }];
-  let hasVerifier = 1;
-}
-
-def Mla_PrefetchOp : Mla_BlockOp<"prefetch"> {
-  let summary = "Has the copy engine bring the `tile` of a later bulk copy to the cache";
-  let arguments = (ins Mla_ViewType:$view, Variadic<I32>:$first, I32Attr:$along,
-                       TypeAttrOf<Mla_Tile>:$tile);
-  let assemblyFormat = [{
-    $view `[` $first `]` `along` $along attr-dict `:` qualified(type($view)) `->` $tile
   }];
   let hasVerifier = 1;
 }

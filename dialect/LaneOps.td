@@ -117,6 +117,20 @@ def Mla_GroupMmaOp : Mla_LaneOp<"group_mma", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Mla_OpenBatchOp : Mla_LaneOp<"open_batch", [
+    RangedTypesMatchWith<"results are like words", "words", "results", "$_self">]> {
+  let summary = "Gives words that the lane has just computed to the next `mla.lane.group_mma`s";
+  let arguments = (ins Variadic<I32>:$words);
+  let results = (outs Variadic<I32>:$results);
+  let assemblyFormat = "$words attr-dict `:` type($words)";
+}
+
+def Mla_CloseBatchOp : Mla_LaneOp<"close_batch"> {
+  let summary = "Waits for all batches but the last `pending`, which frees their words' registers";
+  let arguments = (ins I32Attr:$pending);
+  let assemblyFormat = "$pending attr-dict";
+}
+
 def Mla_MatrixLoadOp : Mla_LaneOp<"matrix_load"> {
   let summary = "A read of shared memory that deals its bytes out across lanes";
   let arguments = (ins LLVM_PointerInAddressSpace<3>:$address, StrAttr:$instruction);
@@ -202,11 +216,6 @@ def Mla_LaneBulkCopyOp : Mla_LaneOp<"bulk_copy"> {
   let arguments = (ins LLVM_PointerInAddressSpace<3>:$destination,
                        LLVM_PointerInAddressSpace<3>:$signal, Variadic<I32>:$coordinates,
                        DictionaryAttr:$map);
-}
-
-def Mla_LanePrefetchOp : Mla_LaneOp<"prefetch"> {
-  let summary = "Brings the box of a later `mla.lane.bulk_copy` to the cache";
-  let arguments = (ins Variadic<I32>:$coordinates, DictionaryAttr:$map);
 }
 
 def Mla_AwaitSignalOp : Mla_LaneOp<"await_signal"> {

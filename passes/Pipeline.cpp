@@ -83,7 +83,7 @@ void mla::buildPipeline(OpPassManager &passes, const PipelineConfig &config) {
     passes.addPass(createSplitSoftmaxPass());
   passes.addPass(createDecomposePass());
   if (gpu && gpu->groupInstruction)
-    passes.addPass(createPackOperandsPass());
+    passes.addPass(createSplitScaledDotsPass());
   passes.addPass(createSplitColumnsPass());
   passes.addPass(createCSEPass());
   if (gpu)

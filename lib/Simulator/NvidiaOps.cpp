@@ -301,7 +301,7 @@ Decoded mla::sim::decodeNvidiaOp(Decoder &d, CallInst &call) {
   // Hints, and the ordering of launches, which run one after another here.
   for (StringRef prefix :
        {"llvm.nvvm.griddepcontrol", "llvm.nvvm.prefetch",
-        "llvm.nvvm.cp.async.bulk.prefetch", "llvm.nvvm.cp.async.bulk.tensor.prefetch", "llvm.nvvm.setmaxnreg"})
+        "llvm.nvvm.cp.async.bulk.prefetch", "llvm.nvvm.setmaxnreg"})
     if (Intrinsic::getBaseName(id).starts_with(prefix))
       return Rows();
   if (Decoded rows = decodeRegister(d, id))

@@ -71,10 +71,14 @@ GpuTarget sm90() {
               {2, 3, 4}, {reg(0), lane(0), lane(1), reg(1), reg(2)});
   addLdmatrix("llvm.nvvm.ldmatrix.sync.aligned.m8n8.x2.trans.b16", 16,
               {2, 3, 4}, {reg(0), lane(0), lane(1), reg(1), unused});
-  // stmatrix is the first ldmatrix, the other way round.
-  target.sharedWrites.push_back(target.sharedReads[plainAccesses().size()]);
-  target.sharedWrites.back().name =
-      "llvm.nvvm.stmatrix.sync.aligned.m8n8.x4.b16";
+  // stmatrix is an ldmatrix the other way round.
+  auto addStmatrix = [&](llvm::StringRef name, size_t ldmatrix) {
+    target.sharedWrites.push_back(
+        target.sharedReads[plainAccesses().size() + ldmatrix]);
+    target.sharedWrites.back().name = name;
+  };
+  addStmatrix("llvm.nvvm.stmatrix.sync.aligned.m8n8.x4.b16", 0);
+  addStmatrix("llvm.nvvm.stmatrix.sync.aligned.m8n8.x4.trans.b16", 2);
   return target;
 }
 

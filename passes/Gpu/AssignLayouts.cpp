@@ -9,9 +9,8 @@
 // they cost next to nothing, so they are made anew in whatever layout is asked
 // for.
 
-#include "Support.h"
-
-#include "mla/Layout/DotLayout.h"
+#include "DotSharing.h"
+#include "GroupLayouts.h"
 
 #include "llvm/ADT/EquivalenceClasses.h"
 
@@ -48,6 +47,7 @@ private:
   Layout chosen(Value tile);
   Layout defaultLayout(Value tile) const;
   Layout storeLayout(StoreOp store);
+  Layout reducedLayout(ReduceOp reduce, bool mayShare);
   void rewrite(Operation *op);
   void require(OpOperand &use, const Layout &layout);
   void requireIndices(MutableOperandRange indices, Type tile,
@@ -120,50 +120,6 @@ static Layout scalesLayout(BlockDotOp dot, const DotLayouts &layouts) {
   return inScaleOrder(dot, layout);
 }
 
-static Layout resultLayout(GroupDotOp dot, const GpuConfig &config) {
-  return groupResultLayout(
-      config.target->groupInstruction.value_or(GroupInstruction()),
-      shapeOf(dot.getType()), dot.getGroups()[0], dot.getGroups()[1],
-      config.block);
-}
-
-/// Groups that share out N hold the same rows of `lhs`.
-static Layout heldLayout(GroupDotOp dot, const GpuConfig &config) {
-  TileShape result = shapeOf(dot.getType()),
-            lhs = shapeOf(dot.getLhsTile());
-  Layout layout = groupResultLayout(
-      config.target->groupInstruction.value_or(GroupInstruction()), lhs,
-      dot.getGroups()[0], 1, config.block);
-  layout.warps = resultLayout(dot, config)
-                     .project([&](uint32_t index) {
-                       return index / result.columns() * lhs.columns();
-                     })
-                     .warps;
-  return layout;
-}
-
-/// As one group's sums, so that each row lies in one warp.
-static Layout rowsInWarps(Value tile, const GpuConfig &config) {
-  return groupResultLayout(
-      config.target->groupInstruction.value_or(GroupInstruction()),
-      shapeOf(tile.getType()), 1, 1, config.block);
-}
-
-static Layout levelLayout(RaiseLevelOp raise, const GpuConfig &config) {
-  return rowsInWarps(raise.getScores(), config)
-      .dropAxis(shapeOf(raise.getScores().getType()), 1);
-}
-
-static Layout foldedLayout(FoldColumnsOp fold, const GpuConfig &config) {
-  Layout source = rowsInWarps(fold.getSource(), config);
-  uint32_t columns = columnsOf(fold.getSource()),
-           inLanes = reachOf(source.lanes) % columns;
-  return source.project([&](uint32_t index) {
-    return index / columns * FoldColumnsOp::columns +
-           ((index & inLanes) >> llvm::countr_zero(inLanes));
-  });
-}
-
 /// Gives each row an equal share of neighbouring threads, and an element to
 /// each. The tile must have fewer elements than the block has threads.
 static Layout rowsOverThreads(unsigned rows, unsigned columns,
@@ -174,32 +130,11 @@ static Layout rowsOverThreads(unsigned rows, unsigned columns,
   return dealBits(order, 0, block);
 }
 
-/// For a tile that goes from one buffer to another. Lanes cover a strip of the
-/// second and then its rows, so that neither side has bank conflicts.
-static Layout packingLayout(SharedStoreOp store, const GpuConfig &config) {
-  Type tile = store.getValue().getType();
-  auto widen = store.getValue().getDefiningOp<WidenOp>();
-  unsigned bits = storageBits(widen ? widen.getValues().getType() : tile);
-  // The copy engine's swizzle only parts lanes that read whole strips.
-  if (widen && config.bulk && !widen.getScales())
-    return coalescedLayout(shapeOf(tile), storageBits(tile),
-                           config.stripColumns(widen.getValues().getType()),
-                           config.block);
-  Layout layout = coalescedLayout(shapeOf(tile), bits,
-                                  config.stripColumns(tile), config.block);
-  // Shifting pairs up elements that are half a word apart.
-  if (auto *partner = llvm::find(layout.registers, 16 / bits);
-      widen && widensByShifting(widen, *config.target) &&
-      partner != layout.registers.end())
-    std::rotate(layout.registers.begin(), partner, std::next(partner));
-  return layout;
-}
-
-/// Gives the warps that would repeat data a share of the registers instead.
-static Layout spreadOverWarps(Layout layout) {
-  for (uint32_t &warp : layout.warps)
-    if (!warp && !layout.registers.empty())
-      warp = layout.registers.pop_back_val();
+/// Gives the lanes or warps that would repeat data a share of the registers.
+static Layout spreadOver(Bases Layout::*threads, Layout layout) {
+  for (uint32_t &thread : layout.*threads)
+    if (!thread && !layout.registers.empty())
+      thread = layout.registers.pop_back_val();
   return layout;
 }
 
@@ -219,19 +154,12 @@ bool LayoutAssigner::comesFromEarlierLoop(Value value, scf::ForOp loop) const {
   return false;
 }
 
-/// A partition that fills a channel loads its indices early, and once for each
-/// layout. Shuffles would have to wait for the dots' use of shared memory.
-static bool loadsIndicesAhead(Operation *op) {
-  auto load = dyn_cast<LoadOp>(op);
-  return load && isTile(load) && tileType(load).getRank() == 1 &&
-         tileType(load).getElementType().isInteger() &&
-         isa<scf::ForOp>(op->getParentOp()) &&
-         op->getParentOfType<PartitionOp>() &&
-         !op->getBlock()->getOps<AcquireOp>().empty() &&
-         op->getBlock()->getOps<GroupDotOp>().empty() &&
-         llvm::any_of(op->getBlock()->getOps<CopyOp>(), [](CopyOp copy) {
-           return !isInChannel(copy.getBuffer());
-         });
+/// Whether a branch gives a row only to send it to another partition.
+static bool isPassedRow(Value result) {
+  auto store = result.hasOneUse() ? dyn_cast<SharedStoreOp>(*result.user_begin())
+                                  : nullptr;
+  return store && isa<scf::IfOp>(result.getDefiningOp()) &&
+         tileType(result).getRank() == 1 && isInChannel(store.getBuffer());
 }
 
 void LayoutAssigner::group(Operation *op) {
@@ -239,7 +167,7 @@ void LayoutAssigner::group(Operation *op) {
     return !isTile(value) || cheap.contains(value);
   };
   if (isa<SplatOp, RangeOp, BroadcastOp>(op) ||
-      ((isElementwise(op) || (loadsIndicesAhead(op) && !(config.knob >> 24 & 1))) && llvm::all_of(op->getOperands(), isFree))) {
+      (isElementwise(op) && llvm::all_of(op->getOperands(), isFree))) {
     cheap.insert(op->getResult(0));
   } else if (isElementwise(op)) {
     for (Value operand : op->getOperands())
@@ -261,7 +189,8 @@ void LayoutAssigner::group(Operation *op) {
   } else if (isa<scf::YieldOp>(op)) {
     for (auto [value, result] :
          llvm::zip(op->getOperands(), op->getParentOp()->getResults()))
-      join(value, result);
+      if (!isPassedRow(result))
+        join(value, result);
   }
 }
 
@@ -271,24 +200,13 @@ LogicalResult LayoutAssigner::deriveLayouts(BlockDotOp dot) {
   if (!instruction)
     return dot.emitOpError() << "names an instruction that "
                              << config.target->name << " does not have";
-  TileShape lhs = shapeOf(dot.getLhs().getType());
-  DotProblem problem{
-      {lhs.size(0), shapeOf(dot.getType()).columns(), lhs.size(1)},
-      {},
-      dot.getTransposed(),
-      storageBits(dot.getRhs().getType()),
-      1,
-      false,
-      std::nullopt,
-      config.bulk};
-  llvm::copy(dot.getWarps(), problem.warps.begin());
+  ArrayRef<int32_t> warps = dot.getWarps();
+  DotProblem problem = describeDot(
+      dot.getLhs().getType(), dot.getRhs(), dot.getTransposed(),
+      {unsigned(warps[0]), unsigned(warps[1]), unsigned(warps[2])}, config);
   if (dot.getScales())
     problem.block = blockLength(dot, dot.getRhs());
   if (auto widen = dot.getRhs().getDefiningOp<WidenOp>()) {
-    problem.storedBits = storageBits(widen.getValues().getType());
-    problem.scaled = widen.getScales() != nullptr;
-    if (widensByShifting(widen, *config.target))
-      problem.pairDistance = 16 / problem.storedBits;
     for (Operation *user : widen->getUsers())
       if (auto earlier = dotLayouts.find(user);
           earlier != dotLayouts.end() &&
@@ -354,20 +272,27 @@ Layout LayoutAssigner::chosen(Value tile) {
       .first->second;
 }
 
+/// In a partition, a thread may hold many rows, and could not also gather every
+/// warp's result for each. So lanes share them out, if `mayShare`.
+Layout LayoutAssigner::reducedLayout(ReduceOp reduce, bool mayShare) {
+  Layout source = chosen(reduce.getSource()),
+         layout = source.dropAxis(shapeOf(reduce.getSource().getType()),
+                                  reduce.getAxis().value_or(0));
+  return mayShare && config.warpSpecialize && crossesWarps(reduce, source)
+             ? spreadOver(&Layout::lanes, layout)
+             : layout;
+}
+
 void LayoutAssigner::proposeLayouts(Operation *program) {
   program->walk([&](GroupDotOp dot) {
-    propose(dot, resultLayout(dot, config));
-    if (dot.getLhs().getDefiningOp<SharedLoadOp>())
-      propose(dot.getLhs(), heldLayout(dot, config));
+    const DotLayouts &layouts = dotLayouts[dot];
+    propose(dot, layouts.result);
+    if (dot.isSwapped())
+      propose(dot.getRhs(), layouts.rhs);
     else if (isTile(dot.getLhs()))
-      propose(dot.getLhs(), gatherInLanes(heldLayout(dot, config),
-                                          shapeOf(dot.getLhsTile()),
-                                          halvesInVector));
+      propose(dot.getLhs(), !isLoopInvariant(dot.getLhs(), dot) ? layouts.lhs : // KNOB
+              gatherInLanes(layouts.lhs, shapeOf(dot.getLhsTile()), halvesInVector));
   });
-  for (RaiseLevelOp raise : collect<RaiseLevelOp>(program))
-    propose(raise, levelLayout(raise, config));
-  for (FoldColumnsOp fold : collect<FoldColumnsOp>(program))
-    propose(fold, foldedLayout(fold, config));
   SmallVector<BlockDotOp> dots = collect<BlockDotOp>(program);
   auto proposeResult = [&](BlockDotOp dot) {
     const Layout &layout = dotLayouts[dot].result;
@@ -375,7 +300,7 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
     TileShape shape = shapeOf(dot.getType());
     for (Operation *user : dot->getUsers())
       if (shape.rank() == 3 && isa<ReduceOp>(user))
-        propose(user->getResult(0), spreadOverWarps(layout.dropAxis(shape, 0)));
+        propose(user->getResult(0), spreadOver(&Layout::warps, layout.dropAxis(shape, 0)));
   };
   // Sums that warps share come back in any layout, so they give way to others.
   for (int64_t rank : {2, 3})
@@ -393,11 +318,6 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
   }
   llvm::for_each(dots, proposeResult);
 
-  program->walk([&](SharedStoreOp store) {
-    if (isa_and_present<WidenOp, SharedLoadOp>(
-            store.getValue().getDefiningOp()))
-      propose(store.getValue(), packingLayout(store, config));
-  });
   program->walk([&](WidenOp widen) {
     Value scales = widen.getScales();
     if (scales && scales.getDefiningOp<SharedLoadOp>())
@@ -431,10 +351,16 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
                   .dropAxis(shapeOf(broadcast.getType()), broadcast.getAxis()));
   });
   program->walk([&](ReduceOp reduce) {
-    if (isTile(reduce))
-      propose(reduce, chosen(reduce.getSource())
-                          .dropAxis(shapeOf(reduce.getSource().getType()),
-                                    *reduce.getAxis()));
+    if (!isTile(reduce))
+      return;
+    // A loop's rows stay where its tiles need them.
+    auto loop = reduce->getParentOfType<scf::ForOp>();
+    propose(reduce, reducedLayout(reduce, !loop || !isInnermostLoop(loop)));
+  });
+  program->walk([&](scf::IfOp branch) {
+    for (OpResult row : llvm::make_filter_range(branch.getResults(), isPassedRow))
+      propose(row, spreadOver(&Layout::lanes,
+                              chosen(branch.thenYield().getOperand(row.getResultNumber()))));
   });
 }
 
@@ -447,10 +373,16 @@ Layout LayoutAssigner::storeLayout(StoreOp store) {
   if (shape.rank() == 1 || storageBits(value.getType()) < 8)
     return own;
   // Channels take the shared memory that a rearrangement would go through.
-  if (config.warpSpecialize)
-    return storageBits(value.getType()) == 16
-               ? gatherInLanes(own, shape, halvesInVector)
+  if (config.warpSpecialize) {
+    if (storageBits(value.getType()) != 16 || own.registers.empty())
+      return own;
+    if (own.registers.front() == 1)
+      return gatherInLanes(own, shape, halvesInVector);
+    // A swapped dot leaves pairs of rows.
+    return contiguousElements(own, shape) == 1 && own.lanes[2] == 1
+               ? transposePairs(own)
                : own;
+  }
   Layout wide =
       coalescedLayout(shape, storageBits(value.getType()),
                       config.stripColumns(value.getType()), config.block);
@@ -538,17 +470,13 @@ void LayoutAssigner::rewrite(Operation *op) {
       require(scales, scalesLayout(dot, layouts));
     produce(dot, layouts.result);
   } else if (auto dot = dyn_cast<GroupDotOp>(op)) {
-    Layout layout = resultLayout(dot, config);
-    require(dot.getAccMutable(), layout);
-    require(dot.getLhsMutable(), heldLayout(dot, config));
-    produce(dot, layout);
-  } else if (auto raise = dyn_cast<RaiseLevelOp>(op)) {
-    require(raise.getScoresMutable(), rowsInWarps(raise.getScores(), config));
-    require(raise.getLevelMutable(), levelLayout(raise, config));
-    produce(raise, levelLayout(raise, config));
-  } else if (auto fold = dyn_cast<FoldColumnsOp>(op)) {
-    require(fold.getSourceMutable(), rowsInWarps(fold.getSource(), config));
-    produce(fold, foldedLayout(fold, config));
+    const DotLayouts &layouts = dotLayouts[dot];
+    require(dot.getAccMutable(), layouts.result);
+    require(dot.getLhsMutable(), layouts.lhs);
+    require(dot.getRhsMutable(), layouts.rhs);
+    produce(dot, layouts.result);
+  } else if (auto vote = dyn_cast<AnyInRowsOp>(op)) {
+    require(vote.getFlagsMutable(), chosen(vote.getFlags()));
   } else if (auto any = dyn_cast<AnyElementOp>(op)) {
     require(any.getSourceMutable(), chosen(any.getSource()));
   } else if (auto widen = dyn_cast<WidenOp>(op)) {
@@ -557,12 +485,12 @@ void LayoutAssigner::rewrite(Operation *op) {
     for (OpOperand &scales : widen.getScalesMutable())
       require(scales, scalesLayout(widen, layout));
   } else if (auto reduce = dyn_cast<ReduceOp>(op)) {
-    Type source = reduce.getSource().getType();
     Layout layout = chosen(reduce.getSource());
     require(reduce.getSourceMutable(), layout);
     // What goes through shared memory anyway can come back in any layout.
-    if (isTile(reduce) && !crossesWarps(reduce, layout))
-      produce(reduce, layout.dropAxis(shapeOf(source), *reduce.getAxis()));
+    if (isTile(reduce) &&
+        (config.warpSpecialize || !crossesWarps(reduce, layout)))
+      produce(reduce, reducedLayout(reduce, /*mayShare=*/true));
   } else if (auto load = dyn_cast<LoadOp>(op); load && isTile(load)) {
     requireIndices(load.getIndicesMutable(), load.getType(), chosen(load));
   } else if (auto store = dyn_cast<StoreOp>(op);
@@ -619,6 +547,7 @@ LogicalResult LayoutAssigner::run(Operation *program) {
                              "mla-select-instructions first");
     group(op);
   }
+  dotLayouts = deriveGroupLayouts(program, config);
   for (BlockDotOp dot : collect<BlockDotOp>(program))
     if (failed(deriveLayouts(dot)))
       return failure();

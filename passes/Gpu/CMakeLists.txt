@@ -10,10 +10,13 @@ mla_add_library(MlaGpuPasses
   DotSharing.cpp
   ExpandExchanges.cpp
   FindRuns.cpp
+  FoldSums.cpp
   GpuPipeline.cpp
+  GroupLayouts.cpp
   HoistInvariants.cpp
   HoldOperands.cpp
   InsertBarriers.cpp
+  Lanes/Batches.cpp
   Lanes/BulkCopies.cpp
   Lanes/ControlFlow.cpp
   Lanes/ConvertToLanes.cpp
@@ -29,13 +32,13 @@ mla_add_library(MlaGpuPasses
   LastLowering.cpp
   OrderGlobalAccesses.cpp
   OverlapDots.cpp
-  PackOperands.cpp
   Partitions/Channels.cpp
   Partitions/PartitionWarps.cpp
   Partitions/Roles.cpp
   PipelineLoops.cpp
   SelectInstructions.cpp
   SpeculateStores.cpp
+  SplitScaledDots.cpp
   SplitSoftmax.cpp
   StageOperands.cpp
   Staging.cpp

@@ -1,8 +1,7 @@
 // Lays out each shared buffer for the fewest bank conflicts.
 
-#include "Support.h"
+#include "GroupLayouts.h"
 
-#include "mla/Layout/DotLayout.h"
 #include "mla/Layout/SharedLayout.h"
 
 using namespace mlir;
@@ -40,10 +39,7 @@ static Bases layOut(AllocOp alloc, const GpuConfig &config) {
       uses.push_back({target.sharedReads, layoutOf(load.getType())});
     else if (auto store = dyn_cast<SharedStoreOp>(user))
       uses.push_back(
-          {target.sharedWrites,
-           layoutOf(store.getValue().getType()).project([&](uint32_t index) {
-             return indexInBuffer(store, index);
-           })});
+          {target.sharedWrites, layoutOf(store.getValue().getType())});
     else if (isa<CopyOp>(user))
       copy = cast<CopyOp>(user);
 
@@ -84,16 +80,33 @@ static Bases layOut(AllocOp alloc, const GpuConfig &config) {
   return best->offsets;
 }
 
+/// Puts the columns of an lhs in the order in which its dots take K.
+static LogicalResult reorderColumns(AllocOp alloc, Bases &offsets) {
+  SmallVector<Bases> orders;
+  for (Operation *user : alloc->getUsers())
+    if (auto dot = dyn_cast<GroupDotOp>(user); dot && dot.getLhs() == alloc)
+      orders.push_back(orderOfK(dot));
+  if (orders.empty())
+    return success();
+  if (!llvm::all_equal(orders))
+    return emitError(alloc.getLoc(), "impossible schedule: with warp_specialize, "
+                                     "dots want this tile in different orders");
+  llvm::copy(composeMaps(offsets, invertMap(orders.front())), offsets.begin());
+  return success();
+}
+
 namespace {
 struct ChooseSwizzles
     : KernelPass<mla::impl::ChooseSwizzlesPassBase<ChooseSwizzles>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
     if (failed(requireLayouts(kernel, config)))
       return failure();
-    kernel.walk([&](AllocOp alloc) {
-      alloc.getResult().setType(
-          withOffsets(alloc.getType(), layOut(alloc, config)));
-    });
+    for (AllocOp alloc : collect<AllocOp>(kernel)) {
+      Bases offsets = layOut(alloc, config);
+      if (failed(reorderColumns(alloc, offsets)))
+        return failure();
+      alloc.getResult().setType(withOffsets(alloc.getType(), offsets));
+    }
     return success();
   }
 };

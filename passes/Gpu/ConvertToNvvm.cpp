@@ -208,6 +208,8 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
         return call("llvm.nvvm.cp.async.wait.group", b.word(wait.getGroups()));
       })
       .Case([&](GroupMmaOp mma) { return lowerWgmma(b, mma); })
+      .Case([&](OpenBatchOp open) { return lowerWgmmaFence(b, open); })
+      .Case([&](CloseBatchOp close) { return lowerWgmmaWait(b, close); })
       .Case([&](AwaitDotsOp await) { return lowerWgmmaWait(b, await); })
       .Case([&](FenceForGroupsOp) {
         fenceForGroups(b);

@@ -135,6 +135,16 @@ static void expandArrival(ArriveOp arrive, const GpuConfig &config) {
   arrive.erase();
 }
 
+/// Whether the vote's branches hold nothing that the warps do together.
+static bool staysInWarp(AnyInRowsOp vote) {
+  Type flags = vote.getFlags().getType();
+  return !(reachOf(layoutOf(flags).warps) & reducedBits(flags, 1)) &&
+         llvm::all_of(vote->getUsers(), [](Operation *user) {
+           return collect<AllocOp>(user).empty() &&
+                  collect<BarrierOp>(user).empty();
+         });
+}
+
 namespace {
 struct ExpandExchanges
     : KernelPass<mla::impl::ExpandExchangesPassBase<ExpandExchanges>> {
@@ -148,6 +158,10 @@ struct ExpandExchanges
     for (ConvertLayoutOp convert : collect<ConvertLayoutOp>(kernel))
       if (!staysInWarp(convert, config))
         expandConversion(convert);
+    for (AnyInRowsOp vote : collect<AnyInRowsOp>(kernel))
+      if (!staysInWarp(vote))
+        IRRewriter(vote).replaceOpWithNewOp<BarrierOp>(vote, vote.getType(),
+                                                       vote.getFlags());
     return success();
   }
 };

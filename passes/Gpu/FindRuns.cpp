@@ -215,10 +215,12 @@ void RunFinder::run(ArrayRef<CopyOp> copies, const GpuConfig &config) {
     others.push_back(copy);
     otherBytes += slotBytes(copy.getBuffer().getType());
   }
-  // The loop is to wait on its mbarrier alone, so it keeps no other copy.
+  // A ring's loop is to wait on its mbarrier alone, so it keeps no other copy.
+  if (copies.front()->getParentOfType<PartitionOp>()) {
+    others.clear();
+    otherBytes = 0;
+  }
   if (runs.empty() || (otherBytes && config.stages == 1) ||
-      llvm::any_of(others,
-                   [](CopyOp copy) { return isInChannel(copy.getBuffer()); }) ||
       !fitsInRegisters(otherBytes / 2 / config.warps(), *config.target))
     return;
   llvm::for_each(others, copyThroughRegisters);

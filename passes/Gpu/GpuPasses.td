@@ -14,23 +14,17 @@ def SplitSoftmaxPass : GpuPass<"mla-split-softmax"> {
   let summary = "Parts an online softmax from the accumulator that it rescales";
   let description = [{
     Needs a specialised kernel, and works only with the `warp_specialize`
-    parameter. Each warp raises its rows' levels by itself, and the accumulator
-    needs only a factor for each row. Sums that are only ever added up along
-    their rows are carried as one number for each lane and row.
+    parameter. Only the warps that share a row vote on raising its running
+    maximum, and the accumulator needs only a factor for each row.
   }];
 }
 
-def PackOperandsPass : GpuPass<"mla-pack-operands"> {
-  let summary = "Has a narrow or scaled rhs widened once, for wgmma";
+def SplitScaledDotsPass : GpuPass<"mla-split-scaled-dots"> {
+  let summary = "Gives a dot of its own to each block whose scale bf16 cannot absorb";
   let description = [{
     Needs decomposed tiles whose columns are not yet split, and works only with
-    the `warp_specialize` parameter, on a chip that has a warp-group instruction.
-    Where all the dots on a loaded tile
-    have enough rows for that, they take it through one `mla.block.pack`. A
-    block whose product with its scale `bf16` cannot hold gets dots of its own,
-    and the scale goes on their sums or on `lhs`. Of an `f16` tile, only dots
-    that may round take a pack. With `fp8_products`, so it is for an e4m3 tile
-    whose other dots have an e4m3 `lhs`.
+    the `warp_specialize` parameter. The scale then goes on the block's sums or,
+    ahead of its one rounding, on `lhs`. Blocks must have 64 values or more.
   }];
 }
 
@@ -113,6 +107,15 @@ def AssignLayoutsPass : GpuPass<"mla-assign-layouts"> {
   }];
 }
 
+def FoldSumsPass : GpuPass<"mla-fold-sums"> {
+  let summary = "Carries one number for each thread and row of a tile that is only added up";
+  let description = [{
+    Needs layouts, and works on partitions. It applies to a tile that is added
+    to and multiplied by factors for its rows, until its rows are summed: a
+    softmax's denominators.
+  }];
+}
+
 def HoistInvariantsPass : GpuPass<"mla-hoist-invariants"> {
   let summary = "Moves loop-invariant code out of loops";
   let description = [{
@@ -157,8 +160,7 @@ def UseBulkCopiesPass : GpuPass<"mla-use-bulk-copies"> {
   let description = [{
     Needs runs, pipelined loops and expanded exchanges. A loop's copies become a
     branch between `mla.block.bulk_copy` and the lanes' own copies, which remain
-    for tiles that are cut short or scattered. While a channel with few slots is
-    full, its next tile is prefetched.
+    for tiles that are cut short or scattered.
   }];
 }
 

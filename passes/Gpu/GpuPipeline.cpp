@@ -28,6 +28,8 @@ void buildGpuPipeline(OpPassManager &passes, const GpuTarget &target) {
   }
   passes.addPass(createFindRunsPass());
   passes.addPass(createAssignLayoutsPass());
+  if (target.groupInstruction)
+    passes.addPass(createFoldSumsPass());
   passes.addPass(createHoistInvariantsPass());
   passes.addPass(createCSEPass());
   passes.addPass(createPipelineLoopsPass());

@@ -68,7 +68,7 @@ static Operation *findInvariantWriter(AllocOp buffer) {
     if (isa<CopyOp, SharedStoreOp>(user))
       writers.push_back(user);
     else if (!isa<WaitOp>(user) &&
-             (!dot || use != dot.getLhsMutable() ||
+             (!dot || dot.isSwapped() || use != dot.getLhsMutable() ||
               user->getParentOfType<scf::ForOp>() ==
                   buffer->getParentOfType<scf::ForOp>()))
       return nullptr;
@@ -138,7 +138,7 @@ static int64_t spareRegisters(PartitionOp partition, const GpuConfig &config) {
     most = std::max(most, llvm::sum_of(ArrayRef(chains).take_front(2)));
   }
   return int64_t(partition.getRegisters()) - reserved -
-         most / config.block.threads() + 16 * ((config.knob >> 9 & 3) - (config.knob >> 11 & 3)); // KNOB
+         most / config.block.threads() + 16 * ((config.knob >> 28 & 1) - (config.knob >> 29 & 1)); // KNOB
 }
 
 /// Moves a wait down to the first reader of its buffer, so that the copies and

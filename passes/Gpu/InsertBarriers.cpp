@@ -8,7 +8,7 @@
 // read, so they are no hazard until a wait makes them the next thing to read.
 // A channel needs no barriers, as its signals order every access.
 
-#include "Staging.h"
+#include "Support.h"
 
 using namespace mlir;
 
@@ -73,10 +73,6 @@ static void protect(Operation *op, Hazards &hazards) {
       while (b.getInsertionPoint() != op->getBlock()->begin() &&
              !touchesShared(&*std::prev(b.getInsertionPoint())))
         b.setInsertionPoint(&*std::prev(b.getInsertionPoint()));
-    if (auto store = dyn_cast<SharedStoreOp>(op);
-        store && widenedFrom(store) && startOfFilling(op) == widenedFrom(store) &&
-        isInChannel(widenedFrom(store).getBuffer()))
-      b.setInsertionPoint(widenedFrom(store));
     if (overlaps(buffer, hazards.writes) ||
         (writes && overlaps(buffer, hazards.reads)))
       pass(BarrierOp::create(b, op->getLoc()), hazards);
@@ -92,19 +88,12 @@ static void protect(Operation *op, Hazards &hazards) {
     if (access(load.getBuffer(), false))
       hazards.reads.insert(load.getBuffer());
   } else if (auto store = dyn_cast<SharedStoreOp>(op)) {
-    // The parts of a pack are one write, which starts at column 0.
-    if (store.getColumn() ? !isInChannel(store.getBuffer())
-                          : access(store.getBuffer(), true))
+    if (access(store.getBuffer(), true))
       hazards.writes.insert(store.getBuffer());
   } else if (auto copy = dyn_cast<CopyOp>(op)) {
     access(copy.getBuffer(), true);
   } else if (auto copy = dyn_cast<BulkCopyOp>(op)) {
     access(copy.getBuffer(), true);
-  } else if (isa<AwaitOp>(op) && op->getParentOfType<PartitionOp>()) {
-    // The barrier that a dot will need costs nothing ahead of a wait.
-    OpBuilder b(op);
-    if (llvm::any_of(hazards.writes, isReadByGroups))
-      pass(BarrierOp::create(b, op->getLoc()), hazards);
   } else if (auto wait = dyn_cast<WaitOp>(op)) {
     hazards.writes.insert_range(wait.getBuffers());
   } else if (auto loop = dyn_cast<scf::ForOp>(op)) {

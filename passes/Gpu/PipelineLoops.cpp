@@ -39,6 +39,7 @@ private:
   bool waitsFirst() { return config.stages > 2 || hasGroupDots(); }
   bool hasGroupDots() { return !loop.getOps<GroupDotOp>().empty(); }
   bool canRunEarly(Operation *op);
+  LogicalResult loadAhead();
   void findTransfers();
   Operation *exchangeAfterReads();
   void detach(Operation *op, Ops &stage, IRMapping &clones);
@@ -53,9 +54,6 @@ private:
   SmallVector<CopyOp> copies;
   /// Tiles that reach shared memory through registers.
   SmallVector<SharedStoreOp> stores;
-  /// Rows for a channel. They lie beside what has been copied, so the cache has
-  /// them, and only their indices are loaded early.
-  SetVector<Operation *> channelLoads;
   DenseMap<Operation *, bool> runsEarly;
   Ops indexOps;
   IRMapping indexClones;
@@ -96,9 +94,6 @@ void LoopPipeliner::findTransfers() {
     auto load = store ? store.getValue().getDefiningOp<LoadOp>() : nullptr;
     if (load && canRunEarly(store))
       stores.push_back(store);
-    else if (load && isInChannel(store.getBuffer()) &&
-             load->getBlock() == op.getBlock() && canRunEarly(load))
-      channelLoads.insert(load);
   }
 }
 
@@ -218,7 +213,7 @@ WaitOp LoopPipeliner::buildRings(Ops &copyOps) {
         if (dot.getLhs() == buffer)
           dot.getLhsSlotMutable().assign(readSlot);
         if (dot.getRhs() == buffer)
-          dot.getRhsSlotMutable().set(readSlot);
+          dot.getRhsSlotMutable().assign(readSlot);
       } else if (isa<WaitOp>(user)) {
         if (auto commit = dyn_cast<CommitOp>(user->getPrevNode()))
           commit.erase();
@@ -329,14 +324,35 @@ LogicalResult LoopPipeliner::expand(ArrayRef<std::pair<Ops, unsigned>> groups) {
   return success();
 }
 
+/// A loop that fills a channel runs ahead of its readers already. It only has to
+/// keep from waiting for its own loads: values start one iteration early, and
+/// the indices that they need two.
+LogicalResult LoopPipeliner::loadAhead() {
+  Ops loads(llvm::to_vector_of<Operation *>(loop.getOps<LoadOp>())), loadOps, rest;
+  if (loads.empty() || hasGroupDots() ||
+      !llvm::all_of(loads, [&](Operation *op) { return canRunEarly(op); }))
+    return success();
+  IRMapping clones;
+  for (Operation *load : llvm::reverse(loads))
+    if (!llvm::is_contained(indexOps, load))
+      detach(load, loadOps, clones);
+  for (Operation &op : loop.getBody()->without_terminator())
+    if (!llvm::is_contained(indexOps, &op) && !llvm::is_contained(loadOps, &op))
+      rest.push_back(&op);
+  unsigned stage = !indexOps.empty();
+  return expand({{rest, stage + 1}, {loadOps, stage}, {indexOps, 0}});
+}
+
 LogicalResult LoopPipeliner::run() {
   // Upstream cannot carry a value that the body only passes on, and takes
   // every loop's bounds to be signed.
   if (llvm::any_of(loop.getYieldedValues(), llvm::IsaPred<BlockArgument>) ||
       loop.getUnsignedCmp())
     return success();
+  if (loop->getParentOfType<PartitionOp>())
+    return loadAhead();
   findTransfers();
-  if (copies.empty() && stores.empty() && channelLoads.empty())
+  if (copies.empty() && stores.empty())
     return success();
 
   Ops copyOps, loadOps, storeOps, computeOps, waitOps;
@@ -350,9 +366,6 @@ LogicalResult LoopPipeliner::run() {
     detach(store.getValue().getDefiningOp(), loadOps, loadClones);
     storeOps.push_back(store);
   }
-  IRMapping lateClones;
-  for (Operation *load : channelLoads)
-    detach(load, storeOps, lateClones);
   if (!copies.empty()) {
     waitOps.push_back(buildRings(copyOps));
   } else if (config.target->waitsAreInstructions) {

@@ -88,10 +88,14 @@ struct DotPlan {
 class ChainRewriter {
 public:
   ChainRewriter(ArrayRef<DotOp> dots, const GpuConfig &config);
-  LogicalResult rewrite();
+  /// Whether the group instruction could take each `rhs` as it is stored.
+  bool readsInPlace();
+  LogicalResult rewrite(bool swapsGroups);
 
 private:
+  unsigned groupCount();
   std::optional<std::array<unsigned, 3>> pickGroups();
+  std::optional<std::array<unsigned, 3>> pickSwappedGroups();
   LogicalResult pickInstructions();
   std::array<unsigned, 3> pickWarps();
   bool isTooShort(DotPlan &plan, std::array<unsigned, 3> warps) const;
@@ -158,6 +162,9 @@ static DotPlan planDot(DotOp dot, const GpuConfig &config) {
                  plan.lhsFormat != NumberFormat::E8M0;
   bool prefersF16 =
       rhs == NumberFormat::F16 || target.findConversion(rhs, NumberFormat::F16);
+  // The factors of a bf16 lhs's rows would take registers that a partition lacks.
+  if (config.warpSpecialize && plan.lhsFormat == NumberFormat::BF16 && !(config.knob >> 24 & 1)) // KNOB
+    prefersF16 = rhs == NumberFormat::F16;
   if (plan.exact && fitsF16 && prefersF16)
     plan.operands = NumberFormat::F16;
   plan.isNative = config.fp8Products && config.warpSpecialize &&
@@ -176,30 +183,56 @@ ChainRewriter::ChainRewriter(ArrayRef<DotOp> dots, const GpuConfig &config)
   n = plans.front().dot.getType().getDimSize(1);
 }
 
-/// How groups of warps would share the chain, if it suits their instruction:
-/// that reads `rhs` as it is stored, and takes many rows at a time.
-std::optional<std::array<unsigned, 3>> ChainRewriter::pickGroups() {
+/// 0 if no warp group can take the chain, either way round.
+unsigned ChainRewriter::groupCount() {
   const std::optional<GroupInstruction> &instruction =
       config.target->groupInstruction;
-  if (!instruction || m < instruction->m ||
-      config.warps() < instruction->warps())
-    return std::nullopt;
-  unsigned leastN = instruction->leastN;
+  if (!instruction || llvm::any_of(plans, [&](DotPlan &plan) {
+        return !plan.rhs.values.getDefiningOp<LoadOp>() || plan.scalesInDot ||
+               plan.needsTwoTerms() || plan.k() < instruction->k;
+      }))
+    return 0;
+  unsigned groups = config.warps() / instruction->warps();
+  return config.warpSpecialize && !accumulates(plans.back().dot)
+             ? std::min(groups, 1u)
+             : groups;
+}
+
+/// How warp groups would share the chain, if they can read `rhs` in place.
+std::optional<std::array<unsigned, 3>> ChainRewriter::pickGroups() {
+  unsigned groups = groupCount();
+  GroupInstruction instruction =
+      config.target->groupInstruction.value_or(GroupInstruction());
+  unsigned leastN = instruction.leastN;
   for (DotPlan &plan : plans) {
-    if (!isa_and_present<LoadOp, PackOp>(plan.rhs.values.getDefiningOp()) ||
-        plan.rhs.format() != plan.operands || plan.rhs.scales ||
-        plan.needsTwoTerms() || plan.k() < instruction->k)
+    if (plan.rhs.format() != plan.operands || plan.rhs.scales)
       return std::nullopt;
     if (!plan.dot.getTransposed())
       leastN = config.stripColumns(plan.rhs.values.getType());
   }
-  if (n < leastN)
+  if (!groups || m < instruction.m || n < leastN)
     return std::nullopt;
-  unsigned groups = config.warpSpecialize && !accumulates(plans.back().dot)
-                        ? 1
-                        : config.warps() / instruction->warps();
-  unsigned mGroups = std::min(groups, m / instruction->m);
+  unsigned mGroups = std::min(groups, m / instruction.m);
   return {{mGroups, std::min(groups / mGroups, n / leastN), 1}};
+}
+
+bool ChainRewriter::readsInPlace() { return pickGroups().has_value(); }
+
+/// How they would share it with `rhs` widened in their registers. They share out
+/// N first, since groups that share out M each widen all of it.
+std::optional<std::array<unsigned, 3>> ChainRewriter::pickSwappedGroups() {
+  unsigned groups = groupCount();
+  GroupInstruction instruction =
+      config.target->groupInstruction.value_or(GroupInstruction());
+  if (!groups || m < instruction.leastN || m > instruction.mostN ||
+      n < instruction.m / instruction.warps())
+    return std::nullopt;
+  for (DotPlan &plan : plans)
+    if (std::exchange(plan.isNative, false))
+      plan.operands = NumberFormat::F16;
+  swapped = true;
+  unsigned nGroups = std::clamp(n / instruction.m, 1u, groups);
+  return {{std::min(groups / nGroups, m / instruction.leastN), nGroups, 1}};
 }
 
 LogicalResult ChainRewriter::pickInstructions() {
@@ -384,12 +417,13 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
   return acc;
 }
 
-LogicalResult ChainRewriter::rewrite() {
+LogicalResult ChainRewriter::rewrite(bool swapsGroups) {
   for (DotPlan &plan : plans)
     if (plan.exact && plan.scalesLhs())
       return plan.dot.emitError("an exact dot needs rhs transposed, or its "
                                 "scales stored as f8E8M0FNU");
-  std::optional<std::array<unsigned, 3>> groups = pickGroups();
+  std::optional<std::array<unsigned, 3>> groups =
+      swapsGroups ? pickSwappedGroups() : pickGroups();
   if (!groups && failed(pickInstructions()))
     return failure();
   std::array<unsigned, 3> warps = groups ? *groups : pickWarps();
@@ -481,30 +515,10 @@ static void reloadForLoop(DotOp dot) {
   dot.getLhsMutable().set(b.clone(*extend, copies)->getResult(0));
 }
 
-/// Gives a pack its bf16 parts.
-static void widenParts(PackOp pack) {
-  ImplicitLocOpBuilder b(pack.getLoc(), pack);
-  Type bf16 = b.getBF16Type();
-  SmallVector<Value> parts;
-  for (Value part : pack.getParts()) {
-    Source source(part);
-    parts.push_back(source.scales || source.format() != NumberFormat::BF16
-                        ? WidenOp::create(b, tileType(part).clone(bf16),
-                                          source.values, source.scales, 0,
-                                          source.order)
-                        : source.values);
-  }
-  Value packed = PackOp::create(b, pack.getType().clone(bf16), parts);
-  pack.replaceAllUsesWith(
-      arith::ExtFOp::create(b, pack.getType(), packed).getResult());
-  pack.erase();
-}
-
 namespace {
 struct SelectInstructions
     : KernelPass<mla::impl::SelectInstructionsPassBase<SelectInstructions>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
-    llvm::for_each(collect<PackOp>(kernel), widenParts);
     if (!config.warpSpecialize)
       llvm::for_each(collect<DotOp>(kernel), reloadForLoop);
     llvm::MapVector<Operation *, SmallVector<DotOp>> chains;
@@ -514,8 +528,15 @@ struct SelectInstructions
         head = previous;
       chains[head].push_back(dot);
     });
+    // Chains that pass on their operands or their sums must agree on this. The
+    // index is whether they accumulate.
+    std::array<bool, 2> swaps{};
     for (auto &[head, dots] : chains)
-      if (failed(ChainRewriter(dots, config).rewrite()))
+      swaps[accumulates(dots.back())] |=
+          config.warpSpecialize && !ChainRewriter(dots, config).readsInPlace();
+    for (auto &[head, dots] : chains)
+      if (failed(ChainRewriter(dots, config).rewrite(
+              swaps[accumulates(dots.back())])))
         return failure();
 
     IRRewriter rewriter(kernel.getContext());

@@ -15,56 +15,40 @@ namespace mla {
 
 using namespace mla;
 
-static Value fold(FormulaBuilder &b, Value tile) {
-  RankedTensorType type = tileType(tile);
-  return b.make<FoldColumnsOp>(
-      type.clone({type.getDimSize(0), FoldColumnsOp::columns}), tile);
-}
-
-static bool addsUpRows(Operation *op) {
-  auto reduce = dyn_cast<ReduceOp>(op);
-  return isa<FoldColumnsOp>(op) ||
-         (reduce && reduce.getKind() == ReduceKind::Add &&
-          reduce.getAxis() == 1u);
-}
-
-/// Has the loop carry `op`'s sums folded, if only their rows' totals are seen.
-static void carryFolded(OnlineSoftmaxOp op) {
-  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
-  auto sums = dyn_cast<BlockArgument>(op.getSums());
-  if (!loop || !sums || sums.getOwner() != loop.getBody() ||
-      !sums.hasOneUse() || !op.getNewSums().hasOneUse() ||
-      loop.getTiedLoopYieldedValue(sums)->get() != op.getNewSums())
-    return;
-  Value result = loop.getTiedLoopResult(sums);
-  if (!llvm::all_of(result.getUsers(), addsUpRows))
-    return;
-  FormulaBuilder b(loop);
-  OpOperand *init = loop.getTiedLoopInit(sums);
-  init->set(fold(b, init->get()));
-  sums.setType(init->get().getType());
-  result.setType(sums.getType());
-  for (Operation *user : llvm::to_vector(result.getUsers()))
-    if (isa<FoldColumnsOp>(user))
-      IRRewriter(user).replaceOp(user, result);
-}
-
-static void split(OnlineSoftmaxOp op) {
-  carryFolded(op);
+static void split(OnlineSoftmaxOp op, const GpuConfig &config) {
   FormulaBuilder b(op);
   auto spread = [&](Value row, Value like) {
     return b.make<BroadcastOp>(like.getType(), row, 1);
   };
-  Value scores = op.getScores(), old = op.getLevel(), sums = op->getOperand(2);
-  Value level = b.make<RaiseLevelOp>(scores, old);
+  auto isOver = [&](Value excess) {
+    return b.compare(arith::CmpFPredicate::OGT, excess, OnlineSoftmaxOp::slack);
+  };
+  Value scores = op.getScores(), old = op.getLevel(), sums = op.getSums();
+  SmallVector<Value> unchanged{old, b.real(old, 1), sums};
+  bool late = config.knob >> 27 & 1; // KNOB
+  if (late) unchanged.pop_back();
+  auto branch = scf::IfOp::create(b, ValueRange(unchanged).getTypes(),
+                                  b.make<AnyInRowsOp>(isOver(b.subtract(scores, spread(old, scores)))),
+                                  /*withElseRegion=*/true);
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, unchanged);
+
+  b.setInsertionPointToStart(branch.thenBlock());
+  Value top = b.make<ReduceOp>(old.getType(), ReduceKind::Max, scores,
+                               b.getI32IntegerAttr(1));
+  Value level = b.select(isOver(b.subtract(top, old)), top, old);
   Value shrink = b.make<math::Exp2Op>(b.subtract(old, level));
-  Value weights =
-      b.make<math::Exp2Op>(b.subtract(scores, spread(level, scores)));
-  sums = b.make<math::FmaOp>(
-      sums, spread(shrink, sums),
-      sums.getType() == weights.getType() ? weights : fold(b, weights));
-  Value acc = b.make<RescaleOp>(op.getAcc(), spread(shrink, op.getAcc()));
-  op->replaceAllUsesWith(ValueRange{weights, level, sums, acc});
+  SmallVector<Value> changed{level, shrink};
+  if (!late) changed.push_back(b.multiply(sums, spread(shrink, sums)));
+  scf::YieldOp::create(b, changed);
+
+  b.setInsertionPointAfter(branch);
+  level = branch.getResult(0);
+  Value weights = b.make<math::Exp2Op>(b.subtract(scores, spread(level, scores)));
+  Value acc =
+      b.make<RescaleOp>(op.getAcc(), spread(branch.getResult(1), op.getAcc()));
+  op->replaceAllUsesWith(ValueRange{weights, level,
+                                    b.add(late ? b.multiply(sums, spread(branch.getResult(1), sums)) : branch.getResult(2), weights), acc});
   op.erase();
 }
 
@@ -72,15 +56,9 @@ namespace {
 struct SplitSoftmax
     : KernelPass<mla::impl::SplitSoftmaxPassBase<SplitSoftmax>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
-    if (!config.warpSpecialize)
-      return success();
-    // A later loop's folding is what makes an earlier one's sums unseen.
-    GroupInstruction group = *config.target->groupInstruction;
-    for (auto op : llvm::reverse(collect<OnlineSoftmaxOp>(kernel)))
-      if (tileType(op.getScores()).getDimSize(0) >= group.m &&
-          columnsOf(op.getScores()) >= group.leastN &&
-          llvm::isPowerOf2_64(columnsOf(op.getScores())))
-        split(op);
+    for (auto op : collect<OnlineSoftmaxOp>(kernel))
+      if (config.warpSpecialize && llvm::isPowerOf2_64(columnsOf(op.getScores())))
+        split(op, config);
     return success();
   }
 };

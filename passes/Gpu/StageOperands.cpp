@@ -32,12 +32,22 @@ static SmallVector<OpOperand *> usesInOrder(Value tile) {
   return uses;
 }
 
+static bool isGroupDot(BlockDotOp dot) {
+  return dot.getInstruction() == groupInstructionName;
+}
+
 /// Puts `tile` in a new buffer, from which each of `uses` then reads it.
 static void stage(Value tile, ArrayRef<OpOperand *> uses,
                   const GpuConfig &config) {
+  // A swapped dot wants K in the order in which its rhs arrives.
+  bool isReordered = llvm::any_of(uses, [](OpOperand *use) {
+    auto dot = dyn_cast<BlockDotOp>(use->getOwner());
+    return dot && isGroupDot(dot) && dot.getSwapped() &&
+           *use == dot.getLhsMutable();
+  });
   ImplicitLocOpBuilder b(tile.getLoc(), tile.getContext());
   b.setInsertionPointAfterValue(tile);
-  auto [buffer, slot] = putInBuffer(b, tile, config);
+  auto [buffer, slot] = putInBuffer(b, tile, config, !isReordered);
   // The dots for the two terms of one lhs follow one another, and share a read.
   Value read;
   for (OpOperand *use : uses) {
@@ -65,37 +75,27 @@ static unsigned chainLhsElements(BlockDotOp dot) {
   return elements;
 }
 
-static bool isGroupDot(BlockDotOp dot) {
-  return dot.getInstruction() == groupInstructionName;
-}
-
 static void readInPlace(BlockDotOp dot) {
-  auto lhs = dot.getLhs().getDefiningOp<SharedLoadOp>(),
-       rhs = dot.getRhs().getDefiningOp<SharedLoadOp>();
-  IRRewriter rewriter(dot);
-  rewriter.replaceOpWithNewOp<GroupDotOp>(
-      dot, dot.getAcc(), rhs.getBuffer(), rhs.getSlot(),
-      lhs ? Value(lhs.getBuffer()) : dot.getLhs(),
-      lhs ? lhs.getSlot() : Value(), /*firstK=*/0, dot.getWarps().take_front(2),
-      dot.getTransposed());
+  auto inPlace = [](Value tile) -> std::pair<Value, Value> {
+    auto read = tile.getDefiningOp<SharedLoadOp>();
+    return {read ? read.getBuffer() : tile, read ? read.getSlot() : nullptr};
+  };
+  auto [lhs, lhsSlot] = inPlace(dot.getLhs());
+  auto [rhs, rhsSlot] = dot.getSwapped() ? std::pair<Value, Value>(dot.getRhs(), nullptr)
+                                         : inPlace(dot.getRhs());
+  IRRewriter(dot).replaceOpWithNewOp<GroupDotOp>(
+      dot, dot.getAcc(), rhs, rhsSlot, lhs, lhsSlot, /*firstK=*/0,
+      dot.getWarps().take_front(2), dot.getTransposed());
 }
 
-/// Whether a partition has room for each computed `lhs` beside the sums. It then
-/// reads shared memory once, and not for each instruction.
-static bool takesLhsInRegisters(BlockDotOp dot, const GpuConfig &config) {
-  constexpr int64_t spareRegisters = 16;
-  if (!(config.knob >> 22 & 1) && !(config.knob >> 26 & 1)) return false; // KNOB
-  if (!config.warpSpecialize || !accumulates(dot) ||
-      dot.getLhs().getDefiningOp<LoadOp>() || isLoopInvariant(dot.getLhs(), dot))
-    return false;
-  llvm::SmallDenseSet<Value> tiles;
-  int64_t elements = 0;
-  for (BlockDotOp peer : dot->getBlock()->getOps<BlockDotOp>())
-    if (accumulates(peer) && tiles.insert(peer.getLhs()).second)
-      elements += peer.getLhs().getType().getNumElements() / peer.getWarps()[0];
-  unsigned threads = config.target->groupInstruction->warps()
-                     << config.target->laneBits;
-  return elements / 2 / threads <= spareRegisters;
+/// A swapped dot widens as it goes, so it shares that with no other.
+static void widenBeside(BlockDotOp dot) {
+  auto widen = dot.getRhs().getDefiningOp<WidenOp>();
+  if (!widen || !isGroupDot(dot))
+    return;
+  dot.getRhsMutable().set(OpBuilder(dot).clone(*widen)->getResult(0));
+  if (widen->use_empty())
+    widen.erase();
 }
 
 static void repeatForEachUse(BroadcastOp broadcast) {
@@ -114,6 +114,7 @@ namespace {
 struct StageOperands
     : KernelPass<mla::impl::StageOperandsPassBase<StageOperands>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    llvm::for_each(collect<BlockDotOp>(kernel), widenBeside);
     SetVector<LoadOp> loads;
     llvm::MapVector<Value, SmallVector<OpOperand *>> stored;
     kernel.walk([&](BlockDotOp dot) {
@@ -121,27 +122,18 @@ struct StageOperands
       if (auto widen = dot.getRhs().getDefiningOp<WidenOp>())
         streamed.push_back(widen.getScales());
       if (isGroupDot(dot) && !dot.getLhs().getDefiningOp<LoadOp>()) {
-        if (!takesLhsInRegisters(dot, config))
+        if (!(config.knob >> 27 & 1) || !accumulates(dot)) // KNOB
           stored[dot.getLhs()].push_back(&dot.getLhsMutable());
-      } else if (isGroupDot(dot) || !isLoopInvariant(dot.getLhs(), dot))
-        { streamed.push_back(dot.getLhs());
+      } else if (isGroupDot(dot) || !isLoopInvariant(dot.getLhs(), dot)) {
+        streamed.push_back(dot.getLhs());
       } else if (!fitsInRegisters(chainLhsElements(dot), *config.target)) {
-        stored[dot.getLhs()].push_back(&dot.getLhsMutable()); }
+        stored[dot.getLhs()].push_back(&dot.getLhsMutable());
+      }
       for (Value tile : streamed)
         if (LoadOp load = tile ? findLoad(tile) : nullptr)
           loads.insert(load);
     });
 
-    for (PackOp pack : collect<PackOp>(kernel)) {
-      for (Value part : pack.getParts()) {
-        loads.insert(findLoad(part));
-        if (auto widen = part.getDefiningOp<WidenOp>();
-            widen && widen.getScales())
-          loads.insert(findLoad(widen.getScales()));
-      }
-      stage(pack, usesInOrder(pack), config);
-      pack.erase();
-    }
     // The scales of blocks that have dots of their own. Each use reads them
     // anew, as registers are scarce there.
     for (BroadcastOp broadcast : collect<BroadcastOp>(kernel)) {

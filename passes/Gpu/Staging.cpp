@@ -23,20 +23,12 @@ static unsigned copyBytesFor(LoadOp load, const GpuConfig &config) {
 }
 
 std::pair<Value, Value> putInBuffer(ImplicitLocOpBuilder &b, Value tile,
-                                    const GpuConfig &config) {
+                                    const GpuConfig &config, bool mayCopy) {
   Value buffer = AllocOp::create(
       b, SharedType::get(b.getContext(), 1, tileType(tile)), nullptr);
   Value slot = arith::ConstantIntOp::create(b, 0, 32);
   auto load = tile.getDefiningOp<LoadOp>();
-  if (auto pack = tile.getDefiningOp<PackOp>()) {
-    unsigned column = 0;
-    for (Value part : pack.getParts()) {
-      if (auto widen = part.getDefiningOp<WidenOp>(); widen && part.hasOneUse())
-        widen->moveBefore(b.getInsertionBlock(), b.getInsertionPoint());
-      SharedStoreOp::create(b, part, buffer, slot, column);
-      column += tileType(part).getDimSize(1);
-    }
-  } else if (unsigned bytes = load ? copyBytesFor(load, config) : 0) {
+  if (unsigned bytes = load && mayCopy ? copyBytesFor(load, config) : 0) {
     CopyOp::create(b, load.getView(), load.getIndices(), buffer, slot, nullptr,
                    bytes, nullptr, ValueRange(), nullptr);
     CommitOp::create(b);
@@ -56,17 +48,6 @@ LoadOp loadLike(CopyOp copy) {
   OpBuilder b(copy);
   return LoadOp::create(b, copy.getLoc(), copy.getBuffer().getType().getTile(),
                         copy.getView(), copy.getIndices());
-}
-
-SharedLoadOp widenedFrom(SharedStoreOp store) {
-  auto widen = store.getValue().getDefiningOp<WidenOp>();
-  return widen ? widen.getValues().getDefiningOp<SharedLoadOp>() : nullptr;
-}
-
-Operation *startOfFilling(Operation *writer) {
-  while (isa_and_present<WidenOp, SharedLoadOp>(writer->getPrevNode()))
-    writer = writer->getPrevNode();
-  return writer;
 }
 
 } // namespace mla

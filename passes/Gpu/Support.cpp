@@ -2,7 +2,9 @@
 
 #include "Support.h"
 
+#include "mlir/IR/Dominance.h"
 #include "mlir/IR/Iterators.h"
+#include "mlir/Transforms/ControlFlowSinkUtils.h"
 
 using namespace mlir;
 
@@ -63,10 +65,8 @@ GpuConfig GpuConfig::at(Operation *op) const {
   GpuConfig own = *this;
   auto partition = isa<PartitionOp>(op) ? cast<PartitionOp>(op)
                                         : op->getParentOfType<PartitionOp>();
-  if (partition) {
+  if (partition)
     own.block.warpBits = llvm::Log2_32(partition.getWarps());
-    own.stages = partition.getStages();
-  }
   return own;
 }
 
@@ -181,6 +181,19 @@ void hoistAbove(Operation *op, Operation *point) {
   for (Value operand : op->getOperands())
     hoistAbove(operand.getDefiningOp(), point);
   op->moveBefore(point);
+}
+
+void sinkTiles(MutableArrayRef<Region> regions) {
+  DominanceInfo dominance;
+  controlFlowSink(
+      regions, dominance,
+      [](Operation *op, Region *) {
+        return isPure(op) && !op->getNumRegions() &&
+               llvm::any_of(op->getResults(), isTile);
+      },
+      [](Operation *op, Region *region) {
+        op->moveBefore(&region->front(), region->front().begin());
+      });
 }
 
 void eraseDeadOps(Operation *root) {

@@ -148,6 +148,9 @@ bool isInnermostLoop(mlir::scf::ForOp loop);
 /// needs.
 void hoistAbove(mlir::Operation *op, mlir::Operation *point);
 
+/// Moves into the regions the arithmetic on tiles that only one of them uses.
+void sinkTiles(llvm::MutableArrayRef<mlir::Region> regions);
+
 void eraseDeadOps(mlir::Operation *root);
 
 NumberFormat formatOf(mlir::Type tileOrElement);

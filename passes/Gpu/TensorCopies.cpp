@@ -42,15 +42,14 @@ static void lowerRaise(LaneBuilder &b, RaiseSignalOp op) {
   });
 }
 
-static void callOnBox(LaneBuilder &b, StringRef name,
-                      SmallVector<Value> operands, ValueRange coordinates) {
-  llvm::append_range(operands, coordinates);
+static void lowerCopy(LaneBuilder &b, LaneBulkCopyOp op, Value map) {
+  SmallVector<Value> operands{op.getDestination(), op.getSignal(), map};
+  llvm::append_range(operands, op.getCoordinates());
   // There is no cache hint.
   operands.append({b.constant(b.getI64IntegerAttr(0)), b.flag(false)});
   callIntrinsic(b,
-                ("llvm.nvvm.cp.async.bulk.tensor." + name + ".tile." +
-                 Twine(coordinates.size()) + "d")
-                    .str(),
+                "llvm.nvvm.cp.async.bulk.tensor.g2s.cta.tile." +
+                    std::to_string(op.getCoordinates().size()) + "d",
                 {}, operands);
 }
 
@@ -92,17 +91,11 @@ ArrayAttr lowerTensorCopies(func::FuncOp kernel, const GpuConfig &config) {
     }
   };
   llvm::MapVector<Attribute, Value> maps;
-  auto argumentFor = [&](Attribute map) {
-    Value &argument = maps[map];
-    return argument ? argument : argument = addMapArgument(b, kernel);
-  };
   lowerEach(collect<LaneBulkCopyOp>(kernel), [&](LaneBulkCopyOp op) {
-    callOnBox(b, "g2s.cta",
-              {op.getDestination(), op.getSignal(), argumentFor(op.getMap())},
-              op.getCoordinates());
-  });
-  lowerEach(collect<LanePrefetchOp>(kernel), [&](LanePrefetchOp op) {
-    callOnBox(b, "prefetch", {argumentFor(op.getMap())}, op.getCoordinates());
+    Value &map = maps[op.getMap()];
+    if (!map)
+      map = addMapArgument(b, kernel);
+    lowerCopy(b, op, map);
   });
   lowerEach(collect<HoldSignalOp>(kernel), [&](HoldSignalOp op) {
     callIntrinsic(b, "llvm.nvvm.cp.async.mbarrier.arrive.shared", {},

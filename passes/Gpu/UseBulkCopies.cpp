@@ -13,9 +13,6 @@
 
 #include "Support.h"
 
-#include "mlir/IR/Dominance.h"
-#include "mlir/Transforms/ControlFlowSinkUtils.h"
-
 using namespace mlir;
 
 namespace mla {
@@ -31,9 +28,8 @@ static void forgetRun(CopyOp copy) {
   copy.removeAlongAttr();
 }
 
-/// Puts `copies` in a branch that has bulk copies on its other side. Each side
-/// then raises the signal.
-static void branchOnRun(ImplicitLocOpBuilder &b, ArrayRef<CopyOp> copies,
+/// Puts `copies` in a branch that has bulk copies on its other side.
+static scf::IfOp branchOnRun(ImplicitLocOpBuilder b, ArrayRef<CopyOp> copies,
                         Value signals, bool allowsTma) {
   CopyOp first = copies.front();
   Value isRun = first.getIsRun();
@@ -43,68 +39,53 @@ static void branchOnRun(ImplicitLocOpBuilder &b, ArrayRef<CopyOp> copies,
     isRun = arith::ConstantIntOp::create(b, 0, 1);
   auto branch = scf::IfOp::create(b, isRun, /*withElseRegion=*/true);
   b.setInsertionPointToStart(branch.thenBlock());
-  bool forGroups = false;
   for (CopyOp copy : copies) {
     BulkCopyOp::create(b, copy.getView(), copy.getFirst(), copy.getBuffer(),
                        copy.getSlot(), signals, copy.getAlong().value_or(0));
     forgetRun(copy);
     copy.getEnabledMutable().clear();
     copy->moveBefore(branch.elseYield());
-    forGroups |= isReadByGroups(copy.getBuffer());
   }
-  CommitToOp::create(b, signals, first.getSlot());
-
-  b.setInsertionPoint(branch.elseYield());
-  // Waiting here, for the rare tile, spares the readers a fence for every one.
-  if (forGroups) {
-    CommitOp::create(b);
-    WaitOp::create(b, ValueRange(), 0, 0);
-  }
-  CommitToOp::create(b, signals, first.getSlot(), !forGroups, forGroups);
 
   // Only the lanes' copies need an index for each row.
-  DominanceInfo dominance;
-  controlFlowSink(
-      &branch.getElseRegion(), dominance,
-      [](Operation *op, Region *) {
-        return isPure(op) && llvm::any_of(op->getResults(), isTile);
-      },
-      [](Operation *op, Region *region) {
-        op->moveBefore(&region->front(), region->front().begin());
-      });
+  sinkTiles(branch.getElseRegion());
+  return branch;
 }
 
-/// Asks for the tiles while their slot is still being read.
-static void prefetch(ArrayRef<CopyOp> copies) {
-  for (CopyOp copy : copies) {
-    Operation *acquire =
-        *llvm::find_if(copy.getSlot().getUsers(), llvm::IsaPred<AcquireOp>);
-    hoistAbove(copy.getIsRun().getDefiningOp(), acquire);
-    for (Value index : copy.getFirst())
-      hoistAbove(index.getDefiningOp(), acquire);
-    ImplicitLocOpBuilder b(copy.getLoc(), acquire);
-    b.setInsertionPointToStart(
-        scf::IfOp::create(b, copy.getIsRun()).thenBlock());
-    PrefetchOp::create(b, copy.getView(), copy.getFirst(),
-                       copy.getAlong().value_or(0),
-                       copy.getBuffer().getType().getTile());
-  }
+static bool feedsGroups(ArrayRef<CopyOp> copies) {
+  return llvm::any_of(
+      copies, [](CopyOp copy) { return isReadByGroups(copy.getBuffer()); });
 }
 
-/// Replaces the copies into a channel that `commit` closes, if they are runs.
-static void expandTransfer(CommitToOp commit, const GpuConfig &config) {
-  SmallVector<CopyOp> copies;
+/// Waiting at once, for the rare tile, spares the readers a fence for every one.
+static void awaitCopies(ImplicitLocOpBuilder &b) {
+  CommitOp::create(b);
+  WaitOp::create(b, ValueRange(), 0, 0);
+}
+
+/// Replaces the runs among the copies into a channel that `commit` closes.
+static void expandTransfer(CommitToOp commit) {
+  SmallVector<CopyOp> runs;
+  bool hasOthers = false;
   for (CopyOp copy : commit->getBlock()->getOps<CopyOp>())
-    if (copy.getSlot() == commit.getSlot())
-      copies.push_back(copy);
-  if (copies.empty() ||
-      !llvm::all_of(copies, [](CopyOp copy) { return bool(copy.getIsRun()); }))
+    if (copy.getSlot() == commit.getSlot()) {
+      if (copy.getIsRun())
+        runs.push_back(copy);
+      else
+        hasOthers = true;
+    }
+  if (runs.empty())
     return;
-  if (config.knob >> 25 & 1) // KNOB
-    prefetch(copies);
-  ImplicitLocOpBuilder b(commit.getLoc(), commit);
-  branchOnRun(b, copies, commit.getSignals(), /*allowsTma=*/true);
-  commit.erase();
+  ImplicitLocOpBuilder b(commit.getLoc(), runs.back()->getNextNode());
+  scf::IfOp branch =
+      branchOnRun(b, runs, commit.getSignals(), /*allowsTma=*/true);
+  if (hasOthers || !commit.getForGroups())
+    return;
+  b.setInsertionPoint(branch.elseYield());
+  awaitCopies(b);
+  BarrierOp::create(b).setForGroups(true);
+  commit.setCopies(false);
+  commit.setForGroups(false);
 }
 
 /// Replaces the copies into `rings` that `commit` closes, if there are any.
@@ -124,7 +105,15 @@ static scf::IfOp expandGroup(CommitOp commit, ArrayRef<Value> rings,
   auto wanted = scf::IfOp::create(
       b, enabled ? enabled : arith::ConstantIntOp::create(b, 1, 1));
   b.setInsertionPointToStart(wanted.thenBlock());
-  branchOnRun(b, copies, signals, allowsTma);
+  scf::IfOp branch = branchOnRun(b, copies, signals, allowsTma);
+  Value slot = copies.front().getSlot();
+  b.setInsertionPoint(branch.thenYield());
+  CommitToOp::create(b, signals, slot);
+  b.setInsertionPoint(branch.elseYield());
+  bool forGroups = feedsGroups(copies);
+  if (forGroups)
+    awaitCopies(b);
+  CommitToOp::create(b, signals, slot, !forGroups, forGroups);
   commit.erase();
   return wanted;
 }
@@ -215,8 +204,7 @@ namespace {
 struct UseBulkCopies
     : KernelPass<mla::impl::UseBulkCopiesPassBase<UseBulkCopies>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
-    for (CommitToOp commit : collect<CommitToOp>(kernel))
-      expandTransfer(commit, config);
+    llvm::for_each(collect<CommitToOp>(kernel), expandTransfer);
     for (scf::ForOp loop : collect<scf::ForOp>(kernel))
       useBulkCopies(loop, config.at(loop));
     kernel.walk(forgetRun);

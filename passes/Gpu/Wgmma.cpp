@@ -149,6 +149,21 @@ Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
                              });
 }
 
+Lowered lowerWgmmaFence(LaneBuilder &b, OpenBatchOp op) {
+  // Keeps LLVM from computing a word behind the fence.
+  SmallVector<Value> words = llvm::map_to_vector(op.getWords(), [&](Value word) {
+    return b.assembly(word.getType(), "", "=r,0", word);
+  });
+  NVVM::WgmmaFenceAlignedOp::create(b);
+  return words;
+}
+
+Lowered lowerWgmmaWait(LaneBuilder &b, CloseBatchOp op) {
+  NVVM::WgmmaGroupSyncAlignedOp::create(b);
+  NVVM::WgmmaWaitGroupSyncOp::create(b, op.getPending());
+  return SmallVector<Value>();
+}
+
 Lowered lowerWgmmaWait(LaneBuilder &b, AwaitDotsOp op) {
   NVVM::WgmmaGroupSyncAlignedOp::create(b);
   NVVM::WgmmaWaitGroupSyncOp::create(b, 0);

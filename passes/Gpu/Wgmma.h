@@ -13,6 +13,8 @@ mlir::LogicalResult checkWgmmaRegisters(mlir::func::FuncOp kernel,
                                         const GpuConfig &config);
 
 Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op);
+Lowered lowerWgmmaFence(LaneBuilder &b, OpenBatchOp op);
+Lowered lowerWgmmaWait(LaneBuilder &b, CloseBatchOp op);
 Lowered lowerWgmmaWait(LaneBuilder &b, AwaitDotsOp op);
 
 /// Schedules copies among the wgmmas, and expands these. LLVM has no intrinsic

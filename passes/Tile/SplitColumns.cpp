@@ -9,7 +9,7 @@
 #include "../Formula.h"
 #include "Language.h"
 
-#include "mla/Dialect/GpuOps.h"
+#include "mla/Dialect/TileOps.h"
 #include "mla/Passes/Passes.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -61,8 +61,6 @@ private:
   struct Link {
     Value whole, part;
     int64_t first;
-    /// The part's own cuts do not spread to the whole.
-    bool oneWay = false;
   };
 
   void link(Value whole, Value part, int64_t first = 0);
@@ -101,7 +99,6 @@ private:
   Values splitLoop(scf::ForOp loop);
   Values splitBranch(scf::IfOp branch);
   Values splitSlice(SliceOp slice);
-  Values splitPack(PackOp pack);
   Value findIndivisible(Operation *op) const;
   /// The pieces of the results, unless `op` can stay.
   std::optional<Values> split(Operation *op);
@@ -143,16 +140,6 @@ void Cuts::linkOp(Operation *op) {
           for (int64_t at = block; at < columnsOf(dequantize); at += block)
             cuts[dequantize].insert(at);
       })
-      .Case([&](PackOp pack) {
-        int64_t first = 0;
-        for (Value part : pack.getParts()) {
-          links.push_back({pack, part,
-                           std::exchange(first, first + columnsOf(part)),
-                           true});
-          aligned.push_back(part);
-        }
-        aligned.push_back(pack);
-      })
       .Case([&](DotOp dot) {
         link(dot, dot.getAcc());
         link(dot.getRhs(), dot.getTransposed() ? dot.getLhs() : Value(dot));
@@ -180,9 +167,9 @@ void Cuts::linkOp(Operation *op) {
 
 bool Cuts::spread() {
   bool changed = false;
-  for (auto [whole, part, first, oneWay] : links) {
+  for (auto [whole, part, first] : links) {
     for (int64_t cut : cuts[part])
-      changed |= !oneWay && cuts[whole].insert(first + cut).second;
+      changed |= cuts[whole].insert(first + cut).second;
     for (int64_t cut : cuts[whole])
       if (cut > first && cut < first + columnsOf(part))
         changed |= cuts[part].insert(cut - first).second;
@@ -403,20 +390,6 @@ Splitter::Values Splitter::splitSlice(SliceOp slice) {
   return taken;
 }
 
-Splitter::Values Splitter::splitPack(PackOp pack) {
-  FormulaBuilder b(pack);
-  Values parts = flatten(pack.getParts()), made;
-  ArrayRef<Value> rest = parts;
-  for (Type type : typesOf(pack.getResult())) {
-    size_t count = 0;
-    for (int64_t left = cast<ShapedType>(type).getDimSize(1); left > 0;)
-      left -= columnsOf(rest[count++]);
-    made.push_back(b.make<PackOp>(type, rest.take_front(count)));
-    rest = rest.drop_front(count);
-  }
-  return made;
-}
-
 /// The operand or result whose columns `op` needs in one piece, if it is cut.
 Value Splitter::findIndivisible(Operation *op) const {
   Value whole =
@@ -458,7 +431,6 @@ std::optional<Splitter::Values> Splitter::split(Operation *op) {
       .Case([&](scf::ForOp loop) { return splitLoop(loop); })
       .Case([&](scf::IfOp branch) { return splitBranch(branch); })
       .Case([&](DotOp dot) { return splitDot(dot); })
-      .Case([&](PackOp pack) { return splitPack(pack); })
       .Case([&](ReduceOp reduce) { return splitReduce(reduce); })
       .Case([&](BroadcastOp broadcast) {
         return repeat(op, broadcast, [](Operation *copy, auto... piece) {

@@ -35,8 +35,6 @@ bool suitsBulkCopies(mlir::Value view, mlir::ValueRange indices,
 
 /// The map from an element's index to its offset in a buffer with a layout.
 Bases offsetsOf(SharedType buffer);
-/// Where an element of the stored tile goes, were its first column 0.
-uint32_t indexInBuffer(SharedStoreOp store, uint32_t index);
 SharedType withOffsets(SharedType buffer, llvm::ArrayRef<uint32_t> offsets);
 
 } // namespace mla

@@ -21,11 +21,10 @@ static Attribute describe(Builder &b, Value number) {
   return b.getI32IntegerAttr(int32_t(getConstantIntValue(number).value_or(0)));
 }
 
-/// The tensor map of a bulk copy or a prefetch, and the box's place in it.
-template <typename Op>
-static std::pair<DictionaryAttr, SmallVector<Value>>
-describeBox(LaneBuilder &b, Op op, ValueRange first, Type tile) {
-  auto view = op.getView().template getDefiningOp<ViewOp>();
+void copyInBulk(LaneBuilder &b, BulkCopyOp op, ValueRange first,
+                SharedSlot destination, Value signal) {
+  auto view = op.getView().getDefiningOp<ViewOp>();
+  RankedTensorType tile = destination.type.getTile();
   TileShape shape = shapeOf(tile);
   uint32_t stripColumns =
       std::min(b.config.stripColumns(tile), shape.columns());
@@ -68,22 +67,11 @@ describeBox(LaneBuilder &b, Op op, ValueRange first, Type tile) {
        {"strides", b.getArrayAttr(strides)},
        {"box", b.getDenseI32ArrayAttr(box)},
        {"swizzle_bytes", b.getI32IntegerAttr(stripBytes)}});
-  return {map, coordinates};
-}
 
-void copyInBulk(LaneBuilder &b, BulkCopyOp op, ValueRange first,
-                SharedSlot destination, Value signal) {
-  auto [map, coordinates] =
-      describeBox(b, op, first, destination.type.getTile());
   inOneThread(b, [&] {
     ExpectBytesOp::create(b, signal, slotBytes(destination.type));
     LaneBulkCopyOp::create(b, destination.start, signal, coordinates, map);
   });
-}
-
-void prefetch(LaneBuilder &b, PrefetchOp op, ValueRange first) {
-  auto [map, coordinates] = describeBox(b, op, first, op.getTile());
-  inOneThread(b, [&] { LanePrefetchOp::create(b, coordinates, map); });
 }
 
 } // namespace mla

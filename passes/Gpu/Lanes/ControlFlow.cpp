@@ -7,21 +7,6 @@
 using namespace mlir;
 using namespace mla;
 
-void mla::changeIfAny(LaneBuilder &b, Value flag, LaneTile &tile,
-                      function_ref<void()> change) {
-  SmallVector<Value> unchanged = valuesOf(tile.elements);
-  auto branch =
-      scf::IfOp::create(b, ValueRange(unchanged).getTypes(),
-                        VoteOp::create(b, flag), /*withElseRegion=*/true);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(branch.elseBlock());
-  scf::YieldOp::create(b, unchanged);
-  b.setInsertionPointToStart(branch.thenBlock());
-  change();
-  scf::YieldOp::create(b, valuesOf(tile.elements));
-  tile.elements = elementsOf(branch.getResults());
-}
-
 /// The scalars that carry `values` into and out of regions.
 SmallVector<Value> LaneConverter::flatten(ValueRange values) {
   SmallVector<Value> flat;

@@ -111,10 +111,18 @@ LaneTile LaneConverter::toReduce(Value source, bool whole) {
   auto compare = source.getDefiningOp<arith::CmpFOp>();
   auto limit = compare ? compare.getRhs().getDefiningOp<SplatOp>() : nullptr;
   if (limit && whole && compare.getPredicate() == arith::CmpFPredicate::OGT) {
-    Value largest =
-        reduceInLane(b, ReduceKind::Max, tile(compare.getLhs()), ~0u)
-            .front()
-            .value;
+    LaneTile excess = tile(compare.getLhs());
+    // A row's largest is found ahead of subtracting the row's own number.
+    auto difference = compare.getLhs().getDefiningOp<arith::SubFOp>();
+    auto rows = difference && b.config.warpSpecialize ? difference.getRhs().getDefiningOp<BroadcastOp>() : nullptr;
+    if (rows && rows.getAxis() == 1) {
+      uint32_t columns = reducedBits(source.getType(), 1);
+      excess.elements = reduceInLane(b, ReduceKind::Max, tile(difference.getLhs()), columns);
+      llvm::erase_if(excess.layout.registers, [&](uint32_t base) { return base & columns; });
+      for (auto [top, own] : llvm::zip(excess.elements, tile(rows.getSource()).elements))
+        top.value = arith::SubFOp::create(b, top.value, own.value);
+    }
+    Value largest = reduceInLane(b, ReduceKind::Max, excess, ~0u).front().value;
     values.layout.registers.clear();
     values.elements = {{arith::CmpFOp::create(
         b, compare.getPredicate(), largest, scalars.lookup(limit.getValue()))}};
@@ -159,8 +167,11 @@ void LaneConverter::convertGroupDot(GroupDotOp dot) {
                          ? GroupOperand(&tile(dot.getLhs()))
                          : slotOf(dot.getLhs(), dot.getLhsSlot());
   LaneTile sums =
-      multiplyInGroups(b, dot, lhs, slotOf(dot.getRhs(), dot.getRhsSlot()),
-                       tile(dot.getAcc()));
+      dot.isSwapped()
+          ? multiplySwapped(b, dot, std::get<SharedSlot>(lhs),
+                            tile(dot.getRhs()), tile(dot.getAcc()))
+          : multiplyInGroups(b, dot, lhs, slotOf(dot.getRhs(), dot.getRhsSlot()),
+                             tile(dot.getAcc()));
   if (!dot.getAsync())
     awaitDots(b, sums);
   define(dot, std::move(sums));
@@ -280,14 +291,16 @@ void LaneConverter::convert(Operation *op) {
       })
       .Case([&](GroupDotOp dot) { convertGroupDot(dot); })
       .Case([&](AwaitDotsOp await) { convertAwaitDots(await); })
-      .Case([&](RaiseLevelOp raise) {
-        define(result,
-               raiseLevel(b, tile(raise.getScores()), tile(raise.getLevel())));
+      .Case([&](AnyInRowsOp vote) {
+        Element any = reduceInLane(b, ReduceKind::Any,
+                                   toReduce(vote.getFlags(), true), ~0u)
+                          .front();
+        scalars.map(result, VoteOp::create(b, any.value).getResult());
       })
       .Case([&](FoldColumnsOp fold) {
         LaneTile made(result.getType());
         made.elements =
-            reduceInLane(b, ReduceKind::Add, tile(fold.getSource()),
+            reduceInLane(b, fold.getKind(), tile(fold.getSource()),
                          reducedBits(fold.getSource().getType(), 1));
         define(result, std::move(made));
       })
@@ -315,7 +328,7 @@ void LaneConverter::convert(Operation *op) {
                                   result.getType()));
       })
       .Case([&](SharedStoreOp store) {
-        storeShared(b, store, slotOf(store.getBuffer(), store.getSlot()),
+        storeShared(b, slotOf(store.getBuffer(), store.getSlot()),
                     tile(store.getValue()));
       })
       .Case([&](CopyOp copy) {
@@ -329,9 +342,6 @@ void LaneConverter::convert(Operation *op) {
             b, copy, flatten(copy.getFirst()),
             slotOf(copy.getBuffer(), copy.getSlot()),
             signals.at(copy.getSignals()).full(scalars.lookup(copy.getSlot())));
-      })
-      .Case([&](PrefetchOp early) {
-        prefetch(b, early, flatten(early.getFirst()));
       })
       .Case<NextSlotOp, AcquireOp, CommitToOp, AwaitOp, ReleaseOp>(
           [&](auto) { convertSignalOp(op); })
@@ -411,6 +421,7 @@ struct ConvertToLanes
     converter.convertBody(kernel.front());
     kernel.erase();
     eraseDeadOps(result);
+    result.walk([&](Block *block) { interleaveBatches(block, config); });
     return success();
   }
 };

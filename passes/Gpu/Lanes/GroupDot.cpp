@@ -1,5 +1,6 @@
 // Unrolls a dot into the instructions of a group of warps.
 
+#include "../GroupLayouts.h"
 #include "Lanes.h"
 
 using namespace mlir;
@@ -76,6 +77,61 @@ LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, GroupOperand lhs,
         b, ValueRange(before).getTypes(), lhsStart, rhsStart, before, words,
         lhsOffsets, rhsOffsets, lhsTile, rhsTile, op.getTransposed());
     acc.scatter(corner, inner, elementsOf(after->getResults()));
+  }
+  return acc;
+}
+
+/// The index bits of `rhs` that step from one instruction to the next. Those
+/// that one read brings come first, and then those that share a row's scales.
+static Bases stepsOf(GroupDotOp op, const LaneTile &rhs) {
+  Bases steps(ArrayRef(rhs.layout.registers).drop_front(3));
+  uint32_t columns = rhs.type.getDimSize(1);
+  if (!op.getTransposed())
+    llvm::sort(steps, [&](uint32_t first, uint32_t second) {
+      auto rank = [&](uint32_t bit) {
+        return bit < 8 ? 0 : bit == 16 * columns ? 1 : bit < columns ? 2 : 3;
+      };
+      return std::pair(rank(first), first) < std::pair(rank(second), second);
+    });
+  return steps;
+}
+
+LaneTile multiplySwapped(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
+                         const LaneTile &rhs, LaneTile acc) {
+  RankedTensorType lhsTile = op.getLhsTile().dropEncoding();
+  TileShape shape = shapeOf(rhs.type), sums = shapeOf(acc.type);
+  Bases ownRows = llvm::map_to_vector<8>(acc.layout.warps, [&](uint32_t index) {
+    return startOf(b.config, lhsTile, index / sums.columns(), 0);
+  });
+  Value start = b.offsetBy(lhs.start, b.ofWarp(ownRows));
+  Bases inner(ArrayRef(acc.layout.registers).take_front(2));
+  inner.append(splitBits(reachOf(acc.layout.registers) & sums.mask(0) &
+                         ~reachOf(inner)));
+  Bases steps = stepsOf(op, rhs), positions = invertMap(orderOfK(op));
+
+  unsigned count = 1u << steps.size();
+  int own = b.config.knob >> (op.getTransposed() ? 6 : 9) & 7; // KNOB
+  unsigned batch = std::min(count, 1u << (own & 3));
+  for (unsigned first = 0; first < count; first += batch) {
+    SmallVector<Value> words;
+    for (unsigned step : llvm::seq(first, first + batch))
+      words.append(b.pack(rhs.gather(applyMap(steps, step),
+                                     ArrayRef(rhs.layout.registers).take_front(3)),
+                          rhs.elementType()));
+    ValueRange ready = OpenBatchOp::create(b, ValueRange(words).getTypes(), words).getResults();
+    for (unsigned step : llvm::seq(first, first + batch)) {
+      uint32_t index = applyMap(steps, step),
+               n = shape.coordinate(index, !op.getTransposed()),
+               k = shape.coordinate(index, op.getTransposed());
+      SmallVector<Value> before = valuesOf(acc.gather(n, inner));
+      auto after = GroupMmaOp::create(
+          b, ValueRange(before).getTypes(), nullptr, start, before,
+          ready.slice(4 * (step - first), 4), ArrayRef<int32_t>(),
+          int32_t(startOf(b.config, lhsTile, 0, applyMap(positions, k))), lhsTile,
+          lhsTile, /*transposed=*/true);
+      acc.scatter(n, inner, elementsOf(after->getResults()));
+    }
+    CloseBatchOp::create(b, /*pending=*/own & 4 ? 0 : 1 + (b.config.knob >> 14 & 1 && !op.getTransposed()));
   }
   return acc;
 }

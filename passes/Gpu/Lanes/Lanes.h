@@ -27,11 +27,11 @@ mlir::Value hasLargeScales(LaneBuilder &b, WidenOp op, const LaneTile &scales);
 LaneTile widen(LaneBuilder &b, WidenOp op, const LaneTile &values,
                const LaneTile *scales, bool smallScales);
 
-// ControlFlow.cpp
+// Batches.cpp
 
-/// Runs `change` on a tile of f32 in the warps in which some lane has `flag`.
-void changeIfAny(LaneBuilder &b, mlir::Value flag, LaneTile &tile,
-                 llvm::function_ref<void()> change);
+/// Has each batch of group instructions follow closely on the reads and the
+/// widening of its words, which are all converted ahead of their dot.
+void interleaveBatches(mlir::Block *block, const GpuConfig &config);
 
 // Flatten.cpp
 
@@ -57,7 +57,6 @@ llvm::SmallVector<Element> reduceInLane(LaneBuilder &b, ReduceKind kind,
 llvm::SmallVector<Element> reduceInWarp(LaneBuilder &b, ReduceKind kind,
                                         const LaneTile &source,
                                         uint32_t reduced);
-LaneTile raiseLevel(LaneBuilder &b, LaneTile scores, LaneTile level);
 LaneTile convertInWarp(LaneBuilder &b, const LaneTile &source,
                        mlir::Type result);
 
@@ -71,7 +70,7 @@ struct SharedSlot {
 };
 
 LaneTile loadShared(LaneBuilder &b, SharedSlot slot, mlir::Type result);
-void storeShared(LaneBuilder &b, SharedStoreOp op, SharedSlot slot,
+void storeShared(LaneBuilder &b, SharedSlot slot,
                  const LaneTile &value);
 
 // GroupDot.cpp
@@ -81,6 +80,8 @@ using GroupOperand = std::variant<SharedSlot, const LaneTile *>;
 /// Starts the dot. Its result is in flight until `awaitDots`.
 LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, GroupOperand lhs,
                           SharedSlot rhs, LaneTile acc);
+LaneTile multiplySwapped(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
+ const LaneTile &rhs, LaneTile acc);
 void awaitDots(LaneBuilder &b, llvm::MutableArrayRef<LaneTile> sums);
 
 // GlobalMemory.cpp
@@ -141,7 +142,6 @@ private:
 
 void copyInBulk(LaneBuilder &b, BulkCopyOp op, mlir::ValueRange first,
                 SharedSlot destination, mlir::Value signal);
-void prefetch(LaneBuilder &b, PrefetchOp op, mlir::ValueRange first);
 
 } // namespace mla
 

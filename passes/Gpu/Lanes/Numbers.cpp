@@ -156,10 +156,18 @@ LaneTile rescale(LaneBuilder &b, LaneTile values, const LaneTile &factors) {
     differs = b.createOrFold<arith::OrIOp>(
         arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, factor, b.real(1)),
         differs);
-  changeIfAny(b, differs, values, [&] {
-    multiplyEach(b, values.elements,
-                 [&](size_t reg) { return factors.elements[reg].value; });
-  });
+  SmallVector<Value> unchanged = valuesOf(values.elements);
+  auto branch =
+      scf::IfOp::create(b, ValueRange(unchanged).getTypes(),
+                        VoteOp::create(b, differs), /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, unchanged);
+  b.setInsertionPointToStart(branch.thenBlock());
+  multiplyEach(b, values.elements,
+               [&](size_t reg) { return factors.elements[reg].value; });
+  scf::YieldOp::create(b, valuesOf(values.elements));
+  values.elements = elementsOf(branch.getResults());
   return values;
 }
 
@@ -250,6 +258,7 @@ private:
   LaneTile scaledInPairs();
   Value shifted(unsigned reg);
   Value exponents(unsigned reg);
+  Value powers(unsigned reg);
 
   LaneBuilder &b;
   WidenOp op;
@@ -310,33 +319,33 @@ Value Widener::exponents(unsigned reg) {
 
 LaneTile Widener::byShifting(bool smallScales) {
   unsigned missing = widenShift(formatOf(values.type)) - op.getShift();
-  auto halves = VectorType::get(2, b.getI16Type());
-  bool hasPowers = scales && formatOf(scales->type) == NumberFormat::E8M0;
   for (unsigned reg = 0; reg < values.elements.size(); reg += 2) {
     Value word = shifted(reg);
     auto multiplyBy = [&](Value factors) {
       word = multiplyPairs(b, word, factors);
     };
-    Value powers = hasPowers ? b.shiftLeft(exponents(reg), 7) : nullptr;
     if (smallScales)
-      multiplyBy(b.with<arith::AddIOp>(powers, missing * 0x00800080));
+      multiplyBy(b.with<arith::AddIOp>(b.shiftLeft(exponents(reg), 7), missing * 0x00800080));
     else if (missing)
       multiplyBy(b.word((127 + missing) * 0x00800080));
-    // Byte 0 is a subnormal. NaN becomes infinity, which is as fatal.
-    if (hasPowers && !smallScales)
-      multiplyBy(
-          arith::MaxUIOp::create(b, b.reinterpret(powers, halves),
-                                 b.reinterpret(b.word(0x00400040), halves)));
     result.elements[reg] = {word, 0};
     result.elements[reg + 1] = {word, 1};
   }
-  return scales && !hasPowers ? scaledInPairs() : result;
+  return scales && !smallScales ? scaledInPairs() : result;
 }
 
 LaneTile Widener::scalesAsF32() {
   LaneTile factors = *scales;
   factors.elements = extendToF32(b, scales->elements, scales->elementType());
   return factors;
+}
+
+/// The e8m0 scales of register `reg` and the next, as two bf16. Byte 0 is a
+/// subnormal. NaN becomes infinity, which is as fatal.
+Value Widener::powers(unsigned reg) {
+  auto halves = VectorType::get(2, b.getI16Type());
+  return arith::MaxUIOp::create(b, b.reinterpret(b.shiftLeft(exponents(reg), 7), halves),
+                                b.reinterpret(b.word(0x00400040), halves));
 }
 
 /// The result, which is bf16 so far without its scales.
@@ -350,7 +359,9 @@ LaneTile Widener::scaledInPairs() {
   for (unsigned reg = 0; reg < result.elements.size(); reg += 2) {
     Value word = multiplyPairs(
         b, b.pack(ArrayRef(result.elements).slice(reg, 2), type).front(),
-        b.pack({factorOf(reg), factorOf(reg + 1)}, type).front());
+        formatOf(scales->type) == NumberFormat::E8M0 && (widensByShifting(op, b.target) || llvm::any_of(op->getUsers(), [](Operation *user) { auto dot = dyn_cast<GroupDotOp>(user); return dot && !dot.getTransposed(); }))
+            ? powers(reg)
+            : b.pack({factorOf(reg), factorOf(reg + 1)}, type).front());
     result.elements[reg] = {word, 0};
     result.elements[reg + 1] = {word, 1};
   }
@@ -419,7 +430,7 @@ Value hasLargeScales(LaneBuilder &b, WidenOp op, const LaneTile &scales) {
   SetVector<uint32_t> used(llvm::from_range, findScales(op));
   // A branch pays once it saves several multiplications for each scale.
   if (!widensByShifting(op, b.target) ||
-      llvm::any_of(op->getUsers(), llvm::IsaPred<SharedStoreOp>) ||
+      llvm::any_of(op->getUsers(), llvm::IsaPred<SharedStoreOp, GroupDotOp>) ||
       formatOf(scales.type) != NumberFormat::E8M0 ||
       layoutOf(op.getType()).numRegisters() < 16 * used.size())
     return nullptr;

@@ -78,28 +78,6 @@ SmallVector<Element> reduceInWarp(LaneBuilder &b, ReduceKind kind,
   return results;
 }
 
-LaneTile raiseLevel(LaneBuilder &b, LaneTile scores, LaneTile level) {
-  uint32_t row = reducedBits(scores.type, 1);
-  scores.elements = reduceInLane(b, ReduceKind::Max, scores, row);
-  llvm::erase_if(scores.layout.registers,
-                 [&](uint32_t base) { return base & row; });
-  auto rises = [&](Element top, Element old) {
-    return arith::CmpFOp::create(b, arith::CmpFPredicate::OGT,
-                                 arith::SubFOp::create(b, top.value, old.value),
-                                 b.real(OnlineSoftmaxOp::slack));
-  };
-  Value any = b.flag(false);
-  for (auto [top, old] : llvm::zip(scores.elements, level.elements))
-    any = b.createOrFold<arith::OrIOp>(rises(top, old), any);
-  changeIfAny(b, any, level, [&] {
-    for (auto [top, old] : llvm::zip(
-             reduceInWarp(b, ReduceKind::Max, scores, row), level.elements))
-      old.value =
-          arith::SelectOp::create(b, rises(top, old), top.value, old.value);
-  });
-  return level;
-}
-
 static LaneTile transposeInWarp(LaneBuilder &b, const LaneTile &source,
                                 LaneTile result) {
   for (unsigned reg = 0; reg < result.elements.size(); reg += 2) {

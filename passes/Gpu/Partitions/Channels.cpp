@@ -20,8 +20,7 @@ using namespace mla;
 namespace {
 struct Transfer {
   Role filler;
-  /// Whether it is filled by copies, and not by stores.
-  bool copies;
+  unsigned slots;
   SetVector<Value> buffers;
   SmallVector<Operation *> writers;
 };
@@ -46,7 +45,7 @@ public:
 
 private:
   Operation *lastReader(const Transfer &transfer, Role role);
-  unsigned slotsFor(const Transfer &transfer) const;
+  unsigned slotsFor(Value buffer);
   Channel &channelFor(const Transfer &transfer);
 
   func::FuncOp kernel;
@@ -77,15 +76,24 @@ void ChannelBuilder::findTransfers(Block &block) {
     if (!buffer || !roles.passedBuffers.contains(buffer))
       continue;
     Role filler = roles.passedBuffers.at(buffer);
+    unsigned slots = slotsFor(buffer);
     auto *transfer = llvm::find_if(
         llvm::drop_begin(transfers, open), [&](const Transfer &other) {
-          return other.filler == filler && other.copies == isa<CopyOp>(op);
+          return other.filler == filler && other.slots == slots;
         });
     if (transfer == transfers.end())
-      transfer = &transfers.emplace_back(Transfer{filler, isa<CopyOp>(op)});
+      transfer = &transfers.emplace_back(Transfer{filler, slots});
     transfer->buffers.insert(buffer);
     transfer->writers.push_back(&op);
   }
+}
+
+/// A dot reads its operand, and widens it, as it goes.
+static Operation *endOfReading(Operation *op) {
+  while (isa<SharedLoadOp, WidenOp>(op) && op->hasOneUse() &&
+         isa<WidenOp, GroupDotOp>(*op->user_begin()))
+    op = *op->user_begin();
+  return op;
 }
 
 /// The last op of the transfer's block in which `role` reads it, if any.
@@ -94,24 +102,25 @@ Operation *ChannelBuilder::lastReader(const Transfer &transfer, Role role) {
   for (Value buffer : transfer.buffers)
     for (Operation *user : buffer.getUsers())
       if (role != transfer.filler && roles[role].ops.contains(user)) {
-        Operation *peer = buffer.getParentBlock()->findAncestorOpInBlock(*user);
-        while (isa<WidenOp>(peer->getNextNode()) ||
-               (isa<WidenOp>(peer) && isa<SharedStoreOp>(peer->getNextNode())))
-          peer = peer->getNextNode();
+        Operation *peer = buffer.getParentBlock()->findAncestorOpInBlock(
+            *endOfReading(user));
         last = last && peer->isBeforeInBlock(last) ? last : peer;
       }
   return last;
 }
 
-unsigned ChannelBuilder::slotsFor(const Transfer &transfer) const {
-  if (transfer.filler == Role::Loads)
-    return config.stages;
-  if (config.knob & 1) return 1; // KNOB
-  return isDotLoop(transfer.writers.front()->getParentOp()) ? 2 : 1;
+unsigned ChannelBuilder::slotsFor(Value buffer) {
+  if (roles.passedBuffers.at(buffer) != Role::Loads)
+    return isDotLoop(buffer.getDefiningOp()->getParentOp()) && !(config.knob & 1) ? 2 : 1; // KNOB
+  // What only the scores read is released an iteration sooner.
+  bool reachesSums = llvm::any_of(buffer.getUsers(), [&](Operation *user) {
+    return roles[Role::Sums].ops.contains(user);
+  });
+  return config.stages - (!reachesSums && (config.knob >> 1 & 1) && cast<SharedType>(buffer.getType()).getTile().getRank() == 2); // KNOB
 }
 
 Channel &ChannelBuilder::channelFor(const Transfer &transfer) {
-  unsigned slots = slotsFor(transfer);
+  unsigned slots = transfer.slots;
   auto b = ImplicitLocOpBuilder::atBlockBegin(kernel.getLoc(), &kernel.front());
   Channel wanted{transfer.filler};
   for (Role role : allRoles)
@@ -138,26 +147,25 @@ Channel &ChannelBuilder::channelFor(const Transfer &transfer) {
   return channels.emplace_back(wanted);
 }
 
-/// Moves the stores of rows behind those of tiles. A row of factors then leaves
-/// the slot free for longer, and a row that is being loaded has time to come.
-static void storeRowsLast(SmallVector<Operation *> &writers) {
-  SmallVector<Operation *> rows, tiles;
-  for (Operation *writer : writers) {
-    auto buffer = cast<SharedType>(bufferFilledBy(writer).getType());
-    (buffer.getTile().getRank() == 2 ? tiles : rows).push_back(writer);
-  }
-  writers = tiles;
-  for (Operation *row : rows) {
-    if (!writers.empty() && row->isBeforeInBlock(writers.back()))
-      row->moveAfter(writers.back());
-    writers.push_back(row);
-  }
+/// Moves the stores behind the copies, so that what is being loaded has time to
+/// come, and those of rows behind those of tiles, which are ready sooner.
+static void orderWriters(SmallVector<Operation *> &writers) {
+  auto rank = [](Operation *writer) {
+    auto store = dyn_cast<SharedStoreOp>(writer);
+    return store ? 3 - tileType(store.getValue()).getRank() : 0;
+  };
+  llvm::sort(writers, [&](Operation *first, Operation *second) {
+    return rank(first) == rank(second) ? first->isBeforeInBlock(second) : rank(first) < rank(second);
+  });
+  for (auto [earlier, later] : llvm::zip(writers, llvm::drop_begin(writers)))
+    if (later->isBeforeInBlock(earlier))
+      later->moveAfter(earlier);
 }
 
 void ChannelBuilder::build(Transfer &transfer) {
   const Channel &channel = channelFor(transfer);
   Operation *first = transfer.writers.front();
-  ImplicitLocOpBuilder b(first->getLoc(), startOfFilling(first));
+  ImplicitLocOpBuilder b(first->getLoc(), first);
   auto slot = NextSlotOp::create(b, channel.signals);
   roles[transfer.filler].ops.insert(slot);
   for (Role reader : channel.readers) {
@@ -169,9 +177,6 @@ void ChannelBuilder::build(Transfer &transfer) {
   }
 
   DenseSet<Operation *> &ops = roles[transfer.filler].ops;
-  storeRowsLast(transfer.writers);
-  b.setInsertionPoint(startOfFilling(transfer.writers.front()));
-  ops.insert(AcquireOp::create(b, channel.signals, slot));
   for (Operation *writer : transfer.writers)
     if (auto copy = dyn_cast<CopyOp>(writer)) {
       for (Operation *op = copy->getNextNode(); isa<CommitOp, WaitOp>(op);
@@ -179,9 +184,13 @@ void ChannelBuilder::build(Transfer &transfer) {
         ops.erase(op);
       eraseWaitFor(copy);
     }
+  orderWriters(transfer.writers);
+  b.setInsertionPoint(transfer.writers.front());
+  ops.insert(AcquireOp::create(b, channel.signals, slot));
   b.setInsertionPointAfter(transfer.writers.back());
   ops.insert(
-      CommitToOp::create(b, channel.signals, slot, transfer.copies,
+      CommitToOp::create(b, channel.signals, slot,
+ llvm::any_of(transfer.writers, llvm::IsaPred<CopyOp>),
                          llvm::any_of(transfer.buffers, isReadByGroups)));
 
   for (auto [buffer, ring] : llvm::zip(transfer.buffers, channel.buffers))

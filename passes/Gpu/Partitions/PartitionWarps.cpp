@@ -104,6 +104,13 @@ void SliceCloner::clone(Block &block) {
   }
 }
 
+/// What only one way of storing the sums needs is left to that way.
+static void sinkIntoBranches(PartitionOp sums) {
+  for (scf::IfOp branch : collect<scf::IfOp>(sums))
+    if (!collect<StoreOp>(branch).empty() && collect<scf::ForOp>(branch).empty())
+      sinkTiles(branch->getRegions());
+}
+
 /// The registers in which each thread keeps the sums of one loop's dots.
 static unsigned sumRegisters(PartitionOp partition, const GpuConfig &config) {
   unsigned most = 0;
@@ -123,15 +130,15 @@ static unsigned sumRegisters(PartitionOp partition, const GpuConfig &config) {
 static LogicalResult shareRegisters(func::FuncOp kernel,
                                     ArrayRef<PartitionOp> partitions,
                                     const GpuConfig &config) {
-  // Beside their sums, for copies alone, with widening, and for a softmax.
-  constexpr unsigned spare = 32, copying = 40, widening = 56, softmax = 96;
+  // Beside their sums, for copies, and for a softmax.
+  constexpr unsigned spare = 32, copying = 40, softmax = 96;
   constexpr unsigned most = 232;
   PartitionOp sums = partitions.front(), loads = partitions.back();
   unsigned groupWarps = config.target->groupInstruction->warps(),
            groups = launchedWarps(kernel, config) / groupWarps;
   unsigned left = groups * registersAtLaunch(kernel, config);
   unsigned forSums = llvm::alignTo(sumRegisters(sums, config) + spare, 8),
-           forLoads = collect<WidenOp>(loads).empty() ? copying : widening;
+           forLoads = copying;
   forSums += 8 * (config.knob >> 22 & 1) + 16 * (config.knob >> 26 & 1); // KNOB
   forLoads += 8 * (config.knob >> 2 & 3) - 8 * (config.knob >> 4 & 3); // KNOB
   unsigned taken = forSums * sums.getWarps() / groupWarps + forLoads;
@@ -145,7 +152,8 @@ static LogicalResult shareRegisters(func::FuncOp kernel,
   left -= taken;
   if (hasScores) {
     PartitionOp scores = partitions[1];
-    scores.setRegisters(std::min(left, most));
+    // Sums that are small leave more than either partition needs.
+    scores.setRegisters(std::min(left, 168u));
     left -= scores.getRegisters();
   }
   sums.setRegisters(std::min<unsigned>(
@@ -160,6 +168,7 @@ struct PartitionWarps
     if (!config.warpSpecialize || !kernel.getOps<PartitionOp>().empty())
       return success();
     Roles roles;
+    roles.late = config.knob >> 27 & 1; // KNOB
     if (failed(roles.assign(kernel)))
       return failure();
     SetVector<Operation *> channels = buildChannels(kernel, roles, config);
@@ -172,19 +181,19 @@ struct PartitionWarps
                                                      &kernel.front());
     SmallVector<PartitionOp> partitions;
     unsigned firstWarp = 0;
-    auto add = [&](Role role, StringRef name, unsigned warps, unsigned stages) {
+    auto add = [&](Role role, StringRef name, unsigned warps) {
       auto partition = PartitionOp::create(b, name, firstWarp, warps,
-                                           /*registers=*/0, stages);
+                                           /*registers=*/0);
       SliceCloner(roles[role], &partition.getRegion().emplaceBlock())
           .clone(kernel.front());
       partitions.push_back(partition);
       firstWarp += warps;
     };
     unsigned group = config.target->groupInstruction->warps();
-    add(Role::Sums, "sums", config.warps(), 1);
+    add(Role::Sums, "sums", config.warps());
     if (llvm::any_of(roles[Role::Scores].ops, llvm::IsaPred<GroupDotOp>))
-      add(Role::Scores, "scores", group, 1);
-    add(Role::Loads, "loads", group, (config.knob >> 6 & 7) ?: config.stages); // KNOB
+      add(Role::Scores, "scores", group);
+    add(Role::Loads, "loads", group);
     // A thread may not end while its copies are in flight.
     b.setInsertionPointToEnd(partitions.back().getBody());
     CommitOp::create(b);
@@ -195,6 +204,7 @@ struct PartitionWarps
     for (Operation *op : llvm::reverse(whole))
       op->erase();
     eraseDeadOps(kernel);
+    sinkIntoBranches(partitions.front());
     return shareRegisters(kernel, partitions, config);
   }
 };

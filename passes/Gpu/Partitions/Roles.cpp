@@ -7,7 +7,6 @@
 #include "Roles.h"
 
 #include "../DotSharing.h"
-#include "../Staging.h"
 
 using namespace mlir;
 using namespace mla;
@@ -50,6 +49,7 @@ bool Roles::spread(Operation *op) {
   };
   if (isa<GroupDotOp>(op))
     raise(op->getResult(0), accumulates(op) ? Role::Sums : Role::Scores);
+  if (late && isa<math::Exp2Op>(op) && isTile(op->getResult(0)) && tileType(op->getResult(0)).getRank() == 2) raise(op->getResult(0), Role::Sums); // KNOB
   if (auto store = dyn_cast<SharedStoreOp>(op))
     inherit(store.getBuffer(), store.getValue());
   if (auto copy = dyn_cast<CopyOp>(op))
@@ -68,20 +68,11 @@ bool Roles::spread(Operation *op) {
   return changed;
 }
 
-/// Whether a buffer is widened from one that dots read as it is.
-static bool isSecondCopy(Value buffer) {
-  return llvm::any_of(buffer.getUsers(), [](Operation *user) {
-    auto store = dyn_cast<SharedStoreOp>(user);
-    SharedLoadOp source = store ? widenedFrom(store) : nullptr;
-    return source && isReadByGroups(source.getBuffer());
-  });
-}
-
 /// None if each reader fills a buffer of its own.
 std::optional<Role> Roles::fillerOf(Value buffer) const {
   if (origins.contains(buffer))
     return origins.at(buffer);
-  if (isDotLoop(buffer.getDefiningOp()->getParentOp()) && !isSecondCopy(buffer))
+  if (isDotLoop(buffer.getDefiningOp()->getParentOp()))
     return Role::Loads;
   return std::nullopt;
 }

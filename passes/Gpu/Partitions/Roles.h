@@ -28,6 +28,7 @@ public:
 
   Slice &operator[](Role role) { return slices[size_t(role)]; }
 
+  bool late = false; // KNOB
   /// The buffers that another partition reads, each with the one that fills it.
   llvm::DenseMap<mlir::Value, Role> passedBuffers;
 
