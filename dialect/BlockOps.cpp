@@ -193,6 +193,11 @@ LogicalResult GroupDotOp::verify() {
   }
   if (failed(verifyProduct(*this, lhs, rhs, getTransposed(), 1)))
     return failure();
+  if (getScales() && (!isSwapped() || !getTransposed() || getAsync()))
+    return emitOpError("takes scales only for a transposed rhs in registers, "
+                       "and cannot be async then");
+  if (failed(verifyScales(*this, rhs, getScales(), getOrder())))
+    return failure();
   bool isFp8 = isa<Float8E4M3FNType>(lhs.getElementType()) && getLhsSlot() &&
                getRhsSlot() && getTransposed();
   if (!isFp8 && !isa<BFloat16Type, Float16Type>(lhs.getElementType()))
@@ -220,6 +225,15 @@ LogicalResult GroupDotOp::verify() {
          << m << " x " << n << " x " << instruction.k << " or more, but shares "
          << getType() << " with K = " << lhs.getDimSize(1) << " among "
          << getGroups()[0] << " x " << getGroups()[1];
+}
+
+LogicalResult ColumnOp::verify() {
+  RankedTensorType source = getSource().getType();
+  if (source.getRank() == 2 && getColumn() < source.getDimSize(1) &&
+      getType().getShape() == source.getShape().drop_back())
+    return success();
+  return emitOpError("cannot make ")
+         << getType() << " from column " << int32_t(getColumn()) << " of " << source;
 }
 
 RankedTensorType FoldColumnsOp::foldedType(Type source) {

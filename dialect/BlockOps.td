@@ -12,11 +12,11 @@ def Mla_WidenOp : Mla_BlockOp<"widen", [Pure]> {
   let summary = "Converts stored floats for a matrix instruction";
   let description = [{
     Gives `values * scales * 2^-shift`, with `scales` and `order` as in
-    `mla.dequantize`. With a `shift`, a NaN may become a number.
+    `mla.dequantize`. With a `shift` or `ignore_nan`, a NaN may become a number.
   }];
   let arguments = (ins Mla_Tile:$values, Optional<Mla_Tile>:$scales,
                        DefaultValuedAttr<I32Attr, "0">:$shift,
-                       OptionalAttr<DenseI32ArrayAttr>:$order);
+                       OptionalAttr<DenseI32ArrayAttr>:$order, UnitAttr:$ignore_nan);
   let results = (outs 2DTensorOf<[BF16, F16, F32]>:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
@@ -58,19 +58,24 @@ def Mla_GroupDotOp : Mla_BlockOp<"group_dot", [MemoryEffects<[MemRead]>,
     instruction takes it as A and computes the transposed product. `lhs` may
     cover only part of the K of a buffer, from `first_k` on.
 
+    A transposed `rhs` in registers may have `scales` and an `order`, as in
+    `mla.block.dot`. Such a dot is never `async`.
+
     The result of an `async` dot goes only to another as its `acc`, or to
     `mla.block.await_dots`. Until then, the buffers are being read.
   }];
   let arguments = (ins Mla_FloatTile:$acc,
                        AnyTypeOf<[Mla_SharedType, Mla_Tile]>:$rhs, Optional<I32>:$rhs_slot,
                        AnyTypeOf<[Mla_SharedType, Mla_Tile]>:$lhs, Optional<I32>:$lhs_slot,
+                       Optional<2DTensorOf<[F32]>>:$scales,
                        DefaultValuedAttr<I32Attr, "0">:$first_k,
                        ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<2>]>:$groups,
-                       UnitAttr:$transposed, UnitAttr:$async);
+                       UnitAttr:$transposed, UnitAttr:$async,
+                       OptionalAttr<DenseI32ArrayAttr>:$order);
   let results = (outs Mla_FloatTile:$result);
   let assemblyFormat = [{
     $lhs (`[` $lhs_slot^ `]`)? `,` $rhs (`[` $rhs_slot^ `]`)? `,` $acc
-    attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
+    (`scaled` $scales^ `:` type($scales))? attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
   let extraClassDeclaration = [{
     /// The tile that an operand is or holds.
@@ -113,6 +118,14 @@ def Mla_FoldColumnsOp : Mla_BlockOp<"fold_columns", [Pure]> {
     /// `source` must have a layout.
     static ::mlir::RankedTensorType foldedType(::mlir::Type source);
   }];
+  let hasVerifier = 1;
+}
+
+def Mla_ColumnOp : Mla_BlockOp<"column", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "One column of a tile";
+  let arguments = (ins Mla_Tile:$source, I32Attr:$column);
+  let results = (outs Mla_Tile:$result);
+  let assemblyFormat = "$source `[` $column `]` attr-dict `:` type($source) `to` type($result)";
   let hasVerifier = 1;
 }
 

@@ -105,7 +105,8 @@ static Layout scalesLayout(WidenOp widen, const Layout &layout) {
 
 /// The layout of the scales that a dot applies. Their rows go with the columns
 /// of what they multiply, the sums or lhs, and their blocks with those of rhs.
-static Layout scalesLayout(BlockDotOp dot, const DotLayouts &layouts) {
+template <typename Op>
+static Layout scalesLayout(Op dot, const DotLayouts &layouts) {
   TileShape rhs = shapeOf(dot.getRhs().getType());
   unsigned block = blockLength(dot, dot.getRhs());
   Layout layout = (dot.getTransposed() ? layouts.result : layouts.lhs)
@@ -118,6 +119,14 @@ static Layout scalesLayout(BlockDotOp dot, const DotLayouts &layouts) {
   for (auto [warp, own] : llvm::zip(layout.warps, blocks.warps))
     warp |= own;
   return inScaleOrder(dot, layout);
+}
+
+/// The layout of a column's source, if the column is held in `layout`.
+static Layout withAllColumns(ColumnOp op, const Layout &layout) {
+  uint32_t columns = columnsOf(op.getSource());
+  Layout source = layout.project([&](uint32_t index) { return index * columns; });
+  source.registers.append(splitBits(columns - 1));
+  return source;
 }
 
 /// Gives each row an equal share of neighbouring threads, and an element to
@@ -257,8 +266,9 @@ Layout LayoutAssigner::defaultLayout(Value tile) const {
     layout.warps.resize(config.block.warpBits, 0);
     return layout;
   }
+  // Strips give a partition's threads few rows each.
   return coalescedLayout(shape, storageBits(tile.getType()),
-                         staged ? config.stripColumns(tile.getType())
+                         staged || config.warpSpecialize ? config.stripColumns(tile.getType())
                                 : shape.columns(),
                          config.block);
 }
@@ -287,6 +297,8 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
   program->walk([&](GroupDotOp dot) {
     const DotLayouts &layouts = dotLayouts[dot];
     propose(dot, layouts.result);
+    if (dot.getScales())
+      propose(dot.getScales(), scalesLayout(dot, layouts));
     if (dot.isSwapped())
       propose(dot.getRhs(), layouts.rhs);
     else if (isTile(dot.getLhs()))
@@ -339,7 +351,7 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
                          return cheap.contains(index);
                        });
     if (!(gathersRows && load->hasOneUse()) &&
-        !isa_and_present<SharedLoadOp>(read))
+        !isa_and_present<SharedLoadOp, ColumnOp>(read))
       return;
     Operation *user = broadcast;
     while (cheap.contains(user->getResult(0)) && !user->use_empty() &&
@@ -349,6 +361,9 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
       propose(source,
               chosen(user->getResult(0))
                   .dropAxis(shapeOf(broadcast.getType()), broadcast.getAxis()));
+  });
+  program->walk([&](ColumnOp column) {
+    propose(column.getSource(), withAllColumns(column, chosen(column)));
   });
   program->walk([&](ReduceOp reduce) {
     if (!isTile(reduce))
@@ -379,9 +394,7 @@ Layout LayoutAssigner::storeLayout(StoreOp store) {
     if (own.registers.front() == 1)
       return gatherInLanes(own, shape, halvesInVector);
     // A swapped dot leaves pairs of rows.
-    return contiguousElements(own, shape) == 1 && own.lanes[2] == 1
-               ? transposePairs(own)
-               : own;
+    return own.registers.front() >= shape.columns() ? transposePairs(own) : own;
   }
   Layout wide =
       coalescedLayout(shape, storageBits(value.getType()),
@@ -474,7 +487,11 @@ void LayoutAssigner::rewrite(Operation *op) {
     require(dot.getAccMutable(), layouts.result);
     require(dot.getLhsMutable(), layouts.lhs);
     require(dot.getRhsMutable(), layouts.rhs);
+    for (OpOperand &scales : dot.getScalesMutable())
+      require(scales, scalesLayout(dot, layouts));
     produce(dot, layouts.result);
+  } else if (auto column = dyn_cast<ColumnOp>(op)) {
+    require(column.getSourceMutable(), withAllColumns(column, chosen(column)));
   } else if (auto vote = dyn_cast<AnyInRowsOp>(op)) {
     require(vote.getFlagsMutable(), chosen(vote.getFlags()));
   } else if (auto any = dyn_cast<AnyElementOp>(op)) {
@@ -499,6 +516,10 @@ void LayoutAssigner::rewrite(Operation *op) {
     requireIndices(store.getIndicesMutable(), store.getValue().getType(),
                    layout);
     require(store.getValueMutable(), layout);
+    // Packing all of a partition's sums frees the registers that addresses need.
+    if (config.warpSpecialize && storageBits(store.getValue().getType()) == 16)
+      hoistAbove(store.getValue().getDefiningOp(),
+                 *store->getBlock()->getOps<StoreOp>().begin());
   } else if (auto copy = dyn_cast<CopyOp>(op)) {
     Type tile = copy.getBuffer().getType().getTile();
     Bases order = stripOrder(shapeOf(tile), config.stripColumns(tile));

@@ -32,6 +32,7 @@ mla_add_library(MlaGpuPasses
   LastLowering.cpp
   OrderGlobalAccesses.cpp
   OverlapDots.cpp
+  ParkRows.cpp
   Partitions/Channels.cpp
   Partitions/PartitionWarps.cpp
   Partitions/Roles.cpp

@@ -116,6 +116,15 @@ def FoldSumsPass : GpuPass<"mla-fold-sums"> {
   }];
 }
 
+def ParkRowsPass : GpuPass<"mla-park-rows"> {
+  let summary = "Keeps rows in shared memory while a loop's dots need the registers";
+  let description = [{
+    Needs layouts, and works on loops whose group dots take `rhs` from registers.
+    A row of 16 registers or more is read anew in each iteration, if the loop
+    leaves it as it is, or changes it only in a branch.
+  }];
+}
+
 def HoistInvariantsPass : GpuPass<"mla-hoist-invariants"> {
   let summary = "Moves loop-invariant code out of loops";
   let description = [{

@@ -28,8 +28,10 @@ void buildGpuPipeline(OpPassManager &passes, const GpuTarget &target) {
   }
   passes.addPass(createFindRunsPass());
   passes.addPass(createAssignLayoutsPass());
-  if (target.groupInstruction)
+  if (target.groupInstruction) {
     passes.addPass(createFoldSumsPass());
+    passes.addPass(createParkRowsPass());
+  }
   passes.addPass(createHoistInvariantsPass());
   passes.addPass(createCSEPass());
   passes.addPass(createPipelineLoopsPass());

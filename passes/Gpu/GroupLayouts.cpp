@@ -55,11 +55,14 @@ static DotLayouts layOutSwapped(GroupDotOp dot, const GpuConfig &config) {
       config.target->groupInstruction.value_or(GroupInstruction()).warps();
   unsigned nWarps = std::min<unsigned>(groupWarps * dot.getGroups()[1],
                                        columnsOf(dot) / instruction.sizes[1]);
-  DotLayouts layouts = deriveDotLayouts(
-      *config.target, instruction,
+  DotProblem problem =
       describeDot(dot.getLhsTile(), dot.getRhs(), dot.getTransposed(),
-                  {unsigned(dot.getGroups()[0]), nWarps, 1}, config),
-      config.block);
+                  {unsigned(dot.getGroups()[0]), nWarps, 1}, config);
+  // Any dot that comes to share this order may have scales for its sums.
+  if (dot.getTransposed() && llvm::any_of(dot.getLhs().getUsers(), [](Operation *user) { auto peer = dyn_cast<GroupDotOp>(user); return peer && peer.getScales(); }))
+    problem.block = shortestScaledBlock;
+  DotLayouts layouts =
+      deriveDotLayouts(*config.target, instruction, problem, config.block);
   // The warps of a group cannot share out M, so those left over repeat others.
   for (Bases *warps : {&layouts.rhs.warps, &layouts.result.warps})
     for (unsigned count = nWarps; count < groupWarps; count *= 2)

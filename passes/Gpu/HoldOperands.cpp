@@ -117,9 +117,9 @@ static void hold(AllocOp buffer, int64_t &registers, const GpuConfig &config) {
     Value sums = dot.getAcc();
     for (const Piece &piece : pieces)
       sums = GroupDotOp::create(b, dot.getLoc(), sums, dot.getRhs(),
-                                dot.getRhsSlot(), piece.lhs, piece.slot,
+                                dot.getRhsSlot(), piece.lhs, piece.slot, nullptr,
                                 dot.getFirstK() + piece.first, dot.getGroups(),
-                                dot.getTransposed());
+                                dot.getTransposed(), /*async=*/false, nullptr);
     dot.replaceAllUsesWith(sums);
     dot.erase();
   }

@@ -14,7 +14,7 @@ using namespace mla;
 static bool mustWait(Operation *op, const SetVector<Value> &running) {
   // Sums in flight can only be added to, and only once.
   if (auto dot = dyn_cast<GroupDotOp>(op))
-    return running.contains(dot.getAcc()) && !dot.getAcc().hasOneUse();
+    return dot.getScales() || (running.contains(dot.getAcc()) && !dot.getAcc().hasOneUse());
   return op->getNumRegions() || op->hasTrait<OpTrait::IsTerminator>() ||
          !(isMemoryEffectFree(op) || isa<LoadOp, SharedLoadOp, AllocOp>(op)) ||
          llvm::any_of(op->getOperands(),
@@ -33,7 +33,7 @@ static void overlap(Block *block) {
         before.replaceAllUsesExcept(after, await);
       running.clear();
     }
-    if (auto dot = dyn_cast<GroupDotOp>(op); dot && !dot.getAsync()) {
+    if (auto dot = dyn_cast<GroupDotOp>(op); dot && !dot.getAsync() && !dot.getScales()) {
       dot.setAsync(true);
       running.remove(dot.getAcc());
       running.insert(dot);

@@ -100,8 +100,9 @@ private:
   std::array<unsigned, 3> pickWarps();
   bool isTooShort(DotPlan &plan, std::array<unsigned, 3> warps) const;
   Value findRowExponents();
-  Value powerOfTwo(Value exponents, RankedTensorType like);
+  Value powerOfTwo(Value exponents);
   Value splat(TypedAttr value, Type like);
+  bool canShift(DotPlan &plan) const;
   unsigned shiftFor(DotPlan &plan) const;
   Value rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
                    std::array<unsigned, 3> warps);
@@ -114,6 +115,17 @@ private:
 };
 
 } // namespace
+
+/// Gives the dot a load of its own for `lhs`, if that is loaded.
+static void reload(OpBuilder &b, DotOp dot) {
+  auto extend = dot.getLhs().getDefiningOp<arith::ExtFOp>();
+  auto load = extend ? extend.getIn().getDefiningOp<LoadOp>() : nullptr;
+  if (!load || isWrittenIn(dot->getParentOfType<func::FuncOp>(), baseOf(load)))
+    return;
+  IRMapping copies;
+  b.clone(*load, copies);
+  dot.getLhsMutable().set(b.clone(*extend, copies)->getResult(0));
+}
 
 static bool isZero(Value tile) {
   auto splat = tile.getDefiningOp<SplatOp>();
@@ -157,13 +169,17 @@ static DotPlan planDot(DotOp dot, const GpuConfig &config) {
                formatOf(Source::stored(dot.getLhs()).getType()), false};
   NumberFormat rhs = plan.rhs.format();
   plan.exact = plan.lhsFormat != NumberFormat::F32 && rhs != NumberFormat::F32;
-  plan.scalesInDot = needsScalesInDot(plan);
+  // f16 cannot absorb a scale, but is so much cheaper to widen to that it pays.
+  bool avoidsBf16 = config.warpSpecialize && plan.exact && dot.getTransposed() && !(config.knob >> 24 & 1) && // KNOB
+                    plan.rhs.block >= shortestScaledBlock &&
+                    target.findConversion(rhs, NumberFormat::F16);
+  plan.scalesInDot = needsScalesInDot(plan) || avoidsBf16;
   bool fitsF16 = (!plan.rhs.scales || plan.scalesInDot) &&
                  plan.lhsFormat != NumberFormat::E8M0;
   bool prefersF16 =
       rhs == NumberFormat::F16 || target.findConversion(rhs, NumberFormat::F16);
   // The factors of a bf16 lhs's rows would take registers that a partition lacks.
-  if (config.warpSpecialize && plan.lhsFormat == NumberFormat::BF16 && !(config.knob >> 24 & 1)) // KNOB
+  if (config.warpSpecialize && plan.lhsFormat == NumberFormat::BF16 && (config.knob >> 24 & 1)) // KNOB
     prefersF16 = rhs == NumberFormat::F16;
   if (plan.exact && fitsF16 && prefersF16)
     plan.operands = NumberFormat::F16;
@@ -188,7 +204,7 @@ unsigned ChainRewriter::groupCount() {
   const std::optional<GroupInstruction> &instruction =
       config.target->groupInstruction;
   if (!instruction || llvm::any_of(plans, [&](DotPlan &plan) {
-        return !plan.rhs.values.getDefiningOp<LoadOp>() || plan.scalesInDot ||
+        return !plan.rhs.values.getDefiningOp<LoadOp>() || plan.scalesLhs() || (plan.scalesInDot && plan.rhs.block < shortestScaledBlock) ||
                plan.needsTwoTerms() || plan.k() < instruction->k;
       }))
     return 0;
@@ -341,25 +357,30 @@ Value ChainRewriter::findRowExponents() {
       b, splat(b.getI32IntegerAttr(2 * 127 + top - 1), rowType), exponents);
 }
 
-Value ChainRewriter::powerOfTwo(Value exponents, RankedTensorType like) {
+Value ChainRewriter::powerOfTwo(Value exponents) {
   Value bits = arith::ShLIOp::create(
       b, exponents, splat(b.getI32IntegerAttr(23), exponents.getType()));
-  Value powers =
-      arith::BitcastOp::create(b, tileType(bits).clone(b.getF32Type()), bits);
-  return BroadcastOp::create(b, like, powers, 1);
+  return arith::BitcastOp::create(b, tileType(bits).clone(b.getF32Type()), bits);
+}
+
+/// Whether an fp8 `rhs` may become bf16 by moving its bits, which loses NaN.
+bool ChainRewriter::canShift(DotPlan &plan) const {
+  NumberFormat format = plan.rhs.format();
+  return (format == NumberFormat::E4M3 || format == NumberFormat::E4M3Fnuz) &&
+         config.target->multipliesBf16Pairs && !plan.exact &&
+         plan.dot.getIgnoreRhsNan() &&
+         (!plan.rhs.scales ||
+          multipliesExactly(format, formatOf(plan.rhs.scales.getType())));
 }
 
 /// How much smaller `rhs` may be left, with `lhs` making up for it.
 unsigned ChainRewriter::shiftFor(DotPlan &plan) const {
-  NumberFormat format = plan.rhs.format();
-  bool isFp8 = format == NumberFormat::E4M3 || format == NumberFormat::E4M3Fnuz;
-
   std::optional<int64_t> bound = plan.dot.getLhsBelowExp2();
-  if (!isFp8 || !config.target->multipliesBf16Pairs || plan.exact ||
-      plan.rhs.scales || !plan.dot.getIgnoreRhsNan() || !bound ||
-      *bound > 127 - int64_t(widenShift(format)))
-    return 0;
-  return widenShift(format);
+  unsigned shift = widenShift(plan.rhs.format());
+  return canShift(plan) && !plan.rhs.scales && bound &&
+                 *bound <= 127 - int64_t(shift)
+             ? shift
+             : 0;
 }
 
 Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
@@ -382,7 +403,7 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
           ? fp8Exponent - plan.dot.getLhsBelowExp2().value_or(0)
           : 0;
   if (rowExponents)
-    lhs = arith::MulFOp::create(b, lhs, powerOfTwo(rowExponents, wide));
+    lhs = arith::MulFOp::create(b, lhs, BroadcastOp::create(b, wide, powerOfTwo(rowExponents), 1));
   lhs = shiftUp(lhs, rhsShift + productShift);
   Value high = plan.scalesLhs() ? lhs : Source::stored(lhs);
   if (high.getType() != narrow && !plan.scalesLhs())
@@ -407,7 +428,8 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
         b, tileType(dotScales).clone(b.getF32Type()), dotScales);
   if (scales || tileType(rhs).getElementType() != element)
     rhs = WidenOp::create(b, tileType(rhs).clone(element), rhs, scales,
-                          rhsShift, scales ? plan.rhs.order : nullptr);
+                          rhsShift, scales ? plan.rhs.order : nullptr,
+                          !plan.instruction && canShift(plan));
   for (auto [term, shift] : terms)
     acc = BlockDotOp::create(
         b, term, rhs, acc, dotScales,
@@ -442,6 +464,20 @@ LogicalResult ChainRewriter::rewrite(bool swapsGroups) {
           ? findRowExponents()
           : nullptr;
 
+  Value inverse;
+  if (rowExponents) {
+    inverse = powerOfTwo(arith::SubIOp::create(
+        b, splat(b.getI32IntegerAttr(2 * 127), rowExponents.getType()),
+        rowExponents));
+    // One warp group cannot hold all of lhs until its rows' largest are known.
+    // The barrier keeps the back ends from merging the loads again.
+    if (config.warpSpecialize && hoist && m > 32) {
+      BarrierOp::create(b).setForGlobal(true);
+      for (DotPlan &plan : plans)
+        reload(b, plan.dot);
+    }
+  }
+
   Value acc = first.getAcc();
   if (rowExponents || warps[2] > 1)
     acc = splat(b.getF32FloatAttr(0),
@@ -470,10 +506,7 @@ LogicalResult ChainRewriter::rewrite(bool swapsGroups) {
   for (Value sums : sideSums)
     acc = arith::AddFOp::create(b, acc, sums);
   if (rowExponents) {
-    Value inverse = arith::SubIOp::create(
-        b, splat(b.getI32IntegerAttr(2 * 127), rowExponents.getType()),
-        rowExponents);
-    acc = arith::MulFOp::create(b, acc, powerOfTwo(inverse, type));
+    acc = arith::MulFOp::create(b, acc, BroadcastOp::create(b, type, inverse, 1));
     if (!isZero(first.getAcc()))
       acc = arith::AddFOp::create(b, first.getAcc(), acc);
   }
@@ -544,7 +577,7 @@ struct SelectInstructions
       rewriter.setInsertionPoint(op);
       rewriter.replaceOpWithNewOp<WidenOp>(op, op.getType(), op.getValues(),
                                            op.getScales(), 0,
-                                           op.getOrderAttr());
+                                           op.getOrderAttr(), false);
     }
     if (config.target->transposesPairs)
       shareWidenings(kernel, *config.target);

@@ -1,10 +1,9 @@
 // Gives a dot of its own to each block whose scale bf16 cannot absorb.
 //
-// wgmma reads one operand from shared memory, and cannot scale it on the way.
-// So the scales become ops of their own:
+// If the blocks run along N, the scale can only go on lhs. wgmma reads that from
+// shared memory, so each block needs a copy of its own:
 //
-//     dot q, transposed (k * s)  =>  sum of s[b] * dot q[b], transposed k[b]
-//     dot p, (v * s)             =>  concat of dot (p * s[b]), v[b]
+//     dot p, (v * s)  =>  concat of dot (p * s[b]), v[b]
 
 #include "../Formula.h"
 #include "Support.h"
@@ -18,14 +17,11 @@ namespace mla {
 
 using namespace mla;
 
-/// Narrower dots would leave some of a group's warps idle.
-static constexpr int64_t narrowestBlock = 64;
-
 namespace {
 /// Columns that one dot takes. `scales` is null if widening applies them.
 struct Span {
   int64_t first, width;
-  LoadOp scales;
+  Value scales;
   int64_t scaleColumn = 0;
 };
 
@@ -47,7 +43,6 @@ private:
   SmallVector<Value> parts;
   SmallVector<Span> spans;
   int64_t columns = 0;
-  DenseMap<const Span *, Value> loadedScales;
 };
 } // namespace
 
@@ -99,9 +94,9 @@ bool Splitter::addPart(Value part) {
   int64_t block = blockLength(dequantize, part);
   for (int32_t column :
        scaleColumns(dequantize.getScales().getType(), dequantize.getOrder()))
-    spans.push_back({std::exchange(first, first + block), block, scales,
+    spans.push_back({std::exchange(first, first + block), block, scales.getResult(),
                      unslice(dequantize.getScales()).second + column});
-  return block >= narrowestBlock && llvm::any_of(scales.getIndices(), isTile);
+  return block >= shortestScaledBlock && llvm::isPowerOf2_64(columnsOf(scales));
 }
 
 bool Splitter::analyse() { return addPart(tile) && llvm::any_of(spans, [](const Span &span) { return bool(span.scales); }); }
@@ -116,69 +111,36 @@ Value Splitter::slice(Value source, int64_t first, int64_t width) {
 
 /// A tile like `like`, each of whose columns has the scale of one row of rhs.
 Value Splitter::scalesLike(const Span &span, Value like) {
-  Value &row = loadedScales[&span];
-  if (!row) {
-    LoadOp all = span.scales;
-    FormulaBuilder there(all);
-    SmallVector<Value> indices = all.getIndices();
-    indices.back() = there.createOrFold<arith::AddIOp>(
-        indices.back(), there.integer(indices.back(), span.scaleColumn));
-    RankedTensorType type = tileType(all).clone({tileType(all).getDimSize(0)});
-    row = there.make<LoadOp>(type, all.getView(), indices);
-    if (!type.getElementType().isF32())
-      row = there.make<arith::ExtFOp>(type.clone(b.getF32Type()), row);
-  }
+  RankedTensorType all = tileType(span.scales),
+                   type = all.clone({all.getDimSize(0)});
+  Value row = b.make<ColumnOp>(type, span.scales, span.scaleColumn);
+  if (!type.getElementType().isF32())
+    row = b.make<arith::ExtFOp>(type.clone(b.getF32Type()), row);
   return b.make<BroadcastOp>(like.getType(), row, 0);
 }
 
 Value Splitter::rewriteDot(DotOp dot, Value unscaled) {
   b.setInsertionPoint(dot);
   b.setLoc(dot.getLoc());
-  auto product = [&](Value lhs, Value rhs, Value acc) {
-    return b.make<DotOp>(lhs, rhs, acc, dot.getTransposed(), IntegerAttr(),
-                         false);
-  };
   int64_t start = unslice(dot.getRhs()).second,
           end = start + columnsOf(dot.getRhs());
-  Value sums = dot.getAcc();
   SmallVector<Value> results;
-  SmallVector<std::tuple<const Span *, Value, Value>> scaled;
   for (const Span &span : spans) {
     int64_t first = std::max(span.first, start),
             width = std::min(span.first + span.width, end) - first;
     if (width <= 0)
       continue;
-    Value lhs = dot.getLhs(), rhs = slice(unscaled, first, width);
-    if (!dot.getTransposed()) {
-      if (span.scales)
-        lhs = b.multiply(lhs, scalesLike(span, lhs));
-      results.push_back(product(lhs, rhs, slice(sums, first - start, width)));
-      continue;
-    }
-    lhs = slice(lhs, first - start, width);
-    if (!span.scales) {
-      sums = product(lhs, rhs, sums);
-      continue;
-    }
-    scaled.push_back({&span, lhs, rhs});
+    Value lhs = dot.getLhs();
+    if (span.scales)
+      lhs = b.multiply(lhs, scalesLike(span, lhs));
+    Value rhs = slice(unscaled, first, width);
+    results.push_back(b.make<DotOp>(lhs, rhs, slice(dot.getAcc(), first - start, width),
+                                    /*transposed=*/false, IntegerAttr(), dot.getIgnoreRhsNan()));
   }
-  if (!dot.getTransposed())
-    return b.make<ConcatOp>(dot.getType(), results);
-  Value zeros = b.make<SplatOp>(
-      sums.getType(), b.make<arith::ConstantOp>(b.getF32FloatAttr(0)));
-  for (auto [span, lhs, rhs] : scaled) {
-    Value block = product(lhs, rhs, zeros);
-    sums = b.make<math::FmaOp>(block, scalesLike(*span, sums), sums);
-  }
-  return sums;
+  return b.make<ConcatOp>(dot.getType(), results);
 }
 
 void Splitter::rewrite(ArrayRef<DotOp> dots) {
-  // Scales may only go on an lhs that is rounded anyway.
-  if (llvm::any_of(dots, [](DotOp dot) {
-        return !dot.getTransposed() && !isComputed(dot.getLhs());
-      }))
-    return;
   b.setInsertionPointAfterValue(tile);
   Value unscaled = b.make<ConcatOp>(tile.getType(), parts);
   for (DotOp dot : dots) {
@@ -196,7 +158,7 @@ struct SplitScaledDots
     llvm::MapVector<Value, SmallVector<DotOp>> users;
     kernel.walk([&](DotOp dot) {
       Value tile = unslice(dot.getRhs()).first;
-      if (isa_and_present<ConcatOp, DequantizeOp>(tile.getDefiningOp()))
+      if (!dot.getTransposed() && isComputed(dot.getLhs()) && isa_and_present<ConcatOp, DequantizeOp>(tile.getDefiningOp()))
         users[tile].push_back(dot);
     });
     for (auto &[tile, dots] : users)

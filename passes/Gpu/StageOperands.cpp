@@ -3,8 +3,6 @@
 #include "DotSharing.h"
 #include "Staging.h"
 
-#include "mlir/IR/IRMapping.h"
-
 using namespace mlir;
 
 namespace mla {
@@ -84,8 +82,8 @@ static void readInPlace(BlockDotOp dot) {
   auto [rhs, rhsSlot] = dot.getSwapped() ? std::pair<Value, Value>(dot.getRhs(), nullptr)
                                          : inPlace(dot.getRhs());
   IRRewriter(dot).replaceOpWithNewOp<GroupDotOp>(
-      dot, dot.getAcc(), rhs, rhsSlot, lhs, lhsSlot, /*firstK=*/0,
-      dot.getWarps().take_front(2), dot.getTransposed());
+      dot, dot.getAcc(), rhs, rhsSlot, lhs, lhsSlot, dot.getScales(), /*firstK=*/0,
+      dot.getWarps().take_front(2), dot.getTransposed(), /*async=*/false, dot.getOrderAttr());
 }
 
 /// A swapped dot widens as it goes, so it shares that with no other.
@@ -96,18 +94,6 @@ static void widenBeside(BlockDotOp dot) {
   dot.getRhsMutable().set(OpBuilder(dot).clone(*widen)->getResult(0));
   if (widen->use_empty())
     widen.erase();
-}
-
-static void repeatForEachUse(BroadcastOp broadcast) {
-  auto extend = broadcast.getSource().getDefiningOp<arith::ExtFOp>();
-  for (OpOperand &use : llvm::make_early_inc_range(broadcast->getUses())) {
-    OpBuilder b(use.getOwner());
-    IRMapping copies;
-    if (extend)
-      b.clone(*extend, copies);
-    use.set(b.clone(*broadcast, copies)->getResult(0));
-  }
-  broadcast.erase();
 }
 
 namespace {
@@ -134,19 +120,6 @@ struct StageOperands
           loads.insert(load);
     });
 
-    // The scales of blocks that have dots of their own. Each use reads them
-    // anew, as registers are scarce there.
-    for (BroadcastOp broadcast : collect<BroadcastOp>(kernel)) {
-      LoadOp load = findLoad(broadcast.getSource());
-      if (load && broadcast.getAxis() == 0 &&
-          llvm::any_of(load.getIndices(), isTile) &&
-          isa<FloatType>(getElementTypeOrSelf(load)) &&
-          llvm::any_of(load->getBlock()->getOps<BlockDotOp>(), isGroupDot)) {
-        loads.insert(load);
-        repeatForEachUse(broadcast);
-      }
-    }
-    loads.remove(nullptr);
 
     for (auto &[tile, uses] : stored)
       if (!loads.contains(tile.getDefiningOp<LoadOp>()))

@@ -78,7 +78,8 @@ static void hoistArithmeticAbove(AwaitPreviousOp await) {
 /// ptxas hoists little, and LLVM so much that registers run out. This takes
 /// just what every iteration of an innermost loop would compute.
 static void hoistFromInnermost(scf::ForOp loop) {
-  if (isInnermostLoop(loop))
+  // The partition that only copies has time to spare, and no registers.
+  if (isInnermostLoop(loop) && !(loop->getParentOfType<PartitionOp>() && loop.getOps<GroupMmaOp>().empty()))
     hoistInvariants(loop);
 }
 

@@ -266,7 +266,7 @@ bool widensByShifting(WidenOp widen, const GpuTarget &target) {
                formatOf(widen.getType()) == NumberFormat::BF16 &&
                (!widen.getScales() ||
                 multipliesExactly(from, formatOf(widen.getScales().getType())));
-  return widen.getShift() || (exact && target.multipliesBf16Pairs);
+  return widen.getShift() || widen.getIgnoreNan() || (exact && target.multipliesBf16Pairs);
 }
 
 } // namespace mla

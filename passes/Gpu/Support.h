@@ -20,6 +20,10 @@ inline constexpr unsigned sharedAlignment = 1024;
 
 inline constexpr unsigned signalBytes = 8;
 
+/// A group dot waits for the sums of each block that has a scale of its own.
+/// For shorter blocks, that costs more than widening with the scale does.
+inline constexpr unsigned shortestScaledBlock = 64;
+
 /// The chip and the schedule that a module was specialised for.
 struct GpuConfig {
   /// Reports what is wrong, if anything.

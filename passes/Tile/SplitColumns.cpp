@@ -9,7 +9,7 @@
 #include "../Formula.h"
 #include "Language.h"
 
-#include "mla/Dialect/TileOps.h"
+#include "mla/Dialect/GpuOps.h"
 #include "mla/Passes/Passes.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -398,6 +398,7 @@ Value Splitter::findIndivisible(Operation *op) const {
             return dot.getTransposed() ? dot.getResult() : dot.getLhs();
           })
           .Case([](DequantizeOp dequantize) { return dequantize.getScales(); })
+          .Case([](ColumnOp column) { return column.getSource(); })
           .Case([](BroadcastOp broadcast) {
             bool isRange = broadcast.getSource().getDefiningOp<RangeOp>();
             return broadcast.getAxis() == 0 && !isRange ? broadcast.getResult()

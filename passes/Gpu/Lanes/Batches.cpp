@@ -38,6 +38,24 @@ static void takeSources(Operation *op, DenseSet<Operation *> &stretch,
     }
 }
 
+/// Moves `op` down to its first user, or to `last` if that is sooner.
+static void sink(Operation *op, Operation *last) {
+  for (Operation *user : op->getUsers())
+    if (user = op->getBlock()->findAncestorOpInBlock(*user);
+        user->isBeforeInBlock(last))
+      last = user;
+  op->moveBefore(last);
+}
+
+/// ptxas keeps to the order that it is given, in which a whole tile is made for
+/// each op. Ahead of a partition's loop, that would be all of lhs in f32.
+static void goElementByElement(scf::ForOp loop) {
+  for (Operation &op : llvm::make_early_inc_range(
+           llvm::make_range(++loop->getReverseIterator(), loop->getBlock()->rend())))
+    if (isArithmetic(&op))
+      sink(&op, loop);
+}
+
 static void interleave(ArrayRef<Operation *> ops, const GpuConfig &config) {
   DenseSet<Operation *> movable;
   SmallVector<Operation *> batches;
@@ -53,14 +71,8 @@ static void interleave(ArrayRef<Operation *> ops, const GpuConfig &config) {
     takeSources(batch, movable, own);
   // An address may have an earlier use, and must then stay ahead of that.
   for (auto [batch, own] : llvm::reverse(llvm::zip(batches, sources)))
-    for (Operation *op : llvm::reverse(own)) {
-      Operation *first = batch;
-      for (Operation *user : op->getUsers())
-        if (user = op->getBlock()->findAncestorOpInBlock(*user);
-            user->isBeforeInBlock(first))
-          first = user;
-      op->moveBefore(first);
-    }
+    for (Operation *op : llvm::reverse(own))
+      sink(op, batch);
 
   bool isScores = batches.front()->getParentOfType<PartitionOp>().getName() == "scores"; // KNOB
   size_t ahead = 1 + (config.knob >> (isScores ? 12 : 20) & 3);
@@ -74,6 +86,8 @@ static void interleave(ArrayRef<Operation *> ops, const GpuConfig &config) {
 void interleaveBatches(Block *block, const GpuConfig &config) {
   if (block->getOps<OpenBatchOp>().empty())
     return;
+  if (auto loop = dyn_cast<scf::ForOp>(block->getParentOp()))
+    goElementByElement(loop);
   // A wait for all closes a batch too.
   CloseBatchOp last;
   for (Operation &op : llvm::make_early_inc_range(*block))

@@ -169,10 +169,10 @@ void LaneConverter::convertGroupDot(GroupDotOp dot) {
   LaneTile sums =
       dot.isSwapped()
           ? multiplySwapped(b, dot, std::get<SharedSlot>(lhs),
-                            tile(dot.getRhs()), tile(dot.getAcc()))
+                            tile(dot.getRhs()), tile(dot.getAcc()), optionalTile(dot.getScales()))
           : multiplyInGroups(b, dot, lhs, slotOf(dot.getRhs(), dot.getRhsSlot()),
                              tile(dot.getAcc()));
-  if (!dot.getAsync())
+  if (!dot.getAsync() && !dot.getScales())
     awaitDots(b, sums);
   define(dot, std::move(sums));
 }
@@ -296,6 +296,12 @@ void LaneConverter::convert(Operation *op) {
                                    toReduce(vote.getFlags(), true), ~0u)
                           .front();
         scalars.map(result, VoteOp::create(b, any.value).getResult());
+      })
+      .Case([&](ColumnOp column) {
+        define(result, [&](uint32_t index) {
+          return tile(column.getSource())
+              .at(index * columnsOf(column.getSource()) + column.getColumn());
+        });
       })
       .Case([&](FoldColumnsOp fold) {
         LaneTile made(result.getType());
@@ -421,7 +427,10 @@ struct ConvertToLanes
     converter.convertBody(kernel.front());
     kernel.erase();
     eraseDeadOps(result);
-    result.walk([&](Block *block) { interleaveBatches(block, config); });
+    SmallVector<Block *> blocks;
+    result.walk([&](Block *block) { blocks.push_back(block); });
+    for (Block *block : blocks)
+      interleaveBatches(block, config);
     return success();
   }
 };

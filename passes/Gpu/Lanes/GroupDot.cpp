@@ -96,42 +96,68 @@ static Bases stepsOf(GroupDotOp op, const LaneTile &rhs) {
   return steps;
 }
 
-LaneTile multiplySwapped(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
-                         const LaneTile &rhs, LaneTile acc) {
+/// Starts the instructions whose parts of `rhs` begin at `corners`.
+static void startSteps(LaneBuilder &b, GroupDotOp op, Value lhs,
+                       const LaneTile &rhs, ArrayRef<uint32_t> corners,
+                       LaneTile &acc) {
   RankedTensorType lhsTile = op.getLhsTile().dropEncoding();
-  TileShape shape = shapeOf(rhs.type), sums = shapeOf(acc.type);
-  Bases ownRows = llvm::map_to_vector<8>(acc.layout.warps, [&](uint32_t index) {
-    return startOf(b.config, lhsTile, index / sums.columns(), 0);
-  });
-  Value start = b.offsetBy(lhs.start, b.ofWarp(ownRows));
+  TileShape shape = shapeOf(rhs.type);
   Bases inner(ArrayRef(acc.layout.registers).take_front(2));
-  inner.append(splitBits(reachOf(acc.layout.registers) & sums.mask(0) &
-                         ~reachOf(inner)));
-  Bases steps = stepsOf(op, rhs), positions = invertMap(orderOfK(op));
-
-  unsigned count = 1u << steps.size();
+  inner.append(splitBits(reachOf(acc.layout.registers) &
+                         shapeOf(acc.type).mask(0) & ~reachOf(inner)));
+  Bases positions = invertMap(orderOfK(op));
   int own = b.config.knob >> (op.getTransposed() ? 6 : 9) & 7; // KNOB
-  unsigned batch = std::min(count, 1u << (own & 3));
-  for (unsigned first = 0; first < count; first += batch) {
+  while (!corners.empty()) {
+    ArrayRef<uint32_t> batch = corners.take_front(1u << (own & 3));
+    corners = corners.drop_front(batch.size());
     SmallVector<Value> words;
-    for (unsigned step : llvm::seq(first, first + batch))
-      words.append(b.pack(rhs.gather(applyMap(steps, step),
-                                     ArrayRef(rhs.layout.registers).take_front(3)),
+    for (uint32_t corner : batch)
+      words.append(b.pack(rhs.gather(corner, ArrayRef(rhs.layout.registers).take_front(3)),
                           rhs.elementType()));
     ValueRange ready = OpenBatchOp::create(b, ValueRange(words).getTypes(), words).getResults();
-    for (unsigned step : llvm::seq(first, first + batch)) {
-      uint32_t index = applyMap(steps, step),
-               n = shape.coordinate(index, !op.getTransposed()),
-               k = shape.coordinate(index, op.getTransposed());
+    for (auto [nth, corner] : llvm::enumerate(batch)) {
+      uint32_t n = shape.coordinate(corner, !op.getTransposed()),
+               k = shape.coordinate(corner, op.getTransposed());
       SmallVector<Value> before = valuesOf(acc.gather(n, inner));
       auto after = GroupMmaOp::create(
-          b, ValueRange(before).getTypes(), nullptr, start, before,
-          ready.slice(4 * (step - first), 4), ArrayRef<int32_t>(),
+          b, ValueRange(before).getTypes(), nullptr, lhs, before,
+          ready.slice(4 * nth, 4), ArrayRef<int32_t>(),
           int32_t(startOf(b.config, lhsTile, 0, applyMap(positions, k))), lhsTile,
           lhsTile, /*transposed=*/true);
       acc.scatter(n, inner, elementsOf(after->getResults()));
     }
-    CloseBatchOp::create(b, /*pending=*/own & 4 ? 0 : 1 + (b.config.knob >> 14 & 1 && !op.getTransposed()));
+    CloseBatchOp::create(b, /*pending=*/own & 4 ? 0 : 1);
+  }
+}
+
+LaneTile multiplySwapped(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
+                         const LaneTile &rhs, LaneTile acc, const LaneTile *scales) {
+  uint32_t columns = acc.type.getDimSize(1);
+  Value ownRows = b.offsetBy(
+      lhs.start, b.ofWarp(llvm::map_to_vector(acc.layout.warps, [&](uint32_t index) {
+        return startOf(b.config, op.getLhsTile(), index / columns, 0);
+      })));
+  Bases steps = stepsOf(op, rhs);
+  SmallVector<uint32_t> corners = llvm::map_to_vector(
+      llvm::seq(1u << steps.size()), [&](uint32_t i) { return applyMap(steps, i); });
+  if (!scales) {
+    startSteps(b, op, ownRows, rhs, corners, acc);
+    return acc;
+  }
+  uint32_t k = rhs.type.getDimSize(1), length = blockLength(op, op.getRhs());
+  for (auto [block, column] : llvm::enumerate(scaleColumns(scales->type, op.getOrder()))) {
+    LaneTile sums(acc.type);
+    llvm::fill(sums.elements, Element{b.real(0)});
+    startSteps(b, op, ownRows, rhs,
+               llvm::filter_to_vector(corners, [&](uint32_t corner) { return corner % k / length == block; }),
+               sums);
+    awaitDots(b, sums);
+    for (auto [reg, total] : llvm::enumerate(acc.elements)) {
+      uint32_t n = acc.layout.indexOf(reg) % columns;
+      total.value = math::FmaOp::create(
+          b, sums.elements[reg].value,
+          scales->at(n * scales->type.getDimSize(1) + column).value, total.value);
+    }
   }
   return acc;
 }

@@ -81,7 +81,7 @@ using GroupOperand = std::variant<SharedSlot, const LaneTile *>;
 LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, GroupOperand lhs,
                           SharedSlot rhs, LaneTile acc);
 LaneTile multiplySwapped(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
- const LaneTile &rhs, LaneTile acc);
+ const LaneTile &rhs, LaneTile acc, const LaneTile *scales);
 void awaitDots(LaneBuilder &b, llvm::MutableArrayRef<LaneTile> sums);
 
 // GlobalMemory.cpp

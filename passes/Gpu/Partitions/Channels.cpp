@@ -116,7 +116,7 @@ unsigned ChannelBuilder::slotsFor(Value buffer) {
   bool reachesSums = llvm::any_of(buffer.getUsers(), [&](Operation *user) {
     return roles[Role::Sums].ops.contains(user);
   });
-  return config.stages - (!reachesSums && (config.knob >> 1 & 1) && cast<SharedType>(buffer.getType()).getTile().getRank() == 2); // KNOB
+  return config.stages - (!reachesSums && (config.knob >> 1 & 1) && slotBytes(cast<SharedType>(buffer.getType())) > 2048); // KNOB
 }
 
 Channel &ChannelBuilder::channelFor(const Transfer &transfer) {

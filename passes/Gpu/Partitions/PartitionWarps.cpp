@@ -168,6 +168,7 @@ struct PartitionWarps
     if (!config.warpSpecialize || !kernel.getOps<PartitionOp>().empty())
       return success();
     Roles roles;
+    roles.passes = !(config.knob >> 23 & 1); // KNOB
     roles.late = config.knob >> 27 & 1; // KNOB
     if (failed(roles.assign(kernel)))
       return failure();

@@ -8,6 +8,8 @@
 
 #include "../DotSharing.h"
 
+#include "mlir/Analysis/SliceAnalysis.h"
+
 using namespace mlir;
 using namespace mla;
 
@@ -105,8 +107,8 @@ void Roles::needBuffer(Role role, Value buffer) {
   }
 }
 
-/// Has `Sums` read a tile that `Scores` stores.
-void Roles::receive(Value tile) {
+/// Has `reader` read a tile that `writer` stores.
+void Roles::receive(Role reader, Value tile, Role writer) {
   if (!isTile(tile))
     return refuse(tile.getLoc(),
                   "the sums cannot depend on a scalar that the scores give");
@@ -117,9 +119,9 @@ void Roles::receive(Value tile) {
   Value slot = arith::ConstantIntOp::create(b, 0, 32);
   SharedStoreOp::create(b, tile, buffer, slot);
   auto read = SharedLoadOp::create(b, tile.getType(), buffer, slot);
-  origins[buffer] = Role::Scores;
-  (*this)[Role::Sums].received[read] = tile;
-  need(Role::Sums, read.getOperation());
+  origins[buffer] = writer;
+  (*this)[reader].received[read] = tile;
+  need(reader, read.getOperation());
 }
 
 /// Whether a value that follows from the scores is passed to the sums. What
@@ -133,6 +135,21 @@ static bool isPassed(Value value) {
          (isa_and_present<ReduceOp>(op) && isTile(value));
 }
 
+/// Whether a loop's copies take the tile as an index, and wait for memory for it.
+/// A mask that needs it too gets it along with what they copy.
+static bool isLoadedIndex(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (!op || !isTile(value) || !isDotLoop(op->getParentOp()) ||
+      llvm::none_of(value.getUsers(), llvm::IsaPred<CopyOp>))
+    return false;
+  SetVector<Operation *> sources;
+  BackwardSliceOptions options([&](Operation *source) { return source->getBlock() == op->getBlock(); });
+  options.inclusive = true;
+  options.omitBlockArguments = true;
+  (void)getBackwardSlice(op, &sources, options);
+  return llvm::any_of(sources, llvm::IsaPred<LoadOp>);
+}
+
 void Roles::need(Role role, Value value) {
   Slice &slice = (*this)[role];
   if (!slice.values.insert(value).second)
@@ -141,7 +158,9 @@ void Roles::need(Role role, Value value) {
     return needBuffer(role, value);
   if (role == Role::Sums && origins.contains(value) &&
       origins.at(value) == Role::Scores && isPassed(value))
-    return receive(value);
+    return receive(role, value, Role::Scores);
+  if (role == Role::Scores && isLoadedIndex(value) && passes) // KNOB
+    return receive(role, value, Role::Loads);
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     auto loop = dyn_cast<scf::ForOp>(argument.getOwner()->getParentOp());
     if (loop && argument != loop.getInductionVar())
@@ -175,6 +194,8 @@ LogicalResult Roles::assign(func::FuncOp kernel) {
   for (Operation *op : ops) {
     if (isa<StoreOp>(op))
       need(Role::Sums, op);
+    if (isa<BarrierOp>(op))
+      need(Role::Scores, op);
     if (isa<AwaitPreviousOp>(op))
       for (Role role : allRoles)
         need(role, op);
