@@ -129,13 +129,6 @@ def Mla_ColumnOp : Mla_BlockOp<"column", [Pure, SameOperandsAndResultElementType
   let hasVerifier = 1;
 }
 
-def Mla_RescaleOp : Mla_BlockOp<"rescale", [Pure, Elementwise, SameOperandsAndResultType]> {
-  let summary = "A product that a warp skips when all its factors are 1";
-  let arguments = (ins Mla_FloatTile:$values, Mla_FloatTile:$factors);
-  let results = (outs Mla_FloatTile:$result);
-  let assemblyFormat = "$values `,` $factors attr-dict `:` type($result)";
-}
-
 def Mla_PartitionOp : Mla_BlockOp<"partition", [SingleBlock, NoTerminator, NoRegionArguments,
     HasParent<"::mlir::func::FuncOp">]> {
   let summary = "A program that only some of the block's warps run";
@@ -226,6 +219,16 @@ def Mla_CopyOp : Mla_BlockOp<"copy", [AttrSizedOperandSegments]> {
     $view `[` $indices `]` `into` $buffer `[` $slot `]` (`if` $enabled^)?
     (`run` `[` $first^ `]` `if` $is_run)? attr-dict
     `:` qualified(type($view)) `` `[` type($indices) `]` `->` qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
+}
+
+def Mla_PrefetchOp : Mla_BlockOp<"prefetch"> {
+  let summary = "Brings the `tile` that a later `mla.load` reads to the L2 cache";
+  let arguments = (ins Mla_ViewType:$view, Variadic<Mla_Index>:$indices,
+                       TypeAttrOf<Mla_Tile>:$tile);
+  let assemblyFormat = [{
+    $view `[` $indices `]` attr-dict `:` qualified(type($view)) `` `[` type($indices) `]` `->` $tile
   }];
   let hasVerifier = 1;
 }

@@ -9,7 +9,6 @@
 // they cost next to nothing, so they are made anew in whatever layout is asked
 // for.
 
-#include "DotSharing.h"
 #include "GroupLayouts.h"
 
 #include "llvm/ADT/EquivalenceClasses.h"
@@ -127,6 +126,12 @@ static Layout withAllColumns(ColumnOp op, const Layout &layout) {
   Layout source = layout.project([&](uint32_t index) { return index * columns; });
   source.registers.append(splitBits(columns - 1));
   return source;
+}
+
+static Layout lineForEachLane(Type tile, BlockShape block) {
+  TileShape shape = shapeOf(tile);
+  unsigned line = std::min(shape.columns(), 8 * cacheLineBytes / storageBits(tile));
+  return dealBits(stripOrder(shape, line), llvm::Log2_32(line), block);
 }
 
 /// Gives each row an equal share of neighbouring threads, and an element to
@@ -302,8 +307,7 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
     if (dot.isSwapped())
       propose(dot.getRhs(), layouts.rhs);
     else if (isTile(dot.getLhs()))
-      propose(dot.getLhs(), !isLoopInvariant(dot.getLhs(), dot) ? layouts.lhs : // KNOB
-              gatherInLanes(layouts.lhs, shapeOf(dot.getLhsTile()), halvesInVector));
+      propose(dot.getLhs(),               gatherInLanes(layouts.lhs, shapeOf(dot.getLhsTile()), halvesInVector));
   });
   SmallVector<BlockDotOp> dots = collect<BlockDotOp>(program);
   auto proposeResult = [&](BlockDotOp dot) {
@@ -351,7 +355,7 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
                          return cheap.contains(index);
                        });
     if (!(gathersRows && load->hasOneUse()) &&
-        !isa_and_present<SharedLoadOp, ColumnOp>(read))
+        !(isa_and_present<SharedLoadOp, ColumnOp>(read) && read->hasOneUse()))
       return;
     Operation *user = broadcast;
     while (cheap.contains(user->getResult(0)) && !user->use_empty() &&
@@ -520,6 +524,10 @@ void LayoutAssigner::rewrite(Operation *op) {
     if (config.warpSpecialize && storageBits(store.getValue().getType()) == 16)
       hoistAbove(store.getValue().getDefiningOp(),
                  *store->getBlock()->getOps<StoreOp>().begin());
+  } else if (auto prefetch = dyn_cast<PrefetchOp>(op)) {
+    Layout layout = lineForEachLane(prefetch.getTile(), config.block);
+    requireIndices(prefetch.getIndicesMutable(), prefetch.getTile(), layout);
+    prefetch.setTile(withLayout(prefetch.getTile(), layout));
   } else if (auto copy = dyn_cast<CopyOp>(op)) {
     Type tile = copy.getBuffer().getType().getTile();
     Bases order = stripOrder(shapeOf(tile), config.stripColumns(tile));

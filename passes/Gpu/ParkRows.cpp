@@ -86,7 +86,7 @@ struct ParkRows : KernelPass<mla::impl::ParkRowsPassBase<ParkRows>> {
       for (Value row : invariant)
         park(loop, row, row);
       for (BlockArgument row : loop.getRegionIterArgs())
-        if (isLongRow(row) && !(config.knob >> 25 & 1)) // KNOB
+        if (isLongRow(row))
           parkCarried(loop, row);
     }
     return success();

@@ -103,7 +103,8 @@ private:
   Value powerOfTwo(Value exponents);
   Value splat(TypedAttr value, Type like);
   bool canShift(DotPlan &plan) const;
-  unsigned shiftFor(DotPlan &plan) const;
+  unsigned fp4Shift(const DotPlan &plan) const;
+  unsigned shiftFor(DotPlan &plan, bool scalesRows) const;
   Value rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
                    std::array<unsigned, 3> warps);
 
@@ -112,6 +113,8 @@ private:
   ImplicitLocOpBuilder b;
   unsigned m, n;
   bool swapped = false;
+  /// How much smaller every `rhs` is left, with the sums making up for it.
+  unsigned sumsShift = 0;
 };
 
 } // namespace
@@ -373,14 +376,26 @@ bool ChainRewriter::canShift(DotPlan &plan) const {
           multipliesExactly(format, formatOf(plan.rhs.scales.getType())));
 }
 
+/// How much smaller fp4 is left, so that one multiplication both undoes the move
+/// of its bits and applies its scale. That is any e4m3, or an e8m0 up to 64.
+/// bf16's subnormals still hold the smallest products.
+unsigned ChainRewriter::fp4Shift(const DotPlan &plan) const {
+  if (!config.target->multipliesBf16Pairs || plan.rhs.format() != NumberFormat::E2M1 ||
+      !plan.rhs.scales || plan.scalesInDot)
+    return 0;
+  NumberFormat scales = formatOf(plan.rhs.scales.getType());
+  if (scales == NumberFormat::E4M3)
+    return 7;
+  return scales == NumberFormat::E8M0 && plan.instruction ? 5 : 0;
+}
+
 /// How much smaller `rhs` may be left, with `lhs` making up for it.
-unsigned ChainRewriter::shiftFor(DotPlan &plan) const {
-  std::optional<int64_t> bound = plan.dot.getLhsBelowExp2();
-  unsigned shift = widenShift(plan.rhs.format());
-  return canShift(plan) && !plan.rhs.scales && bound &&
-                 *bound <= 127 - int64_t(shift)
-             ? shift
-             : 0;
+unsigned ChainRewriter::shiftFor(DotPlan &plan, bool scalesRows) const {
+  unsigned shift = canShift(plan) && !plan.rhs.scales
+                       ? widenShift(plan.rhs.format())
+                       : fp4Shift(plan);
+  int64_t bound = scalesRows ? 16 : plan.dot.getLhsBelowExp2().value_or(127);
+  return bound <= 127 - int64_t(shift) ? shift : 0;
 }
 
 Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
@@ -397,7 +412,7 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
                  : tile;
   };
   // What `lhs` gains, either the widening or the instruction takes away again.
-  unsigned rhsShift = shiftFor(plan);
+  unsigned rhsShift = sumsShift ? 0 : shiftFor(plan, bool(rowExponents));
   unsigned productShift =
       plan.isFp8() && !rowExponents
           ? fp8Exponent - plan.dot.getLhsBelowExp2().value_or(0)
@@ -428,7 +443,7 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
         b, tileType(dotScales).clone(b.getF32Type()), dotScales);
   if (scales || tileType(rhs).getElementType() != element)
     rhs = WidenOp::create(b, tileType(rhs).clone(element), rhs, scales,
-                          rhsShift, scales ? plan.rhs.order : nullptr,
+                          rhsShift + sumsShift, scales ? plan.rhs.order : nullptr,
                           !plan.instruction && canShift(plan));
   for (auto [term, shift] : terms)
     acc = BlockDotOp::create(
@@ -478,6 +493,10 @@ LogicalResult ChainRewriter::rewrite(bool swapsGroups) {
     }
   }
 
+  if (!rowExponents && isZero(first.getAcc()) &&
+      llvm::all_of(plans, [&](DotPlan &plan) { return fp4Shift(plan) == fp4Shift(plans.front()); }))
+    sumsShift = fp4Shift(plans.front());
+
   Value acc = first.getAcc();
   if (rowExponents || warps[2] > 1)
     acc = splat(b.getF32FloatAttr(0),
@@ -505,6 +524,8 @@ LogicalResult ChainRewriter::rewrite(bool swapsGroups) {
         ReduceOp::create(b, type, ReduceKind::Add, acc, b.getI32IntegerAttr(0));
   for (Value sums : sideSums)
     acc = arith::AddFOp::create(b, acc, sums);
+  if (sumsShift)
+    acc = arith::MulFOp::create(b, acc, splat(b.getF32FloatAttr(std::ldexp(1.0f, sumsShift)), type));
   if (rowExponents) {
     acc = arith::MulFOp::create(b, acc, BroadcastOp::create(b, type, inverse, 1));
     if (!isZero(first.getAcc()))

@@ -15,40 +15,48 @@ namespace mla {
 
 using namespace mla;
 
-static void split(OnlineSoftmaxOp op, const GpuConfig &config) {
-  FormulaBuilder b(op);
-  auto spread = [&](Value row, Value like) {
-    return b.make<BroadcastOp>(like.getType(), row, 1);
-  };
-  auto isOver = [&](Value excess) {
-    return b.compare(arith::CmpFPredicate::OGT, excess, OnlineSoftmaxOp::slack);
-  };
-  Value scores = op.getScores(), old = op.getLevel(), sums = op.getSums();
-  SmallVector<Value> unchanged{old, b.real(old, 1), sums};
-  bool late = config.knob >> 27 & 1; // KNOB
-  if (late) unchanged.pop_back();
-  auto branch = scf::IfOp::create(b, ValueRange(unchanged).getTypes(),
-                                  b.make<AnyInRowsOp>(isOver(b.subtract(scores, spread(old, scores)))),
+static Value spread(FormulaBuilder &b, Value row, Value like) {
+  return b.make<BroadcastOp>(like.getType(), row, 1);
+}
+
+static Value isOverSlack(FormulaBuilder &b, Value score, Value level) {
+  return b.compare(arith::CmpFPredicate::OGT, b.subtract(score, level),
+                   OnlineSoftmaxOp::slack);
+}
+
+/// Gives `unchanged`, or what `change` makes if `condition` holds.
+static ValueRange changeIf(FormulaBuilder &b, Value condition, ValueRange unchanged,
+                           function_ref<SmallVector<Value>()> change) {
+  auto branch = scf::IfOp::create(b, unchanged.getTypes(), condition,
                                   /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(branch.elseBlock());
   scf::YieldOp::create(b, unchanged);
-
   b.setInsertionPointToStart(branch.thenBlock());
-  Value top = b.make<ReduceOp>(old.getType(), ReduceKind::Max, scores,
-                               b.getI32IntegerAttr(1));
-  Value level = b.select(isOver(b.subtract(top, old)), top, old);
-  Value shrink = b.make<math::Exp2Op>(b.subtract(old, level));
-  SmallVector<Value> changed{level, shrink};
-  if (!late) changed.push_back(b.multiply(sums, spread(shrink, sums)));
-  scf::YieldOp::create(b, changed);
+  scf::YieldOp::create(b, change());
+  return branch.getResults();
+}
 
-  b.setInsertionPointAfter(branch);
-  level = branch.getResult(0);
-  Value weights = b.make<math::Exp2Op>(b.subtract(scores, spread(level, scores)));
-  Value acc =
-      b.make<RescaleOp>(op.getAcc(), spread(branch.getResult(1), op.getAcc()));
-  op->replaceAllUsesWith(ValueRange{weights, level,
-                                    b.add(late ? b.multiply(sums, spread(branch.getResult(1), sums)) : branch.getResult(2), weights), acc});
+static void split(OnlineSoftmaxOp op) {
+  FormulaBuilder b(op);
+  Value scores = op.getScores(), old = op.getLevel(), sums = op.getSums(),
+        acc = op.getAcc();
+  Value rises = b.make<AnyInRowsOp>(isOverSlack(b, scores, spread(b, old, scores)));
+  ValueRange raised = changeIf(b, rises, {old, b.real(old, 1), sums}, [&] {
+    Value top = b.make<ReduceOp>(old.getType(), ReduceKind::Max, scores,
+                                 b.getI32IntegerAttr(1));
+    Value level = b.select(isOverSlack(b, top, old), top, old);
+    Value shrink = b.make<math::Exp2Op>(b.subtract(old, level));
+    return SmallVector<Value>{level, shrink, b.multiply(sums, spread(b, shrink, sums))};
+  });
+  Value level = raised[0], shrink = raised[1];
+  Value weights = b.make<math::Exp2Op>(b.subtract(scores, spread(b, level, scores)));
+  Value shrinks = b.make<ReduceOp>(b.getI1Type(), ReduceKind::Any,
+                                   b.compare(arith::CmpFPredicate::UNE, shrink, 1), IntegerAttr());
+  ValueRange rescaled = changeIf(b, shrinks, acc, [&] {
+    return SmallVector<Value>{b.multiply(acc, spread(b, shrink, acc))};
+  });
+  op->replaceAllUsesWith(ValueRange{weights, level, b.add(raised[2], weights), rescaled[0]});
   op.erase();
 }
 
@@ -58,7 +66,7 @@ struct SplitSoftmax
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
     for (auto op : collect<OnlineSoftmaxOp>(kernel))
       if (config.warpSpecialize && llvm::isPowerOf2_64(columnsOf(op.getScores())))
-        split(op, config);
+        split(op);
     return success();
   }
 };

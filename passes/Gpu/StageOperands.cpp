@@ -47,12 +47,24 @@ static void stage(Value tile, ArrayRef<OpOperand *> uses,
   b.setInsertionPointAfterValue(tile);
   auto [buffer, slot] = putInBuffer(b, tile, config, !isReordered);
   // The dots for the two terms of one lhs follow one another, and share a read.
-  Value read;
+  Value read, forColumns;
   for (OpOperand *use : uses) {
     auto dot = dyn_cast<BlockDotOp>(use->getOwner());
     auto previous =
         dot ? dyn_cast_or_null<BlockDotOp>(dot->getPrevNode()) : nullptr;
     b.setInsertionPoint(use->getOwner());
+    // Columns share one read, which the last dot before them hides.
+    if (isa<ColumnOp>(use->getOwner())) {
+      for (Operation *op = use->getOwner(); op && op != tile.getDefiningOp(); op = op->getPrevNode())
+        if (isa<BlockDotOp>(op) && !accumulates(op)) {
+          b.setInsertionPointAfter(op);
+          break;
+        }
+      if (!forColumns)
+        forColumns = SharedLoadOp::create(b, tile.getType(), buffer, slot);
+      use->set(forColumns);
+      continue;
+    }
     if (!previous || previous.getRhs() != read)
       read = SharedLoadOp::create(b, tile.getType(), buffer, slot);
     use->set(read);
@@ -108,8 +120,7 @@ struct StageOperands
       if (auto widen = dot.getRhs().getDefiningOp<WidenOp>())
         streamed.push_back(widen.getScales());
       if (isGroupDot(dot) && !dot.getLhs().getDefiningOp<LoadOp>()) {
-        if (!(config.knob >> 27 & 1) || !accumulates(dot)) // KNOB
-          stored[dot.getLhs()].push_back(&dot.getLhsMutable());
+        stored[dot.getLhs()].push_back(&dot.getLhsMutable());
       } else if (isGroupDot(dot) || !isLoopInvariant(dot.getLhs(), dot)) {
         streamed.push_back(dot.getLhs());
       } else if (!fitsInRegisters(chainLhsElements(dot), *config.target)) {

@@ -19,6 +19,7 @@ namespace mla {
 inline constexpr unsigned sharedAlignment = 1024;
 
 inline constexpr unsigned signalBytes = 8;
+inline constexpr unsigned cacheLineBytes = 128;
 
 /// A group dot waits for the sums of each block that has a scale of its own.
 /// For shorter blocks, that costs more than widening with the scale does.

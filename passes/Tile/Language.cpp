@@ -291,7 +291,7 @@ static bool isDecomposed(Operation *op) {
   // Folding can make these out of a wide product.
   if (isa<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(op))
     return true;
-  if (isa<AnyInRowsOp, ColumnOp, RescaleOp>(op))
+  if (isa<AnyInRowsOp, ColumnOp>(op))
     return true;
   return isInLanguage(op) &&
          !isa<ParamOp, SizeOp, LoadRowsOp, StoreRowsOp, RoundOp,

@@ -310,10 +310,6 @@ void LaneConverter::convert(Operation *op) {
                          reducedBits(fold.getSource().getType(), 1));
         define(result, std::move(made));
       })
-      .Case([&](RescaleOp scaled) {
-        define(result, rescale(b, tile(scaled.getValues()),
-                               tile(scaled.getFactors())));
-      })
       .Case<ReduceOp, ReduceInWarpOp>([&](auto reduce) {
         convertReduce(op, reduce.getKind(), reduce.getSource(),
                       reduce.getAxis());
@@ -323,6 +319,9 @@ void LaneConverter::convert(Operation *op) {
                convertInWarp(b, tile(convert.getSource()), result.getType()));
       })
       .Case([&](LoadOp load) { convertLoad(load); })
+      .Case([&](PrefetchOp prefetch) {
+        prefetchGlobal(b, accessTo(prefetch.getView(), prefetch.getIndices()), prefetch.getTile());
+      })
       .Case([&](StoreOp store) { convertStore(store); })
       .Case([&](BlockArriveOp arrive) {
         Value last = arriveAt(b, accessTo(arrive.getView(), arrive.getIndex()),

@@ -20,7 +20,6 @@ llvm::SmallVector<Element>
 truncateTo(LaneBuilder &b, llvm::ArrayRef<Element> elements, mlir::Type type);
 void multiplyEach(LaneBuilder &b, llvm::MutableArrayRef<Element> elements,
                   llvm::function_ref<mlir::Value(size_t)> factorOf);
-LaneTile rescale(LaneBuilder &b, LaneTile values, const LaneTile &factors);
 /// Whether a scale in the warp is too large to take the shift of a widening
 /// along, which saves a multiplication. Null if that would gain nothing.
 mlir::Value hasLargeScales(LaneBuilder &b, WidenOp op, const LaneTile &scales);
@@ -103,6 +102,7 @@ struct GlobalAccess {
 
 LaneTile loadGlobal(LaneBuilder &b, const GlobalAccess &access,
                     mlir::Type result);
+void prefetchGlobal(LaneBuilder &b, const GlobalAccess &access, mlir::Type tile);
 void storeGlobal(LaneBuilder &b, const GlobalAccess &access,
                  const LaneTile &value);
 /// True only in the first thread of the block that arrives last.

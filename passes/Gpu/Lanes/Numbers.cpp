@@ -149,28 +149,6 @@ void multiplyEach(LaneBuilder &b, MutableArrayRef<Element> elements,
   }
 }
 
-LaneTile rescale(LaneBuilder &b, LaneTile values, const LaneTile &factors) {
-  Value differs = b.flag(false);
-  for (Value factor :
-       SetVector<Value>(llvm::from_range, valuesOf(factors.elements)))
-    differs = b.createOrFold<arith::OrIOp>(
-        arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, factor, b.real(1)),
-        differs);
-  SmallVector<Value> unchanged = valuesOf(values.elements);
-  auto branch =
-      scf::IfOp::create(b, ValueRange(unchanged).getTypes(),
-                        VoteOp::create(b, differs), /*withElseRegion=*/true);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(branch.elseBlock());
-  scf::YieldOp::create(b, unchanged);
-  b.setInsertionPointToStart(branch.thenBlock());
-  multiplyEach(b, values.elements,
-               [&](size_t reg) { return factors.elements[reg].value; });
-  scf::YieldOp::create(b, valuesOf(values.elements));
-  values.elements = elementsOf(branch.getResults());
-  return values;
-}
-
 SmallVector<Element> extendToF32(LaneBuilder &b, ArrayRef<Element> elements,
                                  Type type) {
   if (formatOf(type) != NumberFormat::E2M1 ||
@@ -255,7 +233,7 @@ private:
   LaneTile scalesAsF32();
   bool isExact() const;
   LaneTile narrowed();
-  LaneTile scaledInPairs();
+  LaneTile scaledInPairs(unsigned shift = 0);
   Value shifted(unsigned reg);
   Value exponents(unsigned reg);
   Value powers(unsigned reg);
@@ -319,6 +297,8 @@ Value Widener::exponents(unsigned reg) {
 
 LaneTile Widener::byShifting(bool smallScales) {
   unsigned missing = widenShift(formatOf(values.type)) - op.getShift();
+  // An e4m3 is under 2^9.
+  bool fitsScales = scales && formatOf(scales->type) == NumberFormat::E4M3 && missing + 9 <= 128;
   for (unsigned reg = 0; reg < values.elements.size(); reg += 2) {
     Value word = shifted(reg);
     auto multiplyBy = [&](Value factors) {
@@ -326,12 +306,12 @@ LaneTile Widener::byShifting(bool smallScales) {
     };
     if (smallScales)
       multiplyBy(b.with<arith::AddIOp>(b.shiftLeft(exponents(reg), 7), missing * 0x00800080));
-    else if (missing)
+    else if (missing && !fitsScales)
       multiplyBy(b.word((127 + missing) * 0x00800080));
     result.elements[reg] = {word, 0};
     result.elements[reg + 1] = {word, 1};
   }
-  return scales && !smallScales ? scaledInPairs() : result;
+  return scales && !smallScales ? scaledInPairs(fitsScales ? missing : 0) : result;
 }
 
 LaneTile Widener::scalesAsF32() {
@@ -348,9 +328,11 @@ Value Widener::powers(unsigned reg) {
                                 b.reinterpret(b.word(0x00400040), halves));
 }
 
-/// The result, which is bf16 so far without its scales.
-LaneTile Widener::scaledInPairs() {
+/// The result, which is bf16 so far without its scales and 2^`shift`.
+LaneTile Widener::scaledInPairs(unsigned shift) {
   LaneTile factors = scalesAsF32();
+  if (shift)
+    multiplyEach(b, factors.elements, [&](size_t) { return b.real(std::ldexp(1.0f, shift)); });
   auto factorOf = [&](unsigned reg) {
     return Element{
         b.reinterpret(factors.at(scaleIndex(reg)).value, b.getI32Type()), 1};

@@ -169,7 +169,7 @@ struct PartitionWarps
       return success();
     Roles roles;
     roles.passes = !(config.knob >> 23 & 1); // KNOB
-    roles.late = config.knob >> 27 & 1; // KNOB
+    roles.prefetches = !(config.knob >> 25 & 1); // KNOB
     if (failed(roles.assign(kernel)))
       return failure();
     SetVector<Operation *> channels = buildChannels(kernel, roles, config);

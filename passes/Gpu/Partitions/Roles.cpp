@@ -51,7 +51,6 @@ bool Roles::spread(Operation *op) {
   };
   if (isa<GroupDotOp>(op))
     raise(op->getResult(0), accumulates(op) ? Role::Sums : Role::Scores);
-  if (late && isa<math::Exp2Op>(op) && isTile(op->getResult(0)) && tileType(op->getResult(0)).getRank() == 2) raise(op->getResult(0), Role::Sums); // KNOB
   if (auto store = dyn_cast<SharedStoreOp>(op))
     inherit(store.getBuffer(), store.getValue());
   if (auto copy = dyn_cast<CopyOp>(op))
@@ -128,11 +127,12 @@ void Roles::receive(Role reader, Value tile, Role writer) {
 /// comes after their loop costs little, so both partitions work that out.
 static bool isPassed(Value value) {
   Operation *op = value.getDefiningOp();
-  if (isa_and_present<BroadcastOp, SplatOp>(op))
+  if (isa_and_present<BroadcastOp, SplatOp, arith::CmpFOp>(op) ||
+      (isa_and_present<ReduceOp>(op) && !isTile(value)))
     return false;
   return isDotLoop(value.getParentBlock()->getParentOp()) ||
          (op && (isDotLoop(op) || isa<GroupDotOp>(op))) ||
-         (isa_and_present<ReduceOp>(op) && isTile(value));
+         isa_and_present<ReduceOp>(op);
 }
 
 /// Whether a loop's copies take the tile as an index, and wait for memory for it.
@@ -173,6 +173,27 @@ void Roles::need(Role role, Value value) {
       need(role, source);
 }
 
+/// The scores wait for their lhs between two loops, with the matrix unit idle.
+/// The loads come there some iterations sooner.
+void Roles::prefetchOperands(func::FuncOp kernel) {
+  SmallVector<std::pair<Value, SmallVector<Value>>> seen;
+  for (Operation *op : collect<Operation *>(kernel)) {
+    auto [view, indices, tile] = TypeSwitch<Operation *, std::tuple<Value, ValueRange, Type>>(op)
+        .Case([](LoadOp load) { return std::tuple(Value(load.getView()), ValueRange(load.getIndices()), load.getType()); })
+        .Case([](CopyOp copy) { return std::tuple(Value(copy.getView()), ValueRange(copy.getIndices()), Type(copy.getBuffer().getType().getTile())); })
+        .Default(std::tuple<Value, ValueRange, Type>());
+    auto type = dyn_cast_if_present<RankedTensorType>(tile);
+    if (!type || type.getRank() != 2 || !(*this)[Role::Scores].ops.contains(op) ||
+        isDotLoop(op->getParentOp()) ||
+        llvm::any_of(indices, [&](Value index) { return origins.contains(index); }) ||
+        llvm::is_contained(seen, std::pair(view, SmallVector<Value>(indices))))
+      continue;
+    seen.emplace_back(view, indices);
+    OpBuilder b(op);
+    need(Role::Loads, PrefetchOp::create(b, op->getLoc(), view, indices, type));
+  }
+}
+
 LogicalResult Roles::assign(func::FuncOp kernel) {
   SmallVector<Operation *> ops = collect<Operation *>(kernel);
   for (Operation *op : ops) {
@@ -200,6 +221,7 @@ LogicalResult Roles::assign(func::FuncOp kernel) {
       for (Role role : allRoles)
         need(role, op);
   }
+  if (prefetches) prefetchOperands(kernel); // KNOB
   for (Role role : {Role::Loads, Role::Scores})
     for (Value value : (*this)[role].values)
       if (origins.contains(value) && origins.at(value) > role)
