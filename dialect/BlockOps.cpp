@@ -389,34 +389,24 @@ static LogicalResult verifyRun(Operation *op, TypedValue<ViewType> view,
          << tile << " along dimension " << int32_t(along) << " of this view";
 }
 
-static LogicalResult verifyGather(Operation *op, ViewType view, ValueRange indices,
-                                  RankedTensorType tile) {
-  if (failed(verifyCount(op, "indices", indices.size(), view.getRank())))
+LogicalResult CopyOp::verify() {
+  ViewType view = getView().getType();
+  RankedTensorType tile = getBuffer().getType().getTile();
+  if (failed(
+          verifyCount(*this, "indices", getIndices().size(), view.getRank())) ||
+      failed(verifyCopyBytes(*this, getBytes())))
     return failure();
   if (tile.getElementType() != view.getStoredType() || tile.getRank() != 2)
-    return op->emitOpError(
+    return emitOpError(
                "needs a tile of rank 2 and of the view's type, but copies ")
            << view << " into " << tile;
-  for (auto [nth, index] : llvm::enumerate(indices.getTypes()))
+  for (auto [nth, index] : llvm::enumerate(getIndices().getTypes()))
     if (auto rows = dyn_cast<RankedTensorType>(index);
         rows &&
         (rows.getDimSize(0) != tile.getDimSize(0) || nth + 1 == view.getRank()))
-      return op->emitOpError("index ")
+      return emitOpError("index ")
              << nth << " is " << rows << ", which does not pick the rows of "
              << tile;
-  return success();
-}
-
-LogicalResult PrefetchOp::verify() {
-  return verifyGather(*this, getView().getType(), getIndices(),
-                      cast<RankedTensorType>(getTile()));
-}
-
-LogicalResult CopyOp::verify() {
-  RankedTensorType tile = getBuffer().getType().getTile();
-  if (failed(verifyGather(*this, getView().getType(), getIndices(), tile)) ||
-      failed(verifyCopyBytes(*this, getBytes())))
-    return failure();
   const GpuTarget *target = targetOf(*this);
   if (tile.getDimSize(1) * storageBits(tile) / 8 < getBytes() ||
       (target &&

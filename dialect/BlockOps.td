@@ -59,7 +59,8 @@ def Mla_GroupDotOp : Mla_BlockOp<"group_dot", [MemoryEffects<[MemRead]>,
     cover only part of the K of a buffer, from `first_k` on.
 
     A transposed `rhs` in registers may have `scales` and an `order`, as in
-    `mla.block.dot`. Such a dot is never `async`.
+    `mla.block.dot`. Such a dot is never `async`. A thread widens `batch`
+    instructions' worth of `rhs` at a time, while `pending` batches run.
 
     The result of an `async` dot goes only to another as its `acc`, or to
     `mla.block.await_dots`. Until then, the buffers are being read.
@@ -71,7 +72,9 @@ def Mla_GroupDotOp : Mla_BlockOp<"group_dot", [MemoryEffects<[MemRead]>,
                        DefaultValuedAttr<I32Attr, "0">:$first_k,
                        ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<2>]>:$groups,
                        UnitAttr:$transposed, UnitAttr:$async,
-                       OptionalAttr<DenseI32ArrayAttr>:$order);
+                       OptionalAttr<DenseI32ArrayAttr>:$order,
+                       DefaultValuedAttr<ConfinedAttr<I32Attr, [IntPositive]>, "2">:$batch,
+                       DefaultValuedAttr<ConfinedAttr<I32Attr, [IntNonNegative]>, "0">:$pending);
   let results = (outs Mla_FloatTile:$result);
   let assemblyFormat = [{
     $lhs (`[` $lhs_slot^ `]`)? `,` $rhs (`[` $rhs_slot^ `]`)? `,` $acc
@@ -219,16 +222,6 @@ def Mla_CopyOp : Mla_BlockOp<"copy", [AttrSizedOperandSegments]> {
     $view `[` $indices `]` `into` $buffer `[` $slot `]` (`if` $enabled^)?
     (`run` `[` $first^ `]` `if` $is_run)? attr-dict
     `:` qualified(type($view)) `` `[` type($indices) `]` `->` qualified(type($buffer))
-  }];
-  let hasVerifier = 1;
-}
-
-def Mla_PrefetchOp : Mla_BlockOp<"prefetch"> {
-  let summary = "Brings the `tile` that a later `mla.load` reads to the L2 cache";
-  let arguments = (ins Mla_ViewType:$view, Variadic<Mla_Index>:$indices,
-                       TypeAttrOf<Mla_Tile>:$tile);
-  let assemblyFormat = [{
-    $view `[` $indices `]` attr-dict `:` qualified(type($view)) `` `[` type($indices) `]` `->` $tile
   }];
   let hasVerifier = 1;
 }

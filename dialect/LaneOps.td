@@ -174,11 +174,6 @@ def Mla_LaneCopyOp : Mla_LaneOp<"copy"> {
   let hasVerifier = 1;
 }
 
-def Mla_LanePrefetchOp : Mla_LaneOp<"prefetch"> {
-  let summary = "Brings the line at `address` to the L2 cache";
-  let arguments = (ins LLVM_PointerInAddressSpace<1>:$address);
-}
-
 def Mla_ElectOp : Mla_LaneOp<"elect"> {
   let summary = "True in one lane of the warp";
   let results = (outs I1:$result);

@@ -128,12 +128,6 @@ static Layout withAllColumns(ColumnOp op, const Layout &layout) {
   return source;
 }
 
-static Layout lineForEachLane(Type tile, BlockShape block) {
-  TileShape shape = shapeOf(tile);
-  unsigned line = std::min(shape.columns(), 8 * cacheLineBytes / storageBits(tile));
-  return dealBits(stripOrder(shape, line), llvm::Log2_32(line), block);
-}
-
 /// Gives each row an equal share of neighbouring threads, and an element to
 /// each. The tile must have fewer elements than the block has threads.
 static Layout rowsOverThreads(unsigned rows, unsigned columns,
@@ -524,10 +518,6 @@ void LayoutAssigner::rewrite(Operation *op) {
     if (config.warpSpecialize && storageBits(store.getValue().getType()) == 16)
       hoistAbove(store.getValue().getDefiningOp(),
                  *store->getBlock()->getOps<StoreOp>().begin());
-  } else if (auto prefetch = dyn_cast<PrefetchOp>(op)) {
-    Layout layout = lineForEachLane(prefetch.getTile(), config.block);
-    requireIndices(prefetch.getIndicesMutable(), prefetch.getTile(), layout);
-    prefetch.setTile(withLayout(prefetch.getTile(), layout));
   } else if (auto copy = dyn_cast<CopyOp>(op)) {
     Type tile = copy.getBuffer().getType().getTile();
     Bases order = stripOrder(shapeOf(tile), config.stripColumns(tile));

@@ -35,6 +35,7 @@ mla_add_library(MlaGpuPasses
   ParkRows.cpp
   Partitions/Channels.cpp
   Partitions/PartitionWarps.cpp
+  Partitions/Registers.cpp
   Partitions/Roles.cpp
   PipelineLoops.cpp
   SelectInstructions.cpp

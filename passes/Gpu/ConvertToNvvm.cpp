@@ -200,9 +200,6 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
       })
       .Case([&](LaneArriveOp arrive) { return lowerArrival(b, arrive); })
       .Case([&](LaneCopyOp copy) { return lowerCopy(b, copy); })
-      .Case([&](LanePrefetchOp prefetch) {
-        return call("llvm.nvvm.prefetch.global.L2", prefetch.getAddress());
-      })
       .Case([&](CommitOp) {
         NVVM::CpAsyncCommitGroupOp::create(b);
         return SmallVector<Value>();

@@ -128,7 +128,7 @@ static void hold(AllocOp buffer, int64_t &registers, const GpuConfig &config) {
 /// The registers that a partition's dots and what follows them leave over.
 static int64_t spareRegisters(PartitionOp partition, const GpuConfig &config) {
   // For addresses, the loops' state and a softmax's rows.
-  constexpr int64_t reserved = 44;
+  constexpr int64_t reserved = 40;
   int64_t most = 0;
   for (scf::ForOp loop : collect<scf::ForOp>(partition)) {
     SmallVector<int64_t> chains;
@@ -138,7 +138,7 @@ static int64_t spareRegisters(PartitionOp partition, const GpuConfig &config) {
     most = std::max(most, llvm::sum_of(ArrayRef(chains).take_front(2)));
   }
   return int64_t(partition.getRegisters()) - reserved -
-         most / config.block.threads() + 16 * ((config.knob >> 28 & 1) - (config.knob >> 29 & 1)); // KNOB
+         most / config.block.threads();
 }
 
 /// Moves a wait down to the first reader of its buffer, so that the copies and

@@ -41,16 +41,26 @@ static void overlap(Block *block) {
   }
 }
 
+static unsigned slotsOf(Value signals) {
+  return cast<SharedType>(signals.getType()).getSlots();
+}
+
 /// Holds back the commit that ends a loop's body until the next iteration's
 /// dots are nearly done. The reader's dots then run beside this loop's
-/// arithmetic, and not beside its dots.
-static void stagger(scf::ForOp loop, const GpuConfig &config) {
+/// arithmetic, and not beside its dots. That takes a slot more of each channel.
+static void stagger(scf::ForOp loop) {
   auto commit = dyn_cast_if_present<CommitToOp>(
       loop.getBody()->getTerminator()->getPrevNode());
   SmallVector<GroupDotOp> dots(loop.getOps<GroupDotOp>());
-  unsigned after = config.knob >> 17 & 7; // KNOB
-  if (!commit || dots.empty() || !after)
+  if (!commit || dots.empty() || slotsOf(commit.getSignals()) < 2 ||
+      llvm::any_of(loop.getOps<AwaitOp>(),
+                   [](AwaitOp await) { return slotsOf(await.getSignals()) < 3; }))
     return;
+  // Dots with both operands in shared memory leave the matrix unit gaps to fill.
+  GroupDotOp point = dots.size() > 1 ? dots.end()[-2] : dots.back();
+  for (GroupDotOp dot : llvm::drop_end(dots))
+    if (isTile(dot.getLhs()))
+      point = dot;
   IRRewriter b(loop);
   Location loc = commit.getLoc();
   Value none = arith::ConstantIntOp::create(b, loc, -1, 32);
@@ -58,15 +68,15 @@ static void stagger(scf::ForOp loop, const GpuConfig &config) {
       b, none, false, [&](OpBuilder &, Location, ArrayRef<BlockArgument>) {
         return SmallVector<Value>{commit.getSlot()};
       }));
-  auto commitAfter = [&](Operation *point, Value slot) {
-    b.setInsertionPointAfter(point);
+  auto commitAfter = [&](Operation *op, Value slot) {
+    b.setInsertionPointAfter(op);
     auto branch = scf::IfOp::create(
         b, loc,
         arith::CmpIOp::create(b, loc, arith::CmpIPredicate::ne, slot, none));
     b.setInsertionPointToStart(branch.thenBlock());
     cast<CommitToOp>(b.clone(*commit)).getSlotMutable().set(slot);
   };
-  commitAfter(dots[dots.size() - std::min<size_t>(after, dots.size())],
+  commitAfter(point,
               loop.getRegionIterArgs().back());
   commitAfter(loop, loop.getResults().back());
   commit.erase();
@@ -74,10 +84,9 @@ static void stagger(scf::ForOp loop, const GpuConfig &config) {
 
 namespace {
 struct OverlapDots : KernelPass<mla::impl::OverlapDotsPassBase<OverlapDots>> {
-  LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+  LogicalResult run(func::FuncOp kernel, const GpuConfig &) override {
     kernel.walk(overlap);
-    for (scf::ForOp loop : collect<scf::ForOp>(kernel))
-      stagger(loop, config);
+    llvm::for_each(collect<scf::ForOp>(kernel), stagger);
     return success();
   }
 };

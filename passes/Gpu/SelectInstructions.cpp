@@ -172,18 +172,11 @@ static DotPlan planDot(DotOp dot, const GpuConfig &config) {
                formatOf(Source::stored(dot.getLhs()).getType()), false};
   NumberFormat rhs = plan.rhs.format();
   plan.exact = plan.lhsFormat != NumberFormat::F32 && rhs != NumberFormat::F32;
-  // f16 cannot absorb a scale, but is so much cheaper to widen to that it pays.
-  bool avoidsBf16 = config.warpSpecialize && plan.exact && dot.getTransposed() && !(config.knob >> 24 & 1) && // KNOB
-                    plan.rhs.block >= shortestScaledBlock &&
-                    target.findConversion(rhs, NumberFormat::F16);
-  plan.scalesInDot = needsScalesInDot(plan) || avoidsBf16;
+  plan.scalesInDot = needsScalesInDot(plan);
   bool fitsF16 = (!plan.rhs.scales || plan.scalesInDot) &&
                  plan.lhsFormat != NumberFormat::E8M0;
   bool prefersF16 =
       rhs == NumberFormat::F16 || target.findConversion(rhs, NumberFormat::F16);
-  // The factors of a bf16 lhs's rows would take registers that a partition lacks.
-  if (config.warpSpecialize && plan.lhsFormat == NumberFormat::BF16 && (config.knob >> 24 & 1)) // KNOB
-    prefersF16 = rhs == NumberFormat::F16;
   if (plan.exact && fitsF16 && prefersF16)
     plan.operands = NumberFormat::F16;
   plan.isNative = config.fp8Products && config.warpSpecialize &&
@@ -208,7 +201,7 @@ unsigned ChainRewriter::groupCount() {
       config.target->groupInstruction;
   if (!instruction || llvm::any_of(plans, [&](DotPlan &plan) {
         return !plan.rhs.values.getDefiningOp<LoadOp>() || plan.scalesLhs() || (plan.scalesInDot && plan.rhs.block < shortestScaledBlock) ||
-               plan.needsTwoTerms() || plan.k() < instruction->k;
+               plan.isFp8() || plan.k() < instruction->k;
       }))
     return 0;
   unsigned groups = config.warps() / instruction->warps();
@@ -224,7 +217,7 @@ std::optional<std::array<unsigned, 3>> ChainRewriter::pickGroups() {
       config.target->groupInstruction.value_or(GroupInstruction());
   unsigned leastN = instruction.leastN;
   for (DotPlan &plan : plans) {
-    if (plan.rhs.format() != plan.operands || plan.rhs.scales)
+    if (plan.rhs.format() != plan.operands || plan.rhs.scales || plan.needsTwoTerms())
       return std::nullopt;
     if (!plan.dot.getTransposed())
       leastN = config.stripColumns(plan.rhs.values.getType());

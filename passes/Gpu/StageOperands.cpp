@@ -65,7 +65,7 @@ static void stage(Value tile, ArrayRef<OpOperand *> uses,
       use->set(forColumns);
       continue;
     }
-    if (!previous || previous.getRhs() != read)
+    if (!previous || previous.getRhs() != read || isGroupDot(dot))
       read = SharedLoadOp::create(b, tile.getType(), buffer, slot);
     use->set(read);
   }

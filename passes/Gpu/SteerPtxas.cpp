@@ -116,7 +116,20 @@ static void keepUsesLast(scf::ForOp loop) {
   LLVM::Trap::create(b);
 }
 
+/// ptxas keeps to the order that it is given, in which each op makes a whole tile.
+/// Ahead of a partition's dots, that would spill their lhs.
+static void goElementByElement(scf::ForOp loop) {
+  if (!loop->getParentOfType<PartitionOp>() || loop.getOps<GroupMmaOp>().empty())
+    return;
+  sinkToUsers(llvm::to_vector(llvm::make_pointer_range(llvm::make_range(
+                  loop->getBlock()->begin(), ++loop->getIterator()))),
+              [](Operation *op) {
+                return !op->getNumRegions() && (isPure(op) || isa<ShuffleOp>(op));
+              });
+}
+
 void steerPtxas(func::FuncOp kernel) {
+  llvm::for_each(collect<scf::ForOp>(kernel), goElementByElement);
   llvm::for_each(collect<AwaitPreviousOp>(kernel), hoistArithmeticAbove);
   touchArguments(kernel);
   kernel.walk(hoistFromInnermost);

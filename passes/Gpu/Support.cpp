@@ -57,7 +57,7 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
                      param("replicate", 0) != 0,
                      param("fp8_products", 0) != 0,
                      param("bulk", 0) != 0 && target->hasCopyEngine,
-                     warpSpecialize, int(param("knob", 0))}; // KNOB
+                     warpSpecialize};
   return std::nullopt;
 }
 
@@ -181,6 +181,34 @@ void hoistAbove(Operation *op, Operation *point) {
   for (Value operand : op->getOperands())
     hoistAbove(operand.getDefiningOp(), point);
   op->moveBefore(point);
+}
+
+void takeSources(Operation *op, DenseSet<Operation *> &left,
+                 function_ref<void(Operation *)> take) {
+  // A chain of scalars can be too long to recurse along.
+  SmallVector<std::pair<Operation *, unsigned>> path{{op, 0}};
+  while (!path.empty()) {
+    auto &[user, next] = path.back();
+    if (next == user->getNumOperands()) {
+      if (Operation *done = path.pop_back_val().first; done != op)
+        take(done);
+    } else if (Operation *source = user->getOperand(next++).getDefiningOp();
+               left.erase(source)) {
+      path.emplace_back(source, 0);
+    }
+  }
+}
+
+void sinkToUsers(ArrayRef<Operation *> ops, function_ref<bool(Operation *)> isMovable) {
+  DenseSet<Operation *> left(llvm::from_range, llvm::make_filter_range(ops.drop_back(), isMovable));
+  for (Operation *op : ops)
+    if (op == ops.back() || !isMovable(op))
+      op->walk([&](Operation *inner) {
+        takeSources(inner, left, [&](Operation *source) { source->moveBefore(op); });
+      });
+  for (Operation *op : ops)
+    if (left.contains(op))
+      op->moveBefore(ops.back());
 }
 
 void sinkTiles(MutableArrayRef<Region> regions) {

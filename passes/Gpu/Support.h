@@ -19,7 +19,6 @@ namespace mla {
 inline constexpr unsigned sharedAlignment = 1024;
 
 inline constexpr unsigned signalBytes = 8;
-inline constexpr unsigned cacheLineBytes = 128;
 
 /// A group dot waits for the sums of each block that has a scale of its own.
 /// For shorter blocks, that costs more than widening with the scale does.
@@ -43,7 +42,6 @@ struct GpuConfig {
   bool bulk;
   /// The block is cut into partitions, and `block` is the one with the sums.
   bool warpSpecialize;
-  int knob = 0; // KNOB
 
   /// The configuration of the partition that `op` is or is in, if any.
   GpuConfig at(mlir::Operation *op) const;
@@ -152,6 +150,16 @@ bool isInnermostLoop(mlir::scf::ForOp loop);
 /// Moves `op` ahead of `point` in their block, along with the ops that it
 /// needs.
 void hoistAbove(mlir::Operation *op, mlir::Operation *point);
+
+/// Moves those of `ops` that `isMovable` down to the first other one that needs
+/// them, or to the last. `ops` follow one another in a block.
+void sinkToUsers(llvm::ArrayRef<mlir::Operation *> ops,
+                 llvm::function_ref<bool(mlir::Operation *)> isMovable);
+
+/// Calls `take` on the ops of `left` that `op` needs, each after its own
+/// operands, and erases them from there.
+void takeSources(mlir::Operation *op, llvm::DenseSet<mlir::Operation *> &left,
+                 llvm::function_ref<void(mlir::Operation *)> take);
 
 /// Moves into the regions the arithmetic on tiles that only one of them uses.
 void sinkTiles(llvm::MutableArrayRef<mlir::Region> regions);

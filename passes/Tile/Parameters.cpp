@@ -37,7 +37,7 @@ static bool isParameterValue(Attribute value) {
 /// A value of the kind that a schedule parameter takes, if `name` is one.
 static Attribute scheduleExample(Builder builder, StringRef name) {
   if (llvm::is_contained(
-          {"warps", "stages", "k_warps", "occupancy", "cpu_lanes", /*KNOB*/"knob"}, name))
+          {"warps", "stages", "k_warps", "occupancy", "cpu_lanes"}, name))
     return builder.getI32IntegerAttr(0);
   return llvm::is_contained({"replicate", "bulk", "warp_specialize"}, name)
              ? builder.getBoolAttr(false)

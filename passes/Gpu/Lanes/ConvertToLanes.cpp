@@ -319,9 +319,6 @@ void LaneConverter::convert(Operation *op) {
                convertInWarp(b, tile(convert.getSource()), result.getType()));
       })
       .Case([&](LoadOp load) { convertLoad(load); })
-      .Case([&](PrefetchOp prefetch) {
-        prefetchGlobal(b, accessTo(prefetch.getView(), prefetch.getIndices()), prefetch.getTile());
-      })
       .Case([&](StoreOp store) { convertStore(store); })
       .Case([&](BlockArriveOp arrive) {
         Value last = arriveAt(b, accessTo(arrive.getView(), arrive.getIndex()),
@@ -426,10 +423,7 @@ struct ConvertToLanes
     converter.convertBody(kernel.front());
     kernel.erase();
     eraseDeadOps(result);
-    SmallVector<Block *> blocks;
-    result.walk([&](Block *block) { blocks.push_back(block); });
-    for (Block *block : blocks)
-      interleaveBatches(block, config);
+    result.walk(interleaveBatches);
     return success();
   }
 };

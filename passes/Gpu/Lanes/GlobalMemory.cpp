@@ -383,16 +383,6 @@ void storeGlobal(LaneBuilder &b, const GlobalAccess &access,
   });
 }
 
-void prefetchGlobal(LaneBuilder &b, const GlobalAccess &access, Type tile) {
-  Layout layout = layoutOf(tile);
-  Addresser addresser(b, access, cast<RankedTensorType>(tile), layout.threads());
-  unsigned line = std::min(shapeOf(tile).columns(), 8 * cacheLineBytes / storageBits(tile));
-  for (unsigned reg = 0; reg < layout.numRegisters(); reg += line) {
-    Address address = addresser.at(layout.indexOf(reg));
-    LanePrefetchOp::create(b, b.offsetBy(orZeroPage(b, address.valid, address.pointer, /*uniform=*/true), address.offset));
-  }
-}
-
 Value arriveAt(LaneBuilder &b, const GlobalAccess &counter, Value count) {
   Bases everyThread(llvm::Log2_32(b.config.block.threads()), 0);
   auto single = RankedTensorType::get({1}, b.getI32Type());

@@ -106,9 +106,8 @@ static void startSteps(LaneBuilder &b, GroupDotOp op, Value lhs,
   inner.append(splitBits(reachOf(acc.layout.registers) &
                          shapeOf(acc.type).mask(0) & ~reachOf(inner)));
   Bases positions = invertMap(orderOfK(op));
-  int own = b.config.knob >> (op.getTransposed() ? 6 : 9) & 7; // KNOB
   while (!corners.empty()) {
-    ArrayRef<uint32_t> batch = corners.take_front(1u << (own & 3));
+    ArrayRef<uint32_t> batch = corners.take_front(op.getBatch());
     corners = corners.drop_front(batch.size());
     SmallVector<Value> words;
     for (uint32_t corner : batch)
@@ -126,7 +125,7 @@ static void startSteps(LaneBuilder &b, GroupDotOp op, Value lhs,
           lhsTile, /*transposed=*/true);
       acc.scatter(n, inner, elementsOf(after->getResults()));
     }
-    CloseBatchOp::create(b, /*pending=*/own & 4 ? 0 : 1);
+    CloseBatchOp::create(b, op.getPending());
   }
 }
 

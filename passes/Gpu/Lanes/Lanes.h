@@ -30,7 +30,7 @@ LaneTile widen(LaneBuilder &b, WidenOp op, const LaneTile &values,
 
 /// Has each batch of group instructions follow closely on the reads and the
 /// widening of its words, which are all converted ahead of their dot.
-void interleaveBatches(mlir::Block *block, const GpuConfig &config);
+void interleaveBatches(mlir::Block *block);
 
 // Flatten.cpp
 
@@ -102,7 +102,6 @@ struct GlobalAccess {
 
 LaneTile loadGlobal(LaneBuilder &b, const GlobalAccess &access,
                     mlir::Type result);
-void prefetchGlobal(LaneBuilder &b, const GlobalAccess &access, mlir::Type tile);
 void storeGlobal(LaneBuilder &b, const GlobalAccess &access,
                  const LaneTile &value);
 /// True only in the first thread of the block that arrives last.
@@ -134,7 +133,8 @@ private:
   mlir::Value start;
   /// Variables: the parity of each slot's next phase, and the next slot.
   mlir::Value parities, cursor;
-  /// Whether copies that group dots read land after their writer has gone on.
+  /// Whether readers make what was written visible to their group dots. Copies
+  /// land after their writer has gone on, and the scores have no time to spare.
   bool readersFence = false;
 };
 

@@ -39,7 +39,8 @@ Signals::Signals(LaneBuilder &b, AllocOp alloc, Value start)
   cursor = makeVariable(b);
   for (Operation *user : alloc->getUsers())
     if (auto commit = dyn_cast<CommitToOp>(user))
-      readersFence |= (commit.getCopies() || (b.config.knob >> 15 & 1 && commit->getParentOfType<PartitionOp>().getName() == "loads") || (b.config.knob >> 16 & 1 && commit->getParentOfType<PartitionOp>().getName() == "scores")) && commit.getForGroups(); // KNOB
+      readersFence |= commit.getForGroups() &&
+ (commit.getCopies() || commit->getParentOfType<PartitionOp>());
 }
 
 Value Signals::full(Value slot) const {

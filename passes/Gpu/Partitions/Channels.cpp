@@ -109,14 +109,25 @@ Operation *ChannelBuilder::lastReader(const Transfer &transfer, Role role) {
   return last;
 }
 
+static unsigned bytesOf(Value buffer) {
+  return slotBytes(cast<SharedType>(buffer.getType()));
+}
+
 unsigned ChannelBuilder::slotsFor(Value buffer) {
+  constexpr unsigned mostDoubled = 20 << 10, leastParted = 4 << 10;
+  unsigned fromScores = 0;
+  for (auto [other, filler] : roles.passedBuffers)
+    if (filler == Role::Scores && other.getParentBlock() == buffer.getParentBlock())
+      fromScores += bytesOf(other);
+  bool isShortOfRoom = fromScores > mostDoubled;
   if (roles.passedBuffers.at(buffer) != Role::Loads)
-    return isDotLoop(buffer.getDefiningOp()->getParentOp()) && !(config.knob & 1) ? 2 : 1; // KNOB
+    return isDotLoop(buffer.getDefiningOp()->getParentOp()) && !isShortOfRoom ? 2 : 1;
   // What only the scores read is released an iteration sooner.
-  bool reachesSums = llvm::any_of(buffer.getUsers(), [&](Operation *user) {
-    return roles[Role::Sums].ops.contains(user);
-  });
-  return config.stages - (!reachesSums && (config.knob >> 1 & 1) && slotBytes(cast<SharedType>(buffer.getType())) > 2048); // KNOB
+  bool needsFewer = isShortOfRoom && config.stages > 2 && bytesOf(buffer) >= leastParted &&
+                    llvm::none_of(buffer.getUsers(), [&](Operation *user) {
+                      return roles[Role::Sums].ops.contains(user);
+                    });
+  return config.stages - needsFewer;
 }
 
 Channel &ChannelBuilder::channelFor(const Transfer &transfer) {

@@ -4,6 +4,7 @@
 // tile's softmax is computed, and while a third is copied or widened.
 
 #include "Channels.h"
+#include "Registers.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -111,56 +112,6 @@ static void sinkIntoBranches(PartitionOp sums) {
       sinkTiles(branch->getRegions());
 }
 
-/// The registers in which each thread keeps the sums of one loop's dots.
-static unsigned sumRegisters(PartitionOp partition, const GpuConfig &config) {
-  unsigned most = 0;
-  for (scf::ForOp loop : collect<scf::ForOp>(partition)) {
-    int64_t elements = 0;
-    for (Value value : loop.getYieldedValues())
-      if (auto dot = value.getDefiningOp<GroupDotOp>())
-        elements += dot.getType().getNumElements() / dot.getGroups()[0] /
-                    dot.getGroups()[1];
-    most = std::max<unsigned>(most, elements);
-  }
-  return most / config.target->groupInstruction->warps() >>
-         config.target->laneBits;
-}
-
-/// The sums and the loads get what they need, and the scores what is left.
-static LogicalResult shareRegisters(func::FuncOp kernel,
-                                    ArrayRef<PartitionOp> partitions,
-                                    const GpuConfig &config) {
-  // Beside their sums, for copies, and for a softmax.
-  constexpr unsigned spare = 32, copying = 40, softmax = 96;
-  constexpr unsigned most = 232;
-  PartitionOp sums = partitions.front(), loads = partitions.back();
-  unsigned groupWarps = config.target->groupInstruction->warps(),
-           groups = launchedWarps(kernel, config) / groupWarps;
-  unsigned left = groups * registersAtLaunch(kernel, config);
-  unsigned forSums = llvm::alignTo(sumRegisters(sums, config) + spare, 8),
-           forLoads = copying;
-  forSums += 8 * (config.knob >> 22 & 1) + 16 * (config.knob >> 26 & 1); // KNOB
-  forLoads += 8 * (config.knob >> 2 & 3) - 8 * (config.knob >> 4 & 3); // KNOB
-  unsigned taken = forSums * sums.getWarps() / groupWarps + forLoads;
-  bool hasScores = partitions.size() > 2;
-  if (forSums > most || taken + hasScores * softmax > left)
-    return emitError(kernel.getLoc())
-           << "impossible schedule: with warp_specialize, the sums take "
-           << forSums << " registers a thread, which leaves too few for the "
-           << "other partitions; use smaller tiles or a lower occupancy";
-  loads.setRegisters(forLoads);
-  left -= taken;
-  if (hasScores) {
-    PartitionOp scores = partitions[1];
-    // Sums that are small leave more than either partition needs.
-    scores.setRegisters(std::min(left, 168u));
-    left -= scores.getRegisters();
-  }
-  sums.setRegisters(std::min<unsigned>(
-      most, forSums + llvm::alignDown(left * groupWarps / sums.getWarps(), 8)));
-  return success();
-}
-
 namespace {
 struct PartitionWarps
     : KernelPass<mla::impl::PartitionWarpsPassBase<PartitionWarps>> {
@@ -168,8 +119,6 @@ struct PartitionWarps
     if (!config.warpSpecialize || !kernel.getOps<PartitionOp>().empty())
       return success();
     Roles roles;
-    roles.passes = !(config.knob >> 23 & 1); // KNOB
-    roles.prefetches = !(config.knob >> 25 & 1); // KNOB
     if (failed(roles.assign(kernel)))
       return failure();
     SetVector<Operation *> channels = buildChannels(kernel, roles, config);

@@ -159,7 +159,7 @@ void Roles::need(Role role, Value value) {
   if (role == Role::Sums && origins.contains(value) &&
       origins.at(value) == Role::Scores && isPassed(value))
     return receive(role, value, Role::Scores);
-  if (role == Role::Scores && isLoadedIndex(value) && passes) // KNOB
+  if (role == Role::Scores && isLoadedIndex(value))
     return receive(role, value, Role::Loads);
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     auto loop = dyn_cast<scf::ForOp>(argument.getOwner()->getParentOp());
@@ -171,27 +171,6 @@ void Roles::need(Role role, Value value) {
   if (value.getDefiningOp()->getNumRegions())
     for (Value source : sourcesOf(cast<OpResult>(value)))
       need(role, source);
-}
-
-/// The scores wait for their lhs between two loops, with the matrix unit idle.
-/// The loads come there some iterations sooner.
-void Roles::prefetchOperands(func::FuncOp kernel) {
-  SmallVector<std::pair<Value, SmallVector<Value>>> seen;
-  for (Operation *op : collect<Operation *>(kernel)) {
-    auto [view, indices, tile] = TypeSwitch<Operation *, std::tuple<Value, ValueRange, Type>>(op)
-        .Case([](LoadOp load) { return std::tuple(Value(load.getView()), ValueRange(load.getIndices()), load.getType()); })
-        .Case([](CopyOp copy) { return std::tuple(Value(copy.getView()), ValueRange(copy.getIndices()), Type(copy.getBuffer().getType().getTile())); })
-        .Default(std::tuple<Value, ValueRange, Type>());
-    auto type = dyn_cast_if_present<RankedTensorType>(tile);
-    if (!type || type.getRank() != 2 || !(*this)[Role::Scores].ops.contains(op) ||
-        isDotLoop(op->getParentOp()) ||
-        llvm::any_of(indices, [&](Value index) { return origins.contains(index); }) ||
-        llvm::is_contained(seen, std::pair(view, SmallVector<Value>(indices))))
-      continue;
-    seen.emplace_back(view, indices);
-    OpBuilder b(op);
-    need(Role::Loads, PrefetchOp::create(b, op->getLoc(), view, indices, type));
-  }
 }
 
 LogicalResult Roles::assign(func::FuncOp kernel) {
@@ -221,7 +200,6 @@ LogicalResult Roles::assign(func::FuncOp kernel) {
       for (Role role : allRoles)
         need(role, op);
   }
-  if (prefetches) prefetchOperands(kernel); // KNOB
   for (Role role : {Role::Loads, Role::Scores})
     for (Value value : (*this)[role].values)
       if (origins.contains(value) && origins.at(value) > role)

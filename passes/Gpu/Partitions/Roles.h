@@ -28,7 +28,6 @@ public:
 
   Slice &operator[](Role role) { return slices[size_t(role)]; }
 
-  bool passes = true, prefetches = true; // KNOB
   /// The buffers that another partition reads, each with the one that fills it.
   llvm::DenseMap<mlir::Value, Role> passedBuffers;
 
@@ -39,7 +38,6 @@ private:
   void need(Role role, mlir::Value value);
   void needBuffer(Role role, mlir::Value buffer);
   void receive(Role reader, mlir::Value tile, Role writer);
-  void prefetchOperands(mlir::func::FuncOp kernel);
   void refuse(mlir::Location loc, llvm::StringRef cause);
 
   /// The last role whose dots a value or a buffer depends on. Any partition can

@@ -49,7 +49,6 @@ class Schedule:
     bulk: bool = _flag(kernel=True)
     # Whether loads and scores get warps of their own, beside the `warps` that hold the sums.
     warp_specialize: bool = _flag(kernel=True)
-    knob: int = _number(0, 1 << 30, power=False, kernel=True)  # KNOB
     # Never chosen for the caller, since it loses accuracy.
     fp8_products: bool = _flag(kernel=True)
     # The batch is balanced over `workers`, unless each sequence has its own `splits`.
@@ -115,7 +114,6 @@ def choose(problem: Problem, chip: Chip, rank: int = 0) -> Schedule:
         replicate=tiling.replicate,
         bulk=tiling.bulk,
         warp_specialize=tiling.warp_specialize,
-        knob=0,  # KNOB
         fp8_products=False,
         workers=workers,
         splits=splits,

@@ -27,17 +27,32 @@ class Tiling:
     per_unit: int = 1
 
 
+def _partitioned(rows: int, tile: int, stages: int) -> Tiling:
+    return Tiling(rows, tile, warps=8, stages=stages, bulk=True, warp_specialize=True)
+
+
 # Each needs the traits that it lists, which `_traits` defines.
 _CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
     "sm_90": [
-        # wgmma takes 64 rows, and even half used it beats reading each tile into registers.
-        ("rows>16 bf16", Tiling(64, 64, warps=8, stages=2, bulk=True, warp_specialize=True)),
-        ("rows>16 bf16", Tiling(64, 64, warps=8, stages=2)),
-        ("rows>16 fp16", Tiling(64, 32, warps=8, stages=4, bulk=True, warp_specialize=True)),
-        ("rows>16 packs", Tiling(64, 32, warps=8, stages=3, bulk=True, warp_specialize=True)),
-        ("rows>16 narrow", Tiling(32, 64, warps=8, stages=3, k_warps=4)),
-        ("rows>16", Tiling(32, 32, warps=8, stages=3, k_warps=4)),
-        ("rows>16", Tiling(32, 32, warps=8, stages=2, k_warps=4)),
+        # wgmma reads 16-bit tiles in place for 64 rows, which pays even if half are unused. The
+        # scores run a tile ahead of the sums, so a third slot is needed for the loads.
+        ("rows>16 one-term 16-bit slim", _partitioned(64, 128, stages=3)),
+        ("rows>16 one-term 16-bit", _partitioned(64, 64, stages=4)),
+        ("rows>16 one-term 16-bit", _partitioned(64, 64, stages=3)),
+        ("rows>16 one-term 16-bit", _partitioned(64, 32, stages=4)),
+        ("rows>16 one-term 16-bit", _partitioned(64, 32, stages=3)),
+        # Other tiles are widened in registers, by warps that take 16 tokens each.
+        ("rows>32 widens slim", _partitioned(64, 128, stages=3)),
+        ("rows>32 widens", _partitioned(64, 64, stages=3)),
+        ("rows>32 widens", _partitioned(64, 64, stages=2)),
+        ("rows>16 widens slim", _partitioned(32, 128, stages=4)),
+        ("rows>16 widens", _partitioned(32, 64, stages=4)),
+        ("rows>16 widens", _partitioned(32, 64, stages=3)),
+        ("rows>16 widens", _partitioned(32, 64, stages=2)),
+        ("rows>16 one-term bf16", Tiling(64, 64, warps=8, stages=2)),
+        ("rows>16 one-term narrow", Tiling(32, 64, warps=8, stages=3, k_warps=4)),
+        ("rows>16 one-term", Tiling(32, 32, warps=8, stages=3, k_warps=4)),
+        ("rows>16 one-term", Tiling(32, 32, warps=8, stages=2, k_warps=4)),
         # Widening needs a second block to fill the gaps. 4-bit values are widened just once if all
         # warps share the sum; others gain more from exchanging less, unless TMA copies them.
         ("narrow runs", Tiling(16, 32, warps=4, stages=3, k_warps=4, bulk=True, per_unit=2)),
@@ -53,11 +68,11 @@ _CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
     # An iteration's fixed cost is spread over the largest tile of which LDS holds two.
     "gfx950": [
         # Widening leaves too few registers for 64 rows.
-        ("rows>32 bf16", Tiling(64, 64, warps=8, stages=3, k_warps=1)),
-        ("rows>32 bf16", Tiling(64, 64, warps=8, stages=2, k_warps=1)),
-        ("rows>16 widens-in-place", Tiling(32, 64, warps=8, stages=3, k_warps=1)),
-        ("rows>16 widens-in-place", Tiling(32, 64, warps=8, stages=2, k_warps=1)),
-        ("rows>16", Tiling(32, 32, warps=8, stages=2)),
+        ("rows>32 one-term bf16", Tiling(64, 64, warps=8, stages=3, k_warps=1)),
+        ("rows>32 one-term bf16", Tiling(64, 64, warps=8, stages=2, k_warps=1)),
+        ("rows>16 one-term widens-in-place", Tiling(32, 64, warps=8, stages=3, k_warps=1)),
+        ("rows>16 one-term widens-in-place", Tiling(32, 64, warps=8, stages=2, k_warps=1)),
+        ("rows>16 one-term", Tiling(32, 32, warps=8, stages=2)),
         ("one-term tokens>=128", Tiling(16, 128, warps=4, stages=3, k_warps=1)),
         ("one-term tokens>=128", Tiling(16, 128, warps=4, stages=2, k_warps=1)),
         ("one-term tokens>=64", Tiling(16, 64, warps=4, stages=3, k_warps=1)),
@@ -68,8 +83,8 @@ _CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
         ("", Tiling(16, 16, warps=4, stages=2, k_warps=4)),
     ],
     "gfx942": [
-        ("rows>16 8-bit tokens>=128", Tiling(32, 64, warps=4, stages=2)),
-        ("rows>16", Tiling(32, 32, warps=4, stages=2)),
+        ("rows>16 one-term 8-bit tokens>=128", Tiling(32, 64, warps=4, stages=2)),
+        ("rows>16 one-term", Tiling(32, 32, warps=4, stages=2)),
         ("8-bit tokens>=128", Tiling(16, 64, warps=4, stages=2)),
         ("", Tiling(16, 32, warps=4, stages=2)),
         ("", Tiling(16, 32, warps=4, stages=2, k_warps=4)),
@@ -112,9 +127,9 @@ def _traits(problem: Problem, chip: Chip, rows: int, tokens: int, run: int) -> s
     holds = {
         "one-term": one_term,
         "bf16": is_plain and dtypes == {"bfloat16"},
-        "packs": problem.q_dtype != "float16" and all(map(_packs, segments)),
-        "fp16": is_plain and dtypes == {"float16"},
-        "scaled": all(map(_scales_exactly, segments)) and not is_plain,
+        "16-bit": is_plain and dtypes in ({"bfloat16"}, {"float16"}),
+        "widens": all(map(_suits_wgmma, segments)),
+        "slim": problem.width <= 256 and tokens >= 256,
         "narrow": value_bytes < 2,
         "8-bit": value_bytes <= 1,
         "4-bit": value_bytes < 0.75,
@@ -124,26 +139,27 @@ def _traits(problem: Problem, chip: Chip, rows: int, tokens: int, run: int) -> s
         ),
         "runs": run >= 32,
         "crowded": not problem.deterministic and problem.batch * problem.kv_heads > chip.units,
-        **{f"rows>{count}": one_term and rows > count for count in (16, 32, 64)},
+        **{f"rows>{count}": rows > count for count in (16, 32)},
         **{f"tokens>={count}": tokens >= count for count in (32, 64, 128)},
     }
     return {trait for trait, held in holds.items() if held}
 
 
-def _scales_exactly(segment: Segment) -> bool:
-    """Whether bf16 holds each value times its scale."""
-    return not segment.scales or segment.scales.dtype in (E8M0, *FP8_TYPES)
-
-
-def _packs(segment: Segment) -> bool:
-    """Whether mla-pack-operands takes it. Other scales need dots of their own, for long blocks."""
-    has_long_blocks = segment.scales is not None and segment.scales.block >= 64
-    return segment.dtype != "float16" and (_scales_exactly(segment) or has_long_blocks)
+def _suits_wgmma(segment: Segment) -> bool:
+    """Scales that bf16 cannot absorb take dots of their own, which only long blocks are given."""
+    scales = segment.scales
+    if scales is None:
+        return True
+    return scales.block >= 64 or (scales.dtype in (E8M0, *FP8_TYPES) and segment.dtype != "float16")
 
 
 def _may_fit(tiling: Tiling, problem: Problem, chip: Chip) -> bool:
-    """Spares the compiler the candidates whose KV tiles or sums alone are too large."""
+    """Spares the compiler the candidates whose tiles or sums alone are too large."""
     stages = tiling.stages - _STAGES_IN_REGISTERS.get(chip.name, 0)
-    shared = stages * tiling.tile * max(pool.kv_format.token_bytes for pool in problem.pools)
+    token_bytes = max(pool.kv_format.token_bytes for pool in problem.pools)
+    shared = stages * tiling.tile * token_bytes
+    # Registers hold most of Q only if wgmma reads the tiles in place.
+    if tiling.warp_specialize and token_bytes < 2 * problem.width:
+        shared += tiling.rows * problem.width * 2
     sums = tiling.rows * problem.v_width // tiling.warps
     return shared * tiling.per_unit <= 0.9 * chip.shared_bytes and sums <= _WARP_SUMS
