@@ -58,8 +58,13 @@ static DotLayouts layOutSwapped(GroupDotOp dot, const GpuConfig &config) {
   DotProblem problem =
       describeDot(dot.getLhsTile(), dot.getRhs(), dot.getTransposed(),
                   {unsigned(dot.getGroups()[0]), nWarps, 1}, config);
-  // Any dot that comes to share this order may have scales for its sums.
-  if (dot.getTransposed() && llvm::any_of(dot.getLhs().getUsers(), [](Operation *user) { auto peer = dyn_cast<GroupDotOp>(user); return peer && peer.getScales(); }))
+  // ldmatrix brings a batch's bytes and no more, which saves registers.
+  problem.fixedSwizzle = true;
+  // The dots that share lhs share this order, and may have scales for their sums.
+  if (llvm::any_of(dot.getLhs().getUsers(), [](Operation *user) {
+        auto peer = dyn_cast<GroupDotOp>(user);
+        return peer && peer.getScales();
+      }))
     problem.block = shortestScaledBlock;
   DotLayouts layouts =
       deriveDotLayouts(*config.target, instruction, problem, config.block);

@@ -21,6 +21,16 @@ static bool mustWait(Operation *op, const SetVector<Value> &running) {
                       [&](Value operand) { return running.contains(operand); });
 }
 
+/// No thread can hold a whole widened tile, so each dot reads it anew.
+static void readAnew(OpOperand &use) {
+  Operation *source = use.get().getDefiningOp();
+  if (!isa_and_present<WidenOp, SharedLoadOp>(source) || source->hasOneUse())
+    return;
+  Operation *copy = OpBuilder(use.getOwner()).clone(*source);
+  use.set(copy->getResult(0));
+  llvm::for_each(copy->getOpOperands(), readAnew);
+}
+
 static void overlap(Block *block) {
   SetVector<Value> running;
   for (Operation &op : *block) {
@@ -85,6 +95,8 @@ static void stagger(scf::ForOp loop) {
 namespace {
 struct OverlapDots : KernelPass<mla::impl::OverlapDotsPassBase<OverlapDots>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &) override {
+    for (GroupDotOp dot : collect<GroupDotOp>(kernel))
+      readAnew(dot.getRhsMutable());
     kernel.walk(overlap);
     llvm::for_each(collect<scf::ForOp>(kernel), stagger);
     return success();
