@@ -216,7 +216,8 @@ LogicalResult GroupDotOp::verify() {
   unsigned m = instruction.m, n = instruction.leastN;
   // A group's warps may repeat one another's part of a narrow rhs.
   if (isSwapped())
-    std::tie(m, n) = std::pair(n, getGroups()[1] > 1 ? m : m / instruction.warps());
+    std::tie(m, n) =
+        std::pair(n, getGroups()[1] > 1 ? m : m / instruction.warps());
   if (sharesOut(getType().getDimSize(0), getGroups()[0], m) &&
       sharesOut(getType().getDimSize(1), getGroups()[1], n) &&
       lhs.getDimSize(1) >= instruction.k)
@@ -233,19 +234,20 @@ LogicalResult ColumnOp::verify() {
       getType().getShape() == source.getShape().drop_back())
     return success();
   return emitOpError("cannot make ")
-         << getType() << " from column " << int32_t(getColumn()) << " of " << source;
+         << getType() << " from column " << int32_t(getColumn()) << " of "
+         << source;
 }
 
 RankedTensorType FoldColumnsOp::foldedType(Type source) {
   TileShape shape = shapeOf(source);
   Layout layout = layoutOf(source);
   Layout kept{splitBits(reachOf(layout.threads()) & shape.mask(1))};
-  return withLayout(
-      cast<RankedTensorType>(source).clone({shape.size(0), kept.numRegisters()}),
-      layout.project([&](uint32_t index) {
-        return index / shape.columns() * kept.numRegisters() +
-               kept.registerOf(index);
-      }));
+  return withLayout(cast<RankedTensorType>(source).clone(
+                        {shape.size(0), kept.numRegisters()}),
+                    layout.project([&](uint32_t index) {
+                      return index / shape.columns() * kept.numRegisters() +
+                             kept.registerOf(index);
+                    }));
 }
 
 LogicalResult FoldColumnsOp::verify() {

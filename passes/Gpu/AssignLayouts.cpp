@@ -123,7 +123,8 @@ static Layout scalesLayout(Op dot, const DotLayouts &layouts) {
 /// The layout of a column's source, if the column is held in `layout`.
 static Layout withAllColumns(ColumnOp op, const Layout &layout) {
   uint32_t columns = columnsOf(op.getSource());
-  Layout source = layout.project([&](uint32_t index) { return index * columns; });
+  Layout source =
+      layout.project([&](uint32_t index) { return index * columns; });
   source.registers.append(splitBits(columns - 1));
   return source;
 }
@@ -164,8 +165,9 @@ bool LayoutAssigner::comesFromEarlierLoop(Value value, scf::ForOp loop) const {
 
 /// Whether a branch gives a row only to send it to another partition.
 static bool isPassedRow(Value result) {
-  auto store = result.hasOneUse() ? dyn_cast<SharedStoreOp>(*result.user_begin())
-                                  : nullptr;
+  auto store = result.hasOneUse()
+                   ? dyn_cast<SharedStoreOp>(*result.user_begin())
+                   : nullptr;
   return store && isa<scf::IfOp>(result.getDefiningOp()) &&
          tileType(result).getRank() == 1 && isInChannel(store.getBuffer());
 }
@@ -267,8 +269,9 @@ Layout LayoutAssigner::defaultLayout(Value tile) const {
   }
   // Strips give a partition's threads few rows each.
   return coalescedLayout(shape, storageBits(tile.getType()),
-                         staged || config.warpSpecialize ? config.stripColumns(tile.getType())
-                                : shape.columns(),
+                         staged || config.warpSpecialize
+                             ? config.stripColumns(tile.getType())
+                             : shape.columns(),
                          config.block);
 }
 
@@ -301,7 +304,9 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
     if (dot.isSwapped())
       propose(dot.getRhs(), layouts.rhs);
     else if (isTile(dot.getLhs()))
-      propose(dot.getLhs(),               gatherInLanes(layouts.lhs, shapeOf(dot.getLhsTile()), halvesInVector));
+      propose(dot.getLhs(),
+              gatherInLanes(layouts.lhs, shapeOf(dot.getLhsTile()),
+                            halvesInVector));
   });
   SmallVector<BlockDotOp> dots = collect<BlockDotOp>(program);
   auto proposeResult = [&](BlockDotOp dot) {
@@ -310,7 +315,8 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
     TileShape shape = shapeOf(dot.getType());
     for (Operation *user : dot->getUsers())
       if (shape.rank() == 3 && isa<ReduceOp>(user))
-        propose(user->getResult(0), spreadOver(&Layout::warps, layout.dropAxis(shape, 0)));
+        propose(user->getResult(0),
+                spreadOver(&Layout::warps, layout.dropAxis(shape, 0)));
   };
   // Sums that warps share come back in any layout, so they give way to others.
   for (int64_t rank : {2, 3})
@@ -371,9 +377,11 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
     propose(reduce, reducedLayout(reduce, !loop || !isInnermostLoop(loop)));
   });
   program->walk([&](scf::IfOp branch) {
-    for (OpResult row : llvm::make_filter_range(branch.getResults(), isPassedRow))
-      propose(row, spreadOver(&Layout::lanes,
-                              chosen(branch.thenYield().getOperand(row.getResultNumber()))));
+    for (OpResult row :
+         llvm::make_filter_range(branch.getResults(), isPassedRow))
+      propose(row,
+              spreadOver(&Layout::lanes, chosen(branch.thenYield().getOperand(
+                                             row.getResultNumber()))));
   });
 }
 
@@ -514,7 +522,8 @@ void LayoutAssigner::rewrite(Operation *op) {
     requireIndices(store.getIndicesMutable(), store.getValue().getType(),
                    layout);
     require(store.getValueMutable(), layout);
-    // Packing all of a partition's sums frees the registers that addresses need.
+    // Packing all of a partition's sums frees the registers that addresses
+    // need.
     if (config.warpSpecialize && storageBits(store.getValue().getType()) == 16)
       hoistAbove(store.getValue().getDefiningOp(),
                  *store->getBlock()->getOps<StoreOp>().begin());

@@ -89,8 +89,9 @@ static LogicalResult reorderColumns(AllocOp alloc, Bases &offsets) {
   if (orders.empty())
     return success();
   if (!llvm::all_equal(orders))
-    return emitError(alloc.getLoc(), "impossible schedule: with warp_specialize, "
-                                     "dots want this tile in different orders");
+    return emitError(alloc.getLoc(),
+                     "impossible schedule: with warp_specialize, "
+                     "dots want this tile in different orders");
   llvm::copy(composeMaps(offsets, invertMap(orders.front())), offsets.begin());
   return success();
 }

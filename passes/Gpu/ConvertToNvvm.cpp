@@ -66,7 +66,8 @@ static Lowered lowerArrival(LaneBuilder &b, LaneArriveOp op) {
 static void fenceForGroups(LaneBuilder &b) {
   NVVM::FenceProxyOp::create(
       b, NVVM::ProxyKind::async_shared,
-      NVVM::SharedSpaceAttr::get(b.getContext(), NVVM::SharedSpace::shared_cta));
+      NVVM::SharedSpaceAttr::get(b.getContext(),
+                                 NVVM::SharedSpace::shared_cta));
 }
 
 static SmallVector<Value> lowerBarrier(LaneBuilder &b, BarrierOp barrier) {
@@ -113,10 +114,11 @@ static void lowerPartitions(func::FuncOp kernel, const GpuConfig &config) {
       b.setInsertionPointToStart(branch.thenBlock());
     }
     if (partition.getRegisters() != atLaunch)
-      NVVM::SetMaxRegisterOp::create(b, partition.getRegisters(),
-                                     partition.getRegisters() > atLaunch
-                                         ? NVVM::SetMaxRegisterAction::increase
-                                         : NVVM::SetMaxRegisterAction::decrease);
+      NVVM::SetMaxRegisterOp::create(
+          b, partition.getRegisters(),
+          partition.getRegisters() > atLaunch
+              ? NVVM::SetMaxRegisterAction::increase
+              : NVVM::SetMaxRegisterAction::decrease);
     b.getInsertionBlock()->getOperations().splice(
         b.getInsertionPoint(), partition.getBody()->getOperations());
     if (branch)

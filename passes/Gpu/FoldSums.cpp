@@ -68,11 +68,13 @@ void LinearTiles::fold() {
   for (OpOperand *use : uses)
     if (Value term = use->get(); !tiles.contains(term)) {
       OpBuilder b(use->getOwner());
-      use->set(FoldColumnsOp::create(b, term.getLoc(), type, ReduceKind::Add, term));
+      use->set(
+          FoldColumnsOp::create(b, term.getLoc(), type, ReduceKind::Add, term));
     }
   for (arith::MulFOp product : products) {
-    Value factors =
-        OpBuilder(product).clone(*product.getRhs().getDefiningOp())->getResult(0);
+    Value factors = OpBuilder(product)
+                        .clone(*product.getRhs().getDefiningOp())
+                        ->getResult(0);
     factors.setType(type);
     product.getRhsMutable().set(factors);
   }
@@ -99,7 +101,8 @@ static void mergeMaxima(arith::MaxNumFOp op) {
   auto fold = [&](ReduceOp reduce) -> Value {
     return FoldColumnsOp::create(b, type, ReduceKind::Max, reduce.getSource());
   };
-  Value left = fold(first), both = arith::MaxNumFOp::create(b, left, fold(second));
+  Value left = fold(first),
+        both = arith::MaxNumFOp::create(b, left, fold(second));
   IRRewriter(op).replaceOpWithNewOp<ReduceOp>(op, op.getType(), ReduceKind::Max,
                                               both, first.getAxisAttr());
 }

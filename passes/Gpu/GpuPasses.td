@@ -42,12 +42,17 @@ def SelectInstructionsPass : GpuPass<"mla-select-instructions"> {
     Block scales are applied while widening where the product is exact in
     `bf16`. Others go on each block's sum, or on `lhs` if blocks run along N.
 
+    On a chip with `wgmma`, 64 rows or more take it if `rhs` is stored in the
+    operand type. With `warp_specialize`, other dots take it swapped, with `rhs`
+    widened in registers as A.
+
     Where a warp can transpose in registers, two dots that take the same
     narrow tile, each the other way round, share one widening.
 
     With the `fp8_products` parameter, an e4m3 `rhs` goes unwidened to an fp8
     instruction where the chip has one, and `lhs` is split into two fp8 terms.
-    Elements of `lhs` far below its largest are then lost.
+    Elements of `lhs` far below its largest are then lost. With
+    `warp_specialize`, a transposed e4m3 `rhs` and an e4m3 `lhs` take the fp8 `wgmma`.
   }];
 }
 
@@ -56,8 +61,8 @@ def StageOperandsPass : GpuPass<"mla-stage-operands"> {
   let description = [{
     Needs `mla.block.dot`. A loaded `rhs` is put in shared memory once, by an
     asynchronous copy where the chip has one, and each user reads it for itself.
-    So is `lhs`, unless it is small enough for registers and either
-    loop-invariant or passed between partitions.
+    So is `lhs`, unless it is loop-invariant and small enough for registers.
+    Dots on `wgmma` become `mla.block.group_dot`.
   }];
 }
 
@@ -65,15 +70,16 @@ def PartitionWarpsPass : GpuPass<"mla-partition-warps"> {
   let summary = "Gives loads, scores and sums each their own warps";
   let description = [{
     Needs staged operands, and works only with the `warp_specialize` parameter.
-    In loops that hold dots, the `loads` partition copies and widens tiles, the
+    In loops that hold dots, the `loads` partition copies tiles, the
     `sums` partition has the dots that accumulate from one iteration to the
     next, and the `scores` partition has the other dots and what follows from
     them. `sums` has the kernel's `warps` and does its stores; the others add a
-    group of warps each. Each works out for itself what depends on no dot.
+    warp group each. Each works out for itself what depends on no dot.
 
     Tiles pass through channels: with `stages` slots from `loads`, and with two
-    from `scores`. Fails if a dot cannot use the group instruction, or if the
-    kernel arrives at a counter or loads what it stores.
+    from `scores`, or one if they are large. The pass also shares out the
+    registers. It fails if there are too few, if a dot cannot use `wgmma`, or if
+    the kernel arrives at a counter or loads what it stores.
   }];
 }
 
@@ -112,7 +118,8 @@ def FoldSumsPass : GpuPass<"mla-fold-sums"> {
   let description = [{
     Needs layouts, and works on partitions. It applies to a tile that is added
     to and multiplied by factors for its rows, until its rows are summed: a
-    softmax's denominators.
+    softmax's denominators. The pieces of a wide tile also share one cross-warp
+    reduction for their rows' maxima.
   }];
 }
 
@@ -136,9 +143,10 @@ def HoistInvariantsPass : GpuPass<"mla-hoist-invariants"> {
 def PipelineLoopsPass : GpuPass<"mla-pipeline-loops"> {
   let summary = "Starts an innermost loop's loads some iterations early";
   let description = [{
-    Needs layouts, and loop-invariant code moved out. Copies get a ring of `stages` buffers, loads that go to shared
-    memory through registers start one iteration early, and the indices that
-    either needs are loaded one iteration before that.
+    Needs layouts, and loop-invariant code moved out. Copies get a multi-stage
+    buffer of `stages` slots, loads that go to shared memory through registers
+    start one iteration early, and the indices that either needs are loaded one
+    iteration before that. In a partition, only the loads move.
 
     A load stays in its own iteration if the loop stores through the same
     pointer, makes the view itself, or holds an `mla.arrive` or an
@@ -149,7 +157,7 @@ def PipelineLoopsPass : GpuPass<"mla-pipeline-loops"> {
 def ExpandExchangesPass : GpuPass<"mla-expand-exchanges"> {
   let summary = "Sends data that crosses warps through shared memory";
   let description = [{
-    Needs layouts. Leaves only the reductions and layout conversions that a warp
+    Needs layouts. Leaves only the votes, reductions and layout conversions that a warp
     can do alone. An `mla.arrive` becomes one thread's, between barriers, and
     under a branch on its result, loads are all issued before any is used.
   }];
@@ -165,7 +173,7 @@ def SpeculateStoresPass : GpuPass<"mla-speculate-stores"> {
 }
 
 def UseBulkCopiesPass : GpuPass<"mla-use-bulk-copies"> {
-  let summary = "Gives consecutive rows to the copy engine";
+  let summary = "Gives consecutive rows to TMA";
   let description = [{
     Needs runs, pipelined loops and expanded exchanges. A loop's copies become a
     branch between `mla.block.bulk_copy` and the lanes' own copies, which remain
@@ -176,7 +184,8 @@ def UseBulkCopiesPass : GpuPass<"mla-use-bulk-copies"> {
 def ChooseSwizzlesPass : GpuPass<"mla-choose-swizzles"> {
   let summary = "Lays out each shared buffer for the fewest bank conflicts";
   let description = [{
-    Needs expanded exchanges. Leaves a layout in every `!mla.shared` type.
+    Needs expanded exchanges. Leaves a layout in every `!mla.shared` type. The
+    `lhs` of a swapped `wgmma` gets its columns in the order in which `rhs` holds K.
   }];
 }
 
@@ -207,13 +216,13 @@ def OrderGlobalAccessesPass : GpuPass<"mla-order-global-accesses"> {
 }
 
 def OverlapDotsPass : GpuPass<"mla-overlap-dots"> {
-  let summary = "Makes group dots asynchronous, and waits for them as late as it can";
+  let summary = "Makes wgmmas asynchronous, and waits for them as late as it can";
   let description = [{
     Needs barriers. The wait comes before the first op that needs a result, has
     an effect on memory other than a read, or has regions.
 
     A loop that ends by committing to a channel does so during its next
-    iteration's dots instead, if the channel that feeds it has slots to spare.
+    iteration's dots instead, if both its channels have a slot to spare.
     The reader's dots then run beside this loop's arithmetic.
   }];
 }

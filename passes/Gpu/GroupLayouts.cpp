@@ -1,8 +1,8 @@
 // The layouts that wgmma asks of its operands and its sums.
 //
 // Each warp holds A and the sums as it would for mma.sync. So a swapped dot,
-// whose rhs is A, is laid out as one of those is: the cheapest read of rhs picks
-// the order of k, and the buffer that holds lhs follows.
+// whose rhs is A, is laid out as one of those is: the cheapest read of rhs
+// picks the order of k, and the buffer that holds lhs follows.
 
 #include "GroupLayouts.h"
 
@@ -60,7 +60,8 @@ static DotLayouts layOutSwapped(GroupDotOp dot, const GpuConfig &config) {
                   {unsigned(dot.getGroups()[0]), nWarps, 1}, config);
   // ldmatrix brings a batch's bytes and no more, which saves registers.
   problem.fixedSwizzle = true;
-  // The dots that share lhs share this order, and may have scales for their sums.
+  // The dots that share lhs share this order, and may have scales for their
+  // sums.
   if (llvm::any_of(dot.getLhs().getUsers(), [](Operation *user) {
         auto peer = dyn_cast<GroupDotOp>(user);
         return peer && peer.getScales();
@@ -83,7 +84,8 @@ static bool mustAgree(GroupDotOp first, GroupDotOp second) {
         dot->getBlock()->getOps<GroupDotOp>(),
         [&](GroupDotOp peer) { return peer->isBeforeInBlock(dot); });
   };
-  return second.isSwapped() && first.getRhsTile().getShape() == second.getRhsTile().getShape() &&
+  return second.isSwapped() &&
+         first.getRhsTile().getShape() == second.getRhsTile().getShape() &&
          first.getTransposed() == second.getTransposed() &&
          first.getGroups() == second.getGroups() &&
          first.getType() == second.getType() &&

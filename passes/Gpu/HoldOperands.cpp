@@ -83,12 +83,15 @@ static void hold(AllocOp buffer, int64_t &registers, const GpuConfig &config) {
     return;
   TileShape shape = shapeOf(buffer.getType().getTile());
   int64_t columns = shape.columns(),
-          perRegister = std::max(1u, 2 * config.block.threads() / shape.size(0));
-  int64_t held = registers * perRegister >= columns
-                     ? columns
-                     : registers * perRegister / narrowestPiece * narrowestPiece;
+          perRegister =
+              std::max(1u, 2 * config.block.threads() / shape.size(0));
+  int64_t held =
+      registers * perRegister >= columns
+          ? columns
+          : registers * perRegister / narrowestPiece * narrowestPiece;
   auto copy = dyn_cast<CopyOp>(writer);
-  if (held <= 0 || (!copy && held < columns && !canSlice(writer->getOperand(0))))
+  if (held <= 0 ||
+      (!copy && held < columns && !canSlice(writer->getOperand(0))))
     return;
   registers -= held / perRegister;
   Value tile = copy ? loadLike(copy) : writer->getOperand(0);
@@ -116,10 +119,10 @@ static void hold(AllocOp buffer, int64_t &registers, const GpuConfig &config) {
     b.setInsertionPoint(dot);
     Value sums = dot.getAcc();
     for (const Piece &piece : pieces)
-      sums = GroupDotOp::create(b, dot.getLoc(), sums, dot.getRhs(),
-                                dot.getRhsSlot(), piece.lhs, piece.slot, nullptr,
-                                dot.getFirstK() + piece.first, dot.getGroups(),
-                                dot.getTransposed(), /*async=*/false, nullptr);
+      sums = GroupDotOp::create(
+          b, dot.getLoc(), sums, dot.getRhs(), dot.getRhsSlot(), piece.lhs,
+          piece.slot, nullptr, dot.getFirstK() + piece.first, dot.getGroups(),
+          dot.getTransposed(), /*async=*/false, nullptr);
     dot.replaceAllUsesWith(sums);
     dot.erase();
   }

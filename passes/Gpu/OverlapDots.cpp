@@ -14,7 +14,8 @@ using namespace mla;
 static bool mustWait(Operation *op, const SetVector<Value> &running) {
   // Sums in flight can only be added to, and only once.
   if (auto dot = dyn_cast<GroupDotOp>(op))
-    return dot.getScales() || (running.contains(dot.getAcc()) && !dot.getAcc().hasOneUse());
+    return dot.getScales() ||
+           (running.contains(dot.getAcc()) && !dot.getAcc().hasOneUse());
   return op->getNumRegions() || op->hasTrait<OpTrait::IsTerminator>() ||
          !(isMemoryEffectFree(op) || isa<LoadOp, SharedLoadOp, AllocOp>(op)) ||
          llvm::any_of(op->getOperands(),
@@ -43,7 +44,8 @@ static void overlap(Block *block) {
         before.replaceAllUsesExcept(after, await);
       running.clear();
     }
-    if (auto dot = dyn_cast<GroupDotOp>(op); dot && !dot.getAsync() && !dot.getScales()) {
+    if (auto dot = dyn_cast<GroupDotOp>(op);
+        dot && !dot.getAsync() && !dot.getScales()) {
       dot.setAsync(true);
       running.remove(dot.getAcc());
       running.insert(dot);
@@ -63,10 +65,12 @@ static void stagger(scf::ForOp loop) {
       loop.getBody()->getTerminator()->getPrevNode());
   SmallVector<GroupDotOp> dots(loop.getOps<GroupDotOp>());
   if (!commit || dots.empty() || slotsOf(commit.getSignals()) < 2 ||
-      llvm::any_of(loop.getOps<AwaitOp>(),
-                   [](AwaitOp await) { return slotsOf(await.getSignals()) < 3; }))
+      llvm::any_of(loop.getOps<AwaitOp>(), [](AwaitOp await) {
+        return slotsOf(await.getSignals()) < 3;
+      }))
     return;
-  // Dots with both operands in shared memory leave the matrix unit gaps to fill.
+  // Dots with both operands in shared memory leave the matrix unit gaps to
+  // fill.
   GroupDotOp point = dots.size() > 1 ? dots.end()[-2] : dots.back();
   for (GroupDotOp dot : llvm::drop_end(dots))
     if (isTile(dot.getLhs()))
@@ -86,8 +90,7 @@ static void stagger(scf::ForOp loop) {
     b.setInsertionPointToStart(branch.thenBlock());
     cast<CommitToOp>(b.clone(*commit)).getSlotMutable().set(slot);
   };
-  commitAfter(point,
-              loop.getRegionIterArgs().back());
+  commitAfter(point, loop.getRegionIterArgs().back());
   commitAfter(loop, loop.getResults().back());
   commit.erase();
 }

@@ -31,21 +31,27 @@ static Value park(scf::ForOp loop, Value row, Value first) {
   SharedStoreOp::create(b, first, buffer, firstSlot(b));
   BarrierOp::create(b);
 
-  auto isInLoop = [&](OpOperand &use) { return loop->isProperAncestor(use.getOwner()); };
+  auto isInLoop = [&](OpOperand &use) {
+    return loop->isProperAncestor(use.getOwner());
+  };
   Operation *earliest = loop.getBody()->getTerminator();
   for (OpOperand &use : llvm::make_filter_range(row.getUses(), isInLoop))
-    if (Operation *user = loop.getBody()->findAncestorOpInBlock(*use.getOwner());
+    if (Operation *user =
+            loop.getBody()->findAncestorOpInBlock(*use.getOwner());
         user->isBeforeInBlock(earliest))
       earliest = user;
   // A row that the last dot's sums need at once is read while that runs. Others
   // wait until its operands' registers are free.
   GroupDotOp last = llvm::to_vector(loop.getOps<GroupDotOp>()).back();
   Operation *point = last->getNextNode();
-  while (point->isBeforeInBlock(earliest) && !llvm::is_contained(point->getOperands(), last.getResult()))
+  while (point->isBeforeInBlock(earliest) &&
+         !llvm::is_contained(point->getOperands(), last.getResult()))
     point = point->getNextNode();
-  b.setInsertionPoint(earliest->isBeforeInBlock(point) ? earliest : point == earliest ? last->getNextNode() : point->getNextNode());
-  row.replaceUsesWithIf(SharedLoadOp::create(b, row.getType(), buffer, firstSlot(b)),
-                        isInLoop);
+  b.setInsertionPoint(earliest->isBeforeInBlock(point) ? earliest
+                      : point == earliest              ? last->getNextNode()
+                                                       : point->getNextNode());
+  row.replaceUsesWithIf(
+      SharedLoadOp::create(b, row.getType(), buffer, firstSlot(b)), isInLoop);
   return buffer;
 }
 
@@ -54,12 +60,15 @@ static void parkCarried(scf::ForOp loop, BlockArgument row) {
   OpOperand *next = loop.getTiedLoopYieldedValue(row);
   auto changed = dyn_cast<OpResult>(next->get());
   auto branch = next->get().getDefiningOp<scf::IfOp>();
-  if (!branch || branch.elseYield().getOperand(changed.getResultNumber()) != row)
+  if (!branch ||
+      branch.elseYield().getOperand(changed.getResultNumber()) != row)
     return;
-  Value first = loop.getTiedLoopInit(row)->get(), buffer = park(loop, row, first);
+  Value first = loop.getTiedLoopInit(row)->get(),
+        buffer = park(loop, row, first);
   ImplicitLocOpBuilder b(row.getLoc(), branch.thenYield());
-  SharedStoreOp::create(b, branch.thenYield().getOperand(changed.getResultNumber()),
-                        buffer, firstSlot(b));
+  SharedStoreOp::create(
+      b, branch.thenYield().getOperand(changed.getResultNumber()), buffer,
+      firstSlot(b));
   BarrierOp::create(b);
   b.setInsertionPointAfter(loop);
   loop.getTiedLoopResult(row).replaceAllUsesWith(
@@ -73,7 +82,8 @@ struct ParkRows : KernelPass<mla::impl::ParkRowsPassBase<ParkRows>> {
     if (failed(requireLayouts(kernel, config)))
       return failure();
     for (scf::ForOp loop : collect<scf::ForOp>(kernel)) {
-      if (llvm::none_of(loop.getOps<GroupDotOp>(), [](GroupDotOp dot) { return dot.isSwapped(); }))
+      if (llvm::none_of(loop.getOps<GroupDotOp>(),
+                        [](GroupDotOp dot) { return dot.isSwapped(); }))
         continue;
       for (auto convert : llvm::to_vector(loop.getOps<ConvertLayoutOp>()))
         if (loop.isDefinedOutsideOfLoop(convert.getSource()))

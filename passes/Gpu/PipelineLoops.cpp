@@ -324,11 +324,12 @@ LogicalResult LoopPipeliner::expand(ArrayRef<std::pair<Ops, unsigned>> groups) {
   return success();
 }
 
-/// A loop that fills a channel runs ahead of its readers already. It only has to
-/// keep from waiting for its own loads: values start one iteration early, and
-/// the indices that they need two.
+/// A loop that fills a channel runs ahead of its readers already. It only has
+/// to keep from waiting for its own loads: values start one iteration early,
+/// and the indices that they need two.
 LogicalResult LoopPipeliner::loadAhead() {
-  Ops loads(llvm::to_vector_of<Operation *>(loop.getOps<LoadOp>())), loadOps, rest;
+  Ops loads(llvm::to_vector_of<Operation *>(loop.getOps<LoadOp>())), loadOps,
+      rest;
   if (loads.empty() || hasGroupDots() ||
       !llvm::all_of(loads, [&](Operation *op) { return canRunEarly(op); }))
     return success();

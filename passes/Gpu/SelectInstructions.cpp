@@ -200,7 +200,8 @@ unsigned ChainRewriter::groupCount() {
   const std::optional<GroupInstruction> &instruction =
       config.target->groupInstruction;
   if (!instruction || llvm::any_of(plans, [&](DotPlan &plan) {
-        return !plan.rhs.values.getDefiningOp<LoadOp>() || plan.scalesLhs() || (plan.scalesInDot && plan.rhs.block < shortestScaledBlock) ||
+        return !plan.rhs.values.getDefiningOp<LoadOp>() || plan.scalesLhs() ||
+               (plan.scalesInDot && plan.rhs.block < shortestScaledBlock) ||
                plan.isFp8() || plan.k() < instruction->k;
       }))
     return 0;
@@ -217,7 +218,8 @@ std::optional<std::array<unsigned, 3>> ChainRewriter::pickGroups() {
       config.target->groupInstruction.value_or(GroupInstruction());
   unsigned leastN = instruction.leastN;
   for (DotPlan &plan : plans) {
-    if (plan.rhs.format() != plan.operands || plan.rhs.scales || plan.needsTwoTerms())
+    if (plan.rhs.format() != plan.operands || plan.rhs.scales ||
+        plan.needsTwoTerms())
       return std::nullopt;
     if (!plan.dot.getTransposed())
       leastN = config.stripColumns(plan.rhs.values.getType());
@@ -230,8 +232,8 @@ std::optional<std::array<unsigned, 3>> ChainRewriter::pickGroups() {
 
 bool ChainRewriter::readsInPlace() { return pickGroups().has_value(); }
 
-/// How they would share it with `rhs` widened in their registers. They share out
-/// N first, since groups that share out M each widen all of it.
+/// How they would share it with `rhs` widened in their registers. They share
+/// out N first, since groups that share out M each widen all of it.
 std::optional<std::array<unsigned, 3>> ChainRewriter::pickSwappedGroups() {
   unsigned groups = groupCount();
   GroupInstruction instruction =
@@ -356,7 +358,8 @@ Value ChainRewriter::findRowExponents() {
 Value ChainRewriter::powerOfTwo(Value exponents) {
   Value bits = arith::ShLIOp::create(
       b, exponents, splat(b.getI32IntegerAttr(23), exponents.getType()));
-  return arith::BitcastOp::create(b, tileType(bits).clone(b.getF32Type()), bits);
+  return arith::BitcastOp::create(b, tileType(bits).clone(b.getF32Type()),
+                                  bits);
 }
 
 /// Whether an fp8 `rhs` may become bf16 by moving its bits, which loses NaN.
@@ -369,12 +372,13 @@ bool ChainRewriter::canShift(DotPlan &plan) const {
           multipliesExactly(format, formatOf(plan.rhs.scales.getType())));
 }
 
-/// How much smaller fp4 is left, so that one multiplication both undoes the move
-/// of its bits and applies its scale. That is any e4m3, or an e8m0 up to 64.
-/// bf16's subnormals still hold the smallest products.
+/// How much smaller fp4 is left, so that one multiplication both undoes the
+/// move of its bits and applies its scale. That is any e4m3, or an e8m0 up
+/// to 64. bf16's subnormals still hold the smallest products.
 unsigned ChainRewriter::fp4Shift(const DotPlan &plan) const {
-  if (!config.target->multipliesBf16Pairs || plan.rhs.format() != NumberFormat::E2M1 ||
-      !plan.rhs.scales || plan.scalesInDot)
+  if (!config.target->multipliesBf16Pairs ||
+      plan.rhs.format() != NumberFormat::E2M1 || !plan.rhs.scales ||
+      plan.scalesInDot)
     return 0;
   NumberFormat scales = formatOf(plan.rhs.scales.getType());
   if (scales == NumberFormat::E4M3)
@@ -393,7 +397,8 @@ unsigned ChainRewriter::shiftFor(DotPlan &plan, bool scalesRows) const {
 
 Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
                                 std::array<unsigned, 3> warps) {
-  Type element = plan.operands == NumberFormat::E4M3 ? Type(b.getType<Float8E4M3FNType>())
+  Type element = plan.operands == NumberFormat::E4M3
+                     ? Type(b.getType<Float8E4M3FNType>())
                  : plan.operands == NumberFormat::F16 ? Type(b.getF16Type())
                                                       : b.getBF16Type();
   Value lhs = plan.dot.getLhs();
@@ -411,7 +416,8 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
           ? fp8Exponent - plan.dot.getLhsBelowExp2().value_or(0)
           : 0;
   if (rowExponents)
-    lhs = arith::MulFOp::create(b, lhs, BroadcastOp::create(b, wide, powerOfTwo(rowExponents), 1));
+    lhs = arith::MulFOp::create(
+        b, lhs, BroadcastOp::create(b, wide, powerOfTwo(rowExponents), 1));
   lhs = shiftUp(lhs, rhsShift + productShift);
   Value high = plan.scalesLhs() ? lhs : Source::stored(lhs);
   if (high.getType() != narrow && !plan.scalesLhs())
@@ -435,9 +441,9 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
     dotScales = arith::ExtFOp::create(
         b, tileType(dotScales).clone(b.getF32Type()), dotScales);
   if (scales || tileType(rhs).getElementType() != element)
-    rhs = WidenOp::create(b, tileType(rhs).clone(element), rhs, scales,
-                          rhsShift + sumsShift, scales ? plan.rhs.order : nullptr,
-                          !plan.instruction && canShift(plan));
+    rhs = WidenOp::create(
+        b, tileType(rhs).clone(element), rhs, scales, rhsShift + sumsShift,
+        scales ? plan.rhs.order : nullptr, !plan.instruction && canShift(plan));
   for (auto [term, shift] : terms)
     acc = BlockDotOp::create(
         b, term, rhs, acc, dotScales,
@@ -487,7 +493,9 @@ LogicalResult ChainRewriter::rewrite(bool swapsGroups) {
   }
 
   if (!rowExponents && isZero(first.getAcc()) &&
-      llvm::all_of(plans, [&](DotPlan &plan) { return fp4Shift(plan) == fp4Shift(plans.front()); }))
+      llvm::all_of(plans, [&](DotPlan &plan) {
+        return fp4Shift(plan) == fp4Shift(plans.front());
+      }))
     sumsShift = fp4Shift(plans.front());
 
   Value acc = first.getAcc();
@@ -518,9 +526,11 @@ LogicalResult ChainRewriter::rewrite(bool swapsGroups) {
   for (Value sums : sideSums)
     acc = arith::AddFOp::create(b, acc, sums);
   if (sumsShift)
-    acc = arith::MulFOp::create(b, acc, splat(b.getF32FloatAttr(std::ldexp(1.0f, sumsShift)), type));
+    acc = arith::MulFOp::create(
+        b, acc, splat(b.getF32FloatAttr(std::ldexp(1.0f, sumsShift)), type));
   if (rowExponents) {
-    acc = arith::MulFOp::create(b, acc, BroadcastOp::create(b, type, inverse, 1));
+    acc =
+        arith::MulFOp::create(b, acc, BroadcastOp::create(b, type, inverse, 1));
     if (!isZero(first.getAcc()))
       acc = arith::AddFOp::create(b, first.getAcc(), acc);
   }
@@ -582,16 +592,16 @@ struct SelectInstructions
       swaps[accumulates(dots.back())] |=
           config.warpSpecialize && !ChainRewriter(dots, config).readsInPlace();
     for (auto &[head, dots] : chains)
-      if (failed(ChainRewriter(dots, config).rewrite(
-              swaps[accumulates(dots.back())])))
+      if (failed(ChainRewriter(dots, config)
+                     .rewrite(swaps[accumulates(dots.back())])))
         return failure();
 
     IRRewriter rewriter(kernel.getContext());
     for (DequantizeOp op : collect<DequantizeOp>(kernel)) {
       rewriter.setInsertionPoint(op);
       rewriter.replaceOpWithNewOp<WidenOp>(op, op.getType(), op.getValues(),
-                                           op.getScales(), 0,
-                                           op.getOrderAttr(), false);
+                                           op.getScales(), 0, op.getOrderAttr(),
+                                           false);
     }
     if (config.target->transposesPairs)
       shareWidenings(kernel, *config.target);

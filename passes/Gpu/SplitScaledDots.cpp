@@ -1,7 +1,7 @@
 // Gives a dot of its own to each block whose scale bf16 cannot absorb.
 //
-// If the blocks run along N, the scale can only go on lhs. wgmma reads that from
-// shared memory, so each block needs a copy of its own:
+// If the blocks run along N, the scale can only go on lhs. wgmma reads that
+// from shared memory, so each block needs a copy of its own:
 //
 //     dot p, (v * s)  =>  concat of dot (p * s[b]), v[b]
 
@@ -94,12 +94,17 @@ bool Splitter::addPart(Value part) {
   int64_t block = blockLength(dequantize, part);
   for (int32_t column :
        scaleColumns(dequantize.getScales().getType(), dequantize.getOrder()))
-    spans.push_back({std::exchange(first, first + block), block, scales.getResult(),
+    spans.push_back({std::exchange(first, first + block), block,
+                     unslice(dequantize.getScales()).first,
                      unslice(dequantize.getScales()).second + column});
   return block >= shortestScaledBlock && llvm::isPowerOf2_64(columnsOf(scales));
 }
 
-bool Splitter::analyse() { return addPart(tile) && llvm::any_of(spans, [](const Span &span) { return bool(span.scales); }); }
+bool Splitter::analyse() {
+  return addPart(tile) && llvm::any_of(spans, [](const Span &span) {
+           return bool(span.scales);
+         });
+}
 
 Value Splitter::slice(Value source, int64_t first, int64_t width) {
   RankedTensorType type = tileType(source);
@@ -111,11 +116,9 @@ Value Splitter::slice(Value source, int64_t first, int64_t width) {
 
 /// A tile like `like`, each of whose columns has the scale of one row of rhs.
 Value Splitter::scalesLike(const Span &span, Value like) {
-  RankedTensorType all = tileType(span.scales),
-                   type = all.clone({all.getDimSize(0)});
-  Value row = b.make<ColumnOp>(type, span.scales, span.scaleColumn);
-  if (!type.getElementType().isF32())
-    row = b.make<arith::ExtFOp>(type.clone(b.getF32Type()), row);
+  RankedTensorType all = tileType(span.scales);
+  Value row = b.make<ColumnOp>(all.clone({all.getDimSize(0)}), span.scales,
+                               span.scaleColumn);
   return b.make<BroadcastOp>(like.getType(), row, 0);
 }
 
@@ -134,8 +137,9 @@ Value Splitter::rewriteDot(DotOp dot, Value unscaled) {
     if (span.scales)
       lhs = b.multiply(lhs, scalesLike(span, lhs));
     Value rhs = slice(unscaled, first, width);
-    results.push_back(b.make<DotOp>(lhs, rhs, slice(dot.getAcc(), first - start, width),
-                                    /*transposed=*/false, IntegerAttr(), dot.getIgnoreRhsNan()));
+    results.push_back(b.make<DotOp>(
+        lhs, rhs, slice(dot.getAcc(), first - start, width),
+        /*transposed=*/false, IntegerAttr(), dot.getIgnoreRhsNan()));
   }
   return b.make<ConcatOp>(dot.getType(), results);
 }
@@ -158,7 +162,8 @@ struct SplitScaledDots
     llvm::MapVector<Value, SmallVector<DotOp>> users;
     kernel.walk([&](DotOp dot) {
       Value tile = unslice(dot.getRhs()).first;
-      if (!dot.getTransposed() && isComputed(dot.getLhs()) && isa_and_present<ConcatOp, DequantizeOp>(tile.getDefiningOp()))
+      if (!dot.getTransposed() && isComputed(dot.getLhs()) &&
+          isa_and_present<ConcatOp, DequantizeOp>(tile.getDefiningOp()))
         users[tile].push_back(dot);
     });
     for (auto &[tile, dots] : users)

@@ -25,7 +25,8 @@ static Value isOverSlack(FormulaBuilder &b, Value score, Value level) {
 }
 
 /// Gives `unchanged`, or what `change` makes if `condition` holds.
-static ValueRange changeIf(FormulaBuilder &b, Value condition, ValueRange unchanged,
+static ValueRange changeIf(FormulaBuilder &b, Value condition,
+                           ValueRange unchanged,
                            function_ref<SmallVector<Value>()> change) {
   auto branch = scf::IfOp::create(b, unchanged.getTypes(), condition,
                                   /*withElseRegion=*/true);
@@ -41,22 +42,27 @@ static void split(OnlineSoftmaxOp op) {
   FormulaBuilder b(op);
   Value scores = op.getScores(), old = op.getLevel(), sums = op.getSums(),
         acc = op.getAcc();
-  Value rises = b.make<AnyInRowsOp>(isOverSlack(b, scores, spread(b, old, scores)));
+  Value rises =
+      b.make<AnyInRowsOp>(isOverSlack(b, scores, spread(b, old, scores)));
   ValueRange raised = changeIf(b, rises, {old, b.real(old, 1), sums}, [&] {
     Value top = b.make<ReduceOp>(old.getType(), ReduceKind::Max, scores,
                                  b.getI32IntegerAttr(1));
     Value level = b.select(isOverSlack(b, top, old), top, old);
     Value shrink = b.make<math::Exp2Op>(b.subtract(old, level));
-    return SmallVector<Value>{level, shrink, b.multiply(sums, spread(b, shrink, sums))};
+    return SmallVector<Value>{level, shrink,
+                              b.multiply(sums, spread(b, shrink, sums))};
   });
   Value level = raised[0], shrink = raised[1];
-  Value weights = b.make<math::Exp2Op>(b.subtract(scores, spread(b, level, scores)));
-  Value shrinks = b.make<ReduceOp>(b.getI1Type(), ReduceKind::Any,
-                                   b.compare(arith::CmpFPredicate::UNE, shrink, 1), IntegerAttr());
+  Value weights =
+      b.make<math::Exp2Op>(b.subtract(scores, spread(b, level, scores)));
+  Value shrinks = b.make<ReduceOp>(
+      b.getI1Type(), ReduceKind::Any,
+      b.compare(arith::CmpFPredicate::UNE, shrink, 1), IntegerAttr());
   ValueRange rescaled = changeIf(b, shrinks, acc, [&] {
     return SmallVector<Value>{b.multiply(acc, spread(b, shrink, acc))};
   });
-  op->replaceAllUsesWith(ValueRange{weights, level, b.add(raised[2], weights), rescaled[0]});
+  op->replaceAllUsesWith(
+      ValueRange{weights, level, b.add(raised[2], weights), rescaled[0]});
   op.erase();
 }
 
@@ -65,7 +71,8 @@ struct SplitSoftmax
     : KernelPass<mla::impl::SplitSoftmaxPassBase<SplitSoftmax>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
     for (auto op : collect<OnlineSoftmaxOp>(kernel))
-      if (config.warpSpecialize && llvm::isPowerOf2_64(columnsOf(op.getScores())))
+      if (config.warpSpecialize &&
+          llvm::isPowerOf2_64(columnsOf(op.getScores())))
         split(op);
     return success();
   }

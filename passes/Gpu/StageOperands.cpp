@@ -55,7 +55,8 @@ static void stage(Value tile, ArrayRef<OpOperand *> uses,
     b.setInsertionPoint(use->getOwner());
     // Columns share one read, which the last dot before them hides.
     if (isa<ColumnOp>(use->getOwner())) {
-      for (Operation *op = use->getOwner(); op && op != tile.getDefiningOp(); op = op->getPrevNode())
+      for (Operation *op = use->getOwner(); op && op != tile.getDefiningOp();
+           op = op->getPrevNode())
         if (isa<BlockDotOp>(op) && !accumulates(op)) {
           b.setInsertionPointAfter(op);
           break;
@@ -91,11 +92,13 @@ static void readInPlace(BlockDotOp dot) {
     return {read ? read.getBuffer() : tile, read ? read.getSlot() : nullptr};
   };
   auto [lhs, lhsSlot] = inPlace(dot.getLhs());
-  auto [rhs, rhsSlot] = dot.getSwapped() ? std::pair<Value, Value>(dot.getRhs(), nullptr)
-                                         : inPlace(dot.getRhs());
+  auto [rhs, rhsSlot] = dot.getSwapped()
+                            ? std::pair<Value, Value>(dot.getRhs(), nullptr)
+                            : inPlace(dot.getRhs());
   IRRewriter(dot).replaceOpWithNewOp<GroupDotOp>(
-      dot, dot.getAcc(), rhs, rhsSlot, lhs, lhsSlot, dot.getScales(), /*firstK=*/0,
-      dot.getWarps().take_front(2), dot.getTransposed(), /*async=*/false, dot.getOrderAttr());
+      dot, dot.getAcc(), rhs, rhsSlot, lhs, lhsSlot, dot.getScales(),
+      /*firstK=*/0, dot.getWarps().take_front(2), dot.getTransposed(),
+      /*async=*/false, dot.getOrderAttr());
 }
 
 /// A swapped dot widens as it goes, so it shares that with no other.
@@ -130,7 +133,6 @@ struct StageOperands
         if (LoadOp load = tile ? findLoad(tile) : nullptr)
           loads.insert(load);
     });
-
 
     for (auto &[tile, uses] : stored)
       if (!loads.contains(tile.getDefiningOp<LoadOp>()))

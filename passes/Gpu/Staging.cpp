@@ -13,11 +13,13 @@ static unsigned copyBytesFor(LoadOp load, const GpuConfig &config) {
     return 0;
   unsigned bits = storageBits(load.getType());
   // One warp group does the copies of a kernel with partitions.
-  unsigned threads = config.warpSpecialize ? config.target->groupInstruction->warps() << config.block.laneBits : config.block.threads();
-  unsigned most =
-      std::min({shape.columns() * bits / 8,
-                shape.elements() * bits / 8 / threads,
-                load.getView().getDefiningOp<ViewOp>().getAlign()});
+  unsigned threads = config.warpSpecialize
+                         ? config.target->groupInstruction->warps()
+                               << config.block.laneBits
+                         : config.block.threads();
+  unsigned most = std::min({shape.columns() * bits / 8,
+                            shape.elements() * bits / 8 / threads,
+                            load.getView().getDefiningOp<ViewOp>().getAlign()});
   for (unsigned bytes : config.target->copyBytes)
     if (bytes <= most)
       return bytes;

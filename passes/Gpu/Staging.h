@@ -12,7 +12,7 @@ namespace mla {
 std::pair<mlir::Value, mlir::Value> putInBuffer(mlir::ImplicitLocOpBuilder &b,
                                                 mlir::Value tile,
                                                 const GpuConfig &config,
- bool mayCopy = true);
+                                                bool mayCopy = true);
 
 /// Erases the commit and the wait that `putInBuffer` leaves behind a copy.
 void eraseWaitFor(CopyOp copy);

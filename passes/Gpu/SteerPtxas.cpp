@@ -79,7 +79,8 @@ static void hoistArithmeticAbove(AwaitPreviousOp await) {
 /// just what every iteration of an innermost loop would compute.
 static void hoistFromInnermost(scf::ForOp loop) {
   // The partition that only copies has time to spare, and no registers.
-  if (isInnermostLoop(loop) && !(loop->getParentOfType<PartitionOp>() && loop.getOps<GroupMmaOp>().empty()))
+  if (isInnermostLoop(loop) && !(loop->getParentOfType<PartitionOp>() &&
+                                 loop.getOps<GroupMmaOp>().empty()))
     hoistInvariants(loop);
 }
 
@@ -116,15 +117,17 @@ static void keepUsesLast(scf::ForOp loop) {
   LLVM::Trap::create(b);
 }
 
-/// ptxas keeps to the order that it is given, in which each op makes a whole tile.
-/// Ahead of a partition's dots, that would spill their lhs.
+/// ptxas keeps to the order that it is given, in which each op makes a whole
+/// tile. Ahead of a partition's dots, that would spill their lhs.
 static void goElementByElement(scf::ForOp loop) {
-  if (!loop->getParentOfType<PartitionOp>() || loop.getOps<GroupMmaOp>().empty())
+  if (!loop->getParentOfType<PartitionOp>() ||
+      loop.getOps<GroupMmaOp>().empty())
     return;
   sinkToUsers(llvm::to_vector(llvm::make_pointer_range(llvm::make_range(
                   loop->getBlock()->begin(), ++loop->getIterator()))),
               [](Operation *op) {
-                return !op->getNumRegions() && (isPure(op) || isa<ShuffleOp>(op));
+                return !op->getNumRegions() &&
+                       (isPure(op) || isa<ShuffleOp>(op));
               });
 }
 

@@ -199,12 +199,15 @@ void takeSources(Operation *op, DenseSet<Operation *> &left,
   }
 }
 
-void sinkToUsers(ArrayRef<Operation *> ops, function_ref<bool(Operation *)> isMovable) {
-  DenseSet<Operation *> left(llvm::from_range, llvm::make_filter_range(ops.drop_back(), isMovable));
+void sinkToUsers(ArrayRef<Operation *> ops,
+                 function_ref<bool(Operation *)> isMovable) {
+  DenseSet<Operation *> left(
+      llvm::from_range, llvm::make_filter_range(ops.drop_back(), isMovable));
   for (Operation *op : ops)
     if (op == ops.back() || !isMovable(op))
       op->walk([&](Operation *inner) {
-        takeSources(inner, left, [&](Operation *source) { source->moveBefore(op); });
+        takeSources(inner, left,
+                    [&](Operation *source) { source->moveBefore(op); });
       });
   for (Operation *op : ops)
     if (left.contains(op))
@@ -294,7 +297,8 @@ bool widensByShifting(WidenOp widen, const GpuTarget &target) {
                formatOf(widen.getType()) == NumberFormat::BF16 &&
                (!widen.getScales() ||
                 multipliesExactly(from, formatOf(widen.getScales().getType())));
-  return widen.getShift() || widen.getIgnoreNan() || (exact && target.multipliesBf16Pairs);
+  return widen.getShift() || widen.getIgnoreNan() ||
+         (exact && target.multipliesBf16Pairs);
 }
 
 } // namespace mla

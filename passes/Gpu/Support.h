@@ -116,7 +116,9 @@ inline bool isWrittenInBulk(mlir::Value buffer) {
 }
 
 inline bool holdsSignals(mlir::Value buffer) {
-  return llvm::any_of(buffer.getUsers(), llvm::IsaPred<NextSlotOp, AcquireOp, CommitToOp, AwaitOp, ReleaseOp>) ||
+  return llvm::any_of(buffer.getUsers(),
+                      llvm::IsaPred<NextSlotOp, AcquireOp, CommitToOp, AwaitOp,
+                                    ReleaseOp>) ||
          llvm::any_of(buffer.getUsers(), [&](mlir::Operation *user) {
            auto copy = llvm::dyn_cast<BulkCopyOp>(user);
            return copy && copy.getSignals() == buffer;

@@ -30,7 +30,7 @@ static void forgetRun(CopyOp copy) {
 
 /// Puts `copies` in a branch that has bulk copies on its other side.
 static scf::IfOp branchOnRun(ImplicitLocOpBuilder b, ArrayRef<CopyOp> copies,
-                        Value signals, bool allowsTma) {
+                             Value signals, bool allowsTma) {
   CopyOp first = copies.front();
   Value isRun = first.getIsRun();
   for (CopyOp copy : llvm::drop_begin(copies))
@@ -57,7 +57,8 @@ static bool feedsGroups(ArrayRef<CopyOp> copies) {
       copies, [](CopyOp copy) { return isReadByGroups(copy.getBuffer()); });
 }
 
-/// Waiting at once, for the rare tile, spares the readers a fence for every one.
+/// Waiting at once, for the rare tile, spares the readers a fence for every
+/// one.
 static void awaitCopies(ImplicitLocOpBuilder &b) {
   CommitOp::create(b);
   WaitOp::create(b, ValueRange(), 0, 0);

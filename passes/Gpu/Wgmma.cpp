@@ -18,7 +18,8 @@ public:
   Descriptor(LaneBuilder &b, Value start, Type tile) : b(b) {
     TileShape shape = shapeOf(tile);
     uint32_t stripBytes =
-        std::min(b.config.stripColumns(tile), shape.columns()) * storageBits(tile) / 8;
+        std::min(b.config.stripColumns(tile), shape.columns()) *
+        storageBits(tile) / 8;
     uint32_t nextStrip = shape.size(0) * stripBytes,
              nextEightRows = 8 * stripBytes;
     // Swizzles of 128, 64 and 32 bytes are modes 1, 2 and 3.
@@ -49,7 +50,8 @@ static Value afterWait(LaneBuilder &b, Value sum) {
 
 /// NVVM's op takes A from shared memory only.
 static Value multiplyFromRegisters(LaneBuilder &b, GroupMmaOp op, Value sums,
-                                   ValueRange a, Value descriptor, bool keepsSums) {
+                                   ValueRange a, Value descriptor,
+                                   bool keepsSums) {
   size_t count = op.getC().size();
   SmallVector<Value> operands;
   for (int64_t i : llvm::seq<int64_t>(count))
@@ -114,33 +116,32 @@ Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
   auto shape = NVVM::MMAShapeAttr::get(context, 64, 2 * int(op.getC().size()),
                                        256 / int(storageBits(op.getLhsTile())));
   NumberFormat format = formatOf(op.getLhsTile());
-  NVVM::WGMMATypes operands = format == NumberFormat::E4M3 ? NVVM::WGMMATypes::e4m3
-                              : format == NumberFormat::F16
-                                  ? NVVM::WGMMATypes::f16
-                                  : NVVM::WGMMATypes::bf16;
+  NVVM::WGMMATypes operands =
+      format == NumberFormat::E4M3  ? NVVM::WGMMATypes::e4m3
+      : format == NumberFormat::F16 ? NVVM::WGMMATypes::f16
+                                    : NVVM::WGMMATypes::bf16;
   // A run that goes on from another has no need of a fence: it has the same
   // shape.
   auto earlier = op.getC().front().getDefiningOp<LLVM::ExtractValueOp>();
   if (!earlier || !isStep(earlier.getContainer().getDefiningOp()))
     NVVM::WgmmaFenceAlignedOp::create(b);
-  bool keepsSums = !llvm::all_of(op.getC(), [](Value sum) {
-    return matchPattern(sum, m_AnyZeroFloat());
-  });
+  bool keepsSums = !llvm::all_of(
+      op.getC(), [](Value sum) { return matchPattern(sum, m_AnyZeroFloat()); });
   for (auto [step, right] : llvm::enumerate(op.getRhsOffsets())) {
-    sums = !lhs ? multiplyFromRegisters(b, op, sums,
-                                        op.getA().slice(4 * step, 4),
-                                        rhs.at(right), keepsSums)
-                : NVVM::WgmmaMmaAsyncOp::create(
-                      b, type, sums, lhs->at(op.getLhsOffsets()[step]),
-                      rhs.at(right), shape, operands, operands,
-                      NVVM::WGMMATypes::f32,
-                      keepsSums ? NVVM::WGMMAScaleOut::one
-                                : NVVM::WGMMAScaleOut::zero,
-                      NVVM::WGMMAScaleIn::one, NVVM::WGMMAScaleIn::one,
-                      NVVM::MMALayout::row,
-                      op.getTransposed() ? NVVM::MMALayout::col
-                                         : NVVM::MMALayout::row,
-                      nullptr);
+    sums =
+        !lhs ? multiplyFromRegisters(b, op, sums, op.getA().slice(4 * step, 4),
+                                     rhs.at(right), keepsSums)
+             : NVVM::WgmmaMmaAsyncOp::create(
+                   b, type, sums, lhs->at(op.getLhsOffsets()[step]),
+                   rhs.at(right), shape, operands, operands,
+                   NVVM::WGMMATypes::f32,
+                   keepsSums ? NVVM::WGMMAScaleOut::one
+                             : NVVM::WGMMAScaleOut::zero,
+                   NVVM::WGMMAScaleIn::one, NVVM::WGMMAScaleIn::one,
+                   NVVM::MMALayout::row,
+                   op.getTransposed() ? NVVM::MMALayout::col
+                                      : NVVM::MMALayout::row,
+                   nullptr);
     keepsSums = true;
   }
   return llvm::map_to_vector(llvm::seq<int64_t>(op.getNumResults()),
@@ -151,9 +152,10 @@ Lowered lowerWgmma(LaneBuilder &b, GroupMmaOp op) {
 
 Lowered lowerWgmmaFence(LaneBuilder &b, OpenBatchOp op) {
   // Keeps LLVM from computing a word behind the fence.
-  SmallVector<Value> words = llvm::map_to_vector(op.getWords(), [&](Value word) {
-    return b.assembly(word.getType(), "", "=r,0", word);
-  });
+  SmallVector<Value> words =
+      llvm::map_to_vector(op.getWords(), [&](Value word) {
+        return b.assembly(word.getType(), "", "=r,0", word);
+      });
   NVVM::WgmmaFenceAlignedOp::create(b);
   return words;
 }

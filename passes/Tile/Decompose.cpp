@@ -82,8 +82,9 @@ using Results = SmallVector<Value>;
 static Results decompose(TileBuilder &b, OnlineSoftmaxOp op) {
   Value scores = op.getScores(), sums = op.getSums(), acc = op.getAcc();
   Value shifted = b.subtract(scores, b.spread(op.getLevel(), scores));
-  Value grow = b.reduceAll(ReduceKind::Any,
-                           b.compare(CmpFPredicate::OGT, shifted, OnlineSoftmaxOp::slack));
+  Value grow =
+      b.reduceAll(ReduceKind::Any, b.compare(CmpFPredicate::OGT, shifted,
+                                             OnlineSoftmaxOp::slack));
   Results unchanged = {op.getLevel(), sums, acc, shifted};
   auto branch = scf::IfOp::create(b, ValueRange(unchanged).getTypes(), grow,
                                   /*withElseRegion=*/true);

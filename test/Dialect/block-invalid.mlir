@@ -94,9 +94,9 @@ func.func @f(%a: tensor<16x16xbf16, #mla.layout<[1, 2, 4], [8, 16, 32, 64, 128],
 
 func.func @f(%s: i32, %c: tensor<64x8xf32>) {
   %a = mla.block.alloc : !mla.shared<1, tensor<64x16xbf16>>
-  %b = mla.block.alloc : !mla.shared<1, tensor<32x8xbf16>>
+  %b = mla.block.alloc : !mla.shared<1, tensor<8x8xbf16>>
   // expected-error @+1 {{cannot multiply}}
-  %d = mla.block.group_dot %a[%s], %b[%s], %c {groups = array<i32: 1, 1>} : !mla.shared<1, tensor<64x16xbf16>>, !mla.shared<1, tensor<32x8xbf16>> -> tensor<64x8xf32>
+  %d = mla.block.group_dot %a[%s], %b[%s], %c {groups = array<i32: 1, 1>} : !mla.shared<1, tensor<64x16xbf16>>, !mla.shared<1, tensor<8x8xbf16>> -> tensor<64x8xf32>
   return
 }
 
@@ -115,7 +115,7 @@ func.func @f(%s: i32, %c: tensor<64x8xf32>) {
 func.func @f(%s: i32, %c: tensor<64x8xf32>) {
   %a = mla.block.alloc : !mla.shared<1, tensor<64x16xf32>>
   %b = mla.block.alloc : !mla.shared<1, tensor<16x8xf32>>
-  // expected-error @+1 {{operands must hold bf16 or f16, but hold 'f32'}}
+  // expected-error @+1 {{operands must hold bf16 or f16, or be buffers of f8E4M3FN with rhs transposed, but hold 'f32'}}
   %d = mla.block.group_dot %a[%s], %b[%s], %c {groups = array<i32: 1, 1>} : !mla.shared<1, tensor<64x16xf32>>, !mla.shared<1, tensor<16x8xf32>> -> tensor<64x8xf32>
   return
 }
@@ -392,7 +392,7 @@ func.func @f(%base: !mla.ptr, %at: i32) {
   %v = mla.view %base[%at, %c64] strides [%at] : !mla.view<2, bf16>
   %b = mla.block.alloc : !mla.shared<1, tensor<16x64xbf16>>
   %s = mla.block.alloc : !mla.shared<1, tensor<1xi32>>
-  // expected-error @+1 {{needs signals of one i64 each}}
+  // expected-error @+1 {{needs signals of one or two i64 each}}
   mla.block.bulk_copy %v[%at, %c0] along 0 into %b[%c0], %s : !mla.view<2, bf16> -> !mla.shared<1, tensor<16x64xbf16>>, !mla.shared<1, tensor<1xi32>>
   return
 }
@@ -409,9 +409,111 @@ func.func @f(%flag: i1) {
 
 // -----
 
-func.func @f(%at: i32, %acc: tensor<64x64xf32>) {
+func.func @f(%at: i32, %acc: tensor<64x64xf32>, %tile: tensor<64x32xbf16>, %scales: tensor<64x1xf32>) {
   %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
-  // expected-error @+1 {{cannot take 16 columns of 'tensor<64x32xbf16>' from what it holds}}
-  %sum = mla.block.group_dot %b[%at], %b[%at], %acc {groups = array<i32: 1, 1>, held_columns = 16 : i32, transposed} : !mla.shared<1, tensor<64x32xbf16>>, !mla.shared<1, tensor<64x32xbf16>> -> tensor<64x64xf32>
+  // expected-error @+1 {{cannot start 'tensor<64x32xbf16>' at 16}}
+  %sum = mla.block.group_dot %b[%at], %b[%at], %acc {groups = array<i32: 1, 1>, first_k = 16 : i32, transposed} : !mla.shared<1, tensor<64x32xbf16>>, !mla.shared<1, tensor<64x32xbf16>> -> tensor<64x64xf32>
+  return
+}
+
+// -----
+
+func.func @f(%at: i32, %acc: tensor<64x64xf32>, %tile: tensor<64x32xbf16>, %scales: tensor<64x1xf32>) {
+  %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
+  // expected-error @+1 {{needs an operand in shared memory}}
+  %sum = mla.block.group_dot %tile, %tile, %acc {groups = array<i32: 1, 1>, transposed} : tensor<64x32xbf16>, tensor<64x32xbf16> -> tensor<64x64xf32>
+  return
+}
+
+// -----
+
+func.func @f(%at: i32, %acc: tensor<64x64xf32>, %tile: tensor<64x32xbf16>, %scales: tensor<64x1xf32>) {
+  %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
+  // expected-error @+1 {{needs a slot for an operand just if that is a buffer}}
+  %sum = mla.block.group_dot %b, %tile, %acc {groups = array<i32: 1, 1>, transposed} : !mla.shared<1, tensor<64x32xbf16>>, tensor<64x32xbf16> -> tensor<64x64xf32>
+  return
+}
+
+// -----
+
+func.func @f(%at: i32, %acc: tensor<64x64xf32>, %tile: tensor<64x32xbf16>, %scales: tensor<64x1xf32>) {
+  %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
+  // expected-error @+1 {{takes scales only for a transposed rhs in registers}}
+  %sum = mla.block.group_dot %b[%at], %b[%at], %acc scaled %scales : tensor<64x1xf32> {groups = array<i32: 1, 1>, transposed} : !mla.shared<1, tensor<64x32xbf16>>, !mla.shared<1, tensor<64x32xbf16>> -> tensor<64x64xf32>
+  return
+}
+
+// -----
+
+func.func @f(%at: i32, %acc: tensor<64x64xf32>, %tile: tensor<64x32xbf16>, %scales: tensor<64x1xf32>) {
+  %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
+  // expected-error @+1 {{is async, but its result is used without a wait}}
+  %sum = mla.block.group_dot %b[%at], %tile, %acc {async, groups = array<i32: 1, 1>, transposed} : !mla.shared<1, tensor<64x32xbf16>>, tensor<64x32xbf16> -> tensor<64x64xf32>
+  %used = math.exp2 %sum : tensor<64x64xf32>
+  return
+}
+
+// -----
+
+func.func @f(%at: i32, %acc: tensor<64x64xf32>, %tile: tensor<64x32xbf16>, %scales: tensor<64x1xf32>) {
+  %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
+  // expected-error @+1 {{from column 1 of}}
+  %column = mla.block.column %scales[1] : tensor<64x1xf32> to tensor<64xf32>
+  return
+}
+
+// -----
+
+func.func @f(%at: i32, %acc: tensor<64x64xf32>, %tile: tensor<64x32xbf16>, %scales: tensor<64x1xf32>) {
+  %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
+  // expected-error @+1 {{cannot make 'tensor<64x4xf32>'}}
+  %folded = mla.block.fold_columns add %acc : tensor<64x64xf32> to tensor<64x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%at: i32, %acc: tensor<64x64xf32>, %tile: tensor<64x32xbf16>, %scales: tensor<64x1xf32>) {
+  %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
+  %s = mla.block.alloc : !mla.shared<2, tensor<1xi64>>
+  // expected-error @+1 {{needs signals of two i64 each}}
+  mla.block.release %s[%at] : !mla.shared<2, tensor<1xi64>>
+  return
+}
+
+// -----
+
+func.func @f(%at: i32, %acc: tensor<64x64xf32>, %tile: tensor<64x32xbf16>, %scales: tensor<64x1xf32>) {
+  %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
+  // expected-error @+1 {{warps must be a power of two from 4 to 32, but is 6}}
+  mla.block.partition "p" attributes {first_warp = 0 : i32, warps = 6 : i32, registers = 40 : i32} { ^bb0: }
+  return
+}
+
+// -----
+
+func.func @f(%at: i32, %acc: tensor<64x64xf32>, %tile: tensor<64x32xbf16>, %scales: tensor<64x1xf32>) {
+  %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
+  // expected-error @+1 {{must start at warp 0}}
+  mla.block.partition "p" attributes {first_warp = 4 : i32, warps = 4 : i32, registers = 40 : i32} { ^bb0: }
+  return
+}
+
+// -----
+
+func.func @f(%at: i32, %acc: tensor<64x64xf32>, %tile: tensor<64x32xbf16>, %scales: tensor<64x1xf32>) {
+  %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
+  // expected-error @+1 {{registers must be a multiple of 8 from 24 to 256, but is 20}}
+  mla.block.partition "p" attributes {first_warp = 0 : i32, warps = 4 : i32, registers = 20 : i32} { ^bb0: }
+  return
+}
+
+// -----
+
+func.func @f(%at: i32, %acc: tensor<64x64xf32>, %tile: tensor<64x32xbf16>, %scales: tensor<64x1xf32>) {
+  %b = mla.block.alloc : !mla.shared<1, tensor<64x32xbf16>>
+  // expected-error @+1 {{must come last in its kernel}}
+  mla.block.partition "p" attributes {first_warp = 0 : i32, warps = 4 : i32, registers = 40 : i32} { ^bb0: }
+  mla.block.barrier
   return
 }

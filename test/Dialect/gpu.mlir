@@ -116,10 +116,14 @@ func.func @lane(%w: i32, %f: f32, %flag: i1, %shared: !llvm.ptr<3>, %global: !ll
   %word = mla.lane.round_pair %f, %f, %w {pair = 1 : i32} : (f32, f32, i32) -> i32
   // CHECK: mla.lane.mma "mma"[%arg0, %arg0] [%arg0] [%arg1, %arg1] {shift = 4 : i32} : f32, f32
   %sums:2 = mla.lane.mma "mma" [%w, %w] [%w] [%f, %f] {shift = 4 : i32} : f32, f32
-  // CHECK: mla.lane.group_mma %arg3, %arg3[] [%arg1] {lhs_offsets = array<i32: 0, 32>, {{.*}}, waits}
-  %sum = mla.lane.group_mma %shared, %shared [] [%f] {
+  // CHECK: mla.lane.group_mma[%arg3], %arg3[] [%arg1] {lhs_offsets = array<i32: 0, 32>, {{.*}}, transposed}
+  %sum = mla.lane.group_mma [%shared], %shared [] [%f] {
       lhs_offsets = array<i32: 0, 32>, lhs_tile = tensor<64x32xbf16>,
-      rhs_offsets = array<i32: 0, 32>, rhs_tile = tensor<8x32xbf16>, transposed, waits} : f32
+      rhs_offsets = array<i32: 0, 32>, rhs_tile = tensor<8x32xbf16>, transposed} : f32
+  // CHECK: mla.lane.open_batch %arg0, %arg0 : i32, i32
+  %ready:2 = mla.lane.open_batch %w, %w : i32, i32
+  // CHECK: mla.lane.close_batch 1
+  mla.lane.close_batch 1
   // CHECK: mla.lane.transpose %arg0 : (i32) -> i32
   %turned = mla.lane.transpose %w : (i32) -> i32
   // CHECK: mla.lane.select_bits %arg0, %arg0 {mask = 255 : i32}

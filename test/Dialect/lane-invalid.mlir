@@ -110,15 +110,15 @@ func.func @f(%w: i32, %f: f32) {
 
 func.func @f(%f: f32, %p: !llvm.ptr<3>) {
   // expected-error @+1 {{needs 1 results, but has 2}}
-  %r:2 = mla.lane.group_mma %p, %p [] [%f] {lhs_offsets = array<i32: 0>, rhs_offsets = array<i32: 0>, lhs_tile = tensor<16x16xbf16>, rhs_tile = tensor<16x16xbf16>} : f32, f32
+  %r:2 = mla.lane.group_mma [%p], %p [] [%f] {lhs_offsets = array<i32: 0>, rhs_offsets = array<i32: 0>, lhs_tile = tensor<16x16xbf16>, rhs_tile = tensor<16x16xbf16>} : f32, f32
   return
 }
 
 // -----
 
 func.func @f(%f: f32, %p: !llvm.ptr<3>) {
-  // expected-error @+1 {{needs 1 rhs_offsets, but has 2}}
-  %r:1 = mla.lane.group_mma %p, %p [] [%f] {lhs_offsets = array<i32: 0>, rhs_offsets = array<i32: 0, 32>, lhs_tile = tensor<16x16xbf16>, rhs_tile = tensor<16x16xbf16>} : f32
+  // expected-error @+1 {{needs 2 lhs_offsets, but has 1}}
+  %r:1 = mla.lane.group_mma [%p], %p [] [%f] {lhs_offsets = array<i32: 0>, rhs_offsets = array<i32: 0, 32>, lhs_tile = tensor<16x16xbf16>, rhs_tile = tensor<16x16xbf16>} : f32
   return
 }
 
@@ -126,7 +126,7 @@ func.func @f(%f: f32, %p: !llvm.ptr<3>) {
 
 func.func @f(%f: f32, %p: !llvm.ptr<3>) {
   // expected-error @+1 {{needs tiles of numbers whose sizes are powers of two}}
-  %r:1 = mla.lane.group_mma %p, %p [] [%f] {lhs_offsets = array<i32: 0>, rhs_offsets = array<i32: 0>, lhs_tile = tensor<bf16>, rhs_tile = tensor<16x16xbf16>} : f32
+  %r:1 = mla.lane.group_mma [%p], %p [] [%f] {lhs_offsets = array<i32: 0>, rhs_offsets = array<i32: 0>, lhs_tile = tensor<bf16>, rhs_tile = tensor<16x16xbf16>} : f32
   return
 }
 
@@ -161,7 +161,7 @@ func.func @f(%p: !llvm.ptr<3>, %g: !llvm.ptr<1>, %ok: i1) {
 // -----
 
 func.func @f(%p: !llvm.ptr<3>, %f: f32, %w: i32) {
-  // expected-error @+1 {{needs four words of a for each of up to 1 steps, but has 1}}
-  %r = mla.lane.group_mma %p, %p [%w] [%f] {lhs_offsets = array<i32: 0>, rhs_offsets = array<i32: 0>, lhs_tile = tensor<16x16xbf16>, rhs_tile = tensor<16x16xbf16>} : f32
+  // expected-error @+1 {{needs 4 words of a, but has 1}}
+  %r = mla.lane.group_mma [], %p [%w] [%f] {lhs_offsets = array<i32: 0>, rhs_offsets = array<i32: 0>, lhs_tile = tensor<16x16xbf16>, rhs_tile = tensor<16x16xbf16>} : f32
   return
 }

@@ -99,7 +99,7 @@ def waited_counters(line):
 SYNCHRONISATION = {
     "barrier": lambda line: is_call(line, r"(amdgcn\.s\.barrier|nvvm\.barrier\.cta\.sync)"),
     "copy wait": lambda line: is_call(line, r"nvvm\.cp\.async\.wait"),
-    "signal": lambda line: is_call(line, r"nvvm\.mbarrier\.arrive\.expect"),
+    "signal": lambda line: is_call(line, r"nvvm\.mbarrier\.expect"),
     "vmcnt": lambda line: "vmcnt" in waited_counters(line),
     "lgkmcnt": lambda line: "lgkmcnt" in waited_counters(line),
 }

@@ -1,12 +1,25 @@
 """What only sm_90 does, in the simulator and, where PyTorch sees one, on an NVIDIA GPU."""
 
+import importlib.util
+import itertools
 import os
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 import records
 import torch
-from attention import KV_FORMATS, as_pair, padded, random_call, random_extra
+from attention import (
+    BOUND,
+    KV_FORMATS,
+    as_pair,
+    encode,
+    padded,
+    random_call,
+    random_extra,
+    reference,
+)
 from places import PLACES
 
 import mla_jit
@@ -26,9 +39,12 @@ def place(request):
     return request.param
 
 
+def decode_kernel(call):
+    return cache.kernel(mla_jit.plan(**call, target="sm_90")._call.variants["decode"])
+
+
 def decode_ir(call):
-    variant = mla_jit.plan(**call, target="sm_90")._call.variants["decode"]
-    return cache.kernel(variant).llvm_ir()
+    return decode_kernel(call).llvm_ir()
 
 
 def check_in_bulk(place, lengths=LENGTHS, schedule=None, **options):
@@ -89,9 +105,9 @@ def test_bulk_is_harmless_where_no_tile_is_a_run(place, page_size):
 
 
 @pytest.mark.parametrize("bulk", [False, True])
-@pytest.mark.parametrize("byte", [0, 1, 127, 128, 129, 130, 200])
+@pytest.mark.parametrize("byte", [0, 1, 127, 133, 134, 135, 200])
 def test_one_mxfp4_scale_on_either_side_of_the_quick_widening(place, byte, bulk):
-    """Up to byte 128 a warp multiplies once. Here one warp, in one tile, may have to do more."""
+    """Up to byte 133 a warp multiplies once. Here one warp, in one tile, may have to do more."""
     call = random_call([100], kv_format="mxfp4", splits=1, schedule={"bulk": bulk, "stages": 3})
     assert "movmatrix" in decode_ir(call)
     call["kv_scale"][:100] = np.minimum(call["kv_scale"][:100], 127)
@@ -107,42 +123,111 @@ def test_more_warps_share_the_sum_than_the_rope_can_feed(place, kv_format):
     place.check(**random_call(LENGTHS, kv_format=kv_format, schedule=schedule))
 
 
-def check_widened(place, **options):
-    """Several tiles in one item, so that the narrow buffer is filled again."""
-    call = random_call([200, 0, 70], heads=64, splits=1, addressing="slots", holes=0.1, **options)
+def check_partitioned(place, heads=64, **options):
+    """More tiles in one item than a channel has slots, and several items for a program."""
+    options = {"addressing": "slots", "holes": 0.1, "schedule": {"workers": 2}} | options
+    call = random_call([330, 0, 70, 1], heads=heads, **options)
     place.check(**call)
-    return decode_ir(call)
+    return call
 
 
 @pytest.mark.parametrize(
     ("q_format", "kv_format"),
-    [("fp16", "fp16"), ("fp8", "fp8"), ("fp8", "packed"), *(("bf16", f) for f in records.NAMES)],
+    [
+        *itertools.product(["fp16", "fp8"], ["bf16", "fp16", "fp8", "packed"]),
+        *(("bf16", name) for name in records.NAMES),
+    ],
 )
-def test_every_format_reaches_wgmma(place, q_format, kv_format):
-    ir = check_widened(place, q_format=q_format, kv_format=kv_format)
+def test_every_format_and_q_type_reaches_wgmma(place, q_format, kv_format):
+    ir = decode_ir(check_partitioned(place, q_format=q_format, kv_format=kv_format))
     assert "wgmma.mma_async" in ir
+    assert "setmaxnreg" in ir
     assert "llvm.nvvm.mma." not in ir
 
 
+@pytest.mark.parametrize("kv_format", ["fp8", "packed", "v4", "nvfp4"])
+def test_32_rows_are_the_instructions_n(place, kv_format):
+    ir = decode_ir(check_partitioned(place, heads=24, kv_format=kv_format))
+    assert "m64n32k16" in ir
+    assert "m64n64k16" not in ir
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MLA_TEST_SEEDS", "6"))))
-def test_random_records_at_64_rows(place, seed):
+def test_random_records_in_partitions(place, seed):
     rng = np.random.default_rng(seed)
     kv_format = records.random_format(rng)
     v_width = [None, 32 * int(rng.integers(1, kv_format.width // 32 + 1))][seed % 2]
-    check_widened(place, kv_format=kv_format, v_width=v_width)
+    check_partitioned(place, [64, 32, 80][seed % 3], kv_format=kv_format, v_width=v_width)
+
+
+@pytest.mark.parametrize("kv_format", ["bf16", "fp8", "packed"])
+def test_a_maximum_that_keeps_rising_rescales_the_sums(place, kv_format):
+    """Scores grow along the sequence in half of the heads, and fall in the others."""
+    call = random_call([400], heads=64, splits=1)
+    values = call["kv"].astype(np.float32)
+    values[:400, 0, 0] = np.linspace(0, 40, 400)
+    call["q"][:, :, 0] = np.resize([30, -30], 64)
+    call["kv"], call["kv_scale"] = encode(np.nan_to_num(values), kv_format)
+    place.check(**call)
 
 
 @pytest.mark.parametrize(
-    "schedule", [{"bulk": True}, {"tile": 32, "stages": 3}, {"stages": 1}], ids=str
+    "schedule",
+    [{"bulk": True}, {"tile": 32, "stages": 3}, {"stages": 1}, {"rows": 32, "warps": 4}],
+    ids=str,
 )
-@pytest.mark.parametrize("kv_format", ["v4", "packed_no_rope"])
-def test_widening_once_with_other_schedules(place, kv_format, schedule):
-    extra = random_extra([100, 65], width=512, page_size=64, addressing="table")
+@pytest.mark.parametrize(("kv_format", "other"), [("v4", "v41_fp4"), ("packed_no_rope", "fp8")])
+def test_two_caches_with_other_schedules(place, kv_format, other, schedule):
+    extra = random_extra([100, 65], kv_format=other, width=512, page_size=64, addressing="table")
     call = random_call([200, 70], heads=64, kv_format=kv_format, page_size=64, extra=extra)
-    tiles = {"rows": 64, "tile": 32, "warps": 8, "warp_specialize": True}
+    tiles = {"rows": 32, "tile": 64, "warps": 8, "stages": 2, "warp_specialize": True}
     place.check(**call, splits=1, schedule=tiles | schedule)
 
 
-def test_tiles_chosen_without_widening_once_still_fit():
-    call = random_call([100], heads=64, kv_format="fp8", schedule={"stages": 4})
+def test_fp8_products_take_the_fp8_instruction(place):
+    options = {"q_format": "fp8", "kv_format": "fp8", "schedule": {"fp8_products": True}}
+    call = random_call([330, 70], heads=64, **options)
+    assert "k32.f32.e4m3.e4m3" in decode_ir(call)
+    assert "e4m3.e4m3" not in decode_ir(call | {"schedule": None})
+    out, _ = place.decode(**call)
+    expected, _, size = reference(call)
+    # A GPU keeps fewer bits of an fp8 instruction's sums.
+    assert (np.linalg.norm(out.astype(float) - expected, axis=-1) <= 2 * BOUND * size).all()
+
+
+@pytest.mark.parametrize("schedule", [{"stages": 4}, {"fused": True}], ids=str)
+def test_schedules_chosen_without_partitions_still_fit(schedule):
+    call = random_call([100], heads=64, kv_format="fp8", schedule=schedule)
     assert not mla_jit.plan(**call, target="sm_90").schedule["warp_specialize"]
+
+
+@pytest.mark.parametrize(
+    ("kv_format", "bulk"),
+    [
+        ("bf16", True),
+        ("fp16", True),
+        ("fp8", True),
+        ("mxfp4", True),
+        ("packed", False),
+        ("v4", False),
+    ],
+)
+def test_ptxas_keeps_wgmma_asynchronous(kv_format, bulk, tmp_path):
+    """Short of registers, it would wait for each, and say so. Triton has it on any machine."""
+    call = random_call(
+        [200],
+        heads=128,
+        q_format="fp16" if kv_format == "fp16" else "bf16",
+        kv_format=kv_format,
+        page_size=64,
+        addressing="table" if bulk else "slots",
+        schedule={"bulk": bulk},
+    )
+    (tmp_path / "decode.ptx").write_bytes(decode_kernel(call).binary.rstrip(b"\0"))
+    ptxas = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin/ptxas"
+    command = [ptxas, "-v", "-arch=sm_90a", "decode.ptx"]
+    report = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, check=True
+    ).stderr
+    assert "registers" in report
+    assert "serialized" not in report

@@ -119,7 +119,10 @@ def test_gpu_moves_reach_every_field_but_the_inaccurate_one(target):
     call = mla_jit.plan(**random_call([300] * 2, q_lens=2), target=target)._call
     moves = search.moves_from(call.schedule, call.problem, call.chip)
     moved = {name for move in moves for name in move}
-    assert vars(call.schedule).keys() - moved - {"bulk", "warp_specialize"} == {"fp8_products", "splits"}
+    assert vars(call.schedule).keys() - moved - {"bulk", "warp_specialize"} == {
+        "fp8_products",
+        "splits",
+    }
     assert ("bulk" in moved) == ("warp_specialize" in moved) == (target == "sm_90")
 
 

@@ -25,7 +25,8 @@ static bool isArithmetic(Operation *op) {
 
 static bool canBePassed(Operation *op) {
   return isRead(op) || isArithmetic(op) ||
-         isa<OpenBatchOp, GroupMmaOp, CloseBatchOp, AwaitDotsOp, LLVM::LoadOp>(op);
+         isa<OpenBatchOp, GroupMmaOp, CloseBatchOp, AwaitDotsOp, LLVM::LoadOp>(
+             op);
 }
 
 static void interleave(ArrayRef<Operation *> ops) {
@@ -35,7 +36,8 @@ static void interleave(ArrayRef<Operation *> ops) {
       left.insert(op);
   SmallVector<std::pair<Operation *, Operation *>> readsAhead;
   Operation *previous = nullptr;
-  for (Operation *batch : llvm::make_filter_range(ops, llvm::IsaPred<OpenBatchOp>)) {
+  for (Operation *batch :
+       llvm::make_filter_range(ops, llvm::IsaPred<OpenBatchOp>)) {
     takeSources(batch, left, [&](Operation *source) {
       sources.insert(source);
       if (previous && isRead(source))
@@ -60,7 +62,8 @@ void interleaveBatches(Block *block) {
       last = dyn_cast<CloseBatchOp>(op);
     else if (isa<AwaitDotsOp>(op) && last)
       std::exchange(last, nullptr).erase();
-  SmallVector<Operation *> ops = llvm::to_vector(llvm::make_pointer_range(*block));
+  SmallVector<Operation *> ops =
+      llvm::to_vector(llvm::make_pointer_range(*block));
   for (ArrayRef rest = ops; !rest.empty();) {
     ArrayRef<Operation *> stretch = rest.take_while(canBePassed);
     interleave(stretch);

@@ -114,12 +114,17 @@ LaneTile LaneConverter::toReduce(Value source, bool whole) {
     LaneTile excess = tile(compare.getLhs());
     // A row's largest is found ahead of subtracting the row's own number.
     auto difference = compare.getLhs().getDefiningOp<arith::SubFOp>();
-    auto rows = difference && b.config.warpSpecialize ? difference.getRhs().getDefiningOp<BroadcastOp>() : nullptr;
+    auto rows = difference && b.config.warpSpecialize
+                    ? difference.getRhs().getDefiningOp<BroadcastOp>()
+                    : nullptr;
     if (rows && rows.getAxis() == 1) {
       uint32_t columns = reducedBits(source.getType(), 1);
-      excess.elements = reduceInLane(b, ReduceKind::Max, tile(difference.getLhs()), columns);
-      llvm::erase_if(excess.layout.registers, [&](uint32_t base) { return base & columns; });
-      for (auto [top, own] : llvm::zip(excess.elements, tile(rows.getSource()).elements))
+      excess.elements =
+          reduceInLane(b, ReduceKind::Max, tile(difference.getLhs()), columns);
+      llvm::erase_if(excess.layout.registers,
+                     [&](uint32_t base) { return base & columns; });
+      for (auto [top, own] :
+           llvm::zip(excess.elements, tile(rows.getSource()).elements))
         top.value = arith::SubFOp::create(b, top.value, own.value);
     }
     Value largest = reduceInLane(b, ReduceKind::Max, excess, ~0u).front().value;
@@ -166,12 +171,13 @@ void LaneConverter::convertGroupDot(GroupDotOp dot) {
   GroupOperand lhs = isTile(dot.getLhs())
                          ? GroupOperand(&tile(dot.getLhs()))
                          : slotOf(dot.getLhs(), dot.getLhsSlot());
-  LaneTile sums =
-      dot.isSwapped()
-          ? multiplySwapped(b, dot, std::get<SharedSlot>(lhs),
-                            tile(dot.getRhs()), tile(dot.getAcc()), optionalTile(dot.getScales()))
-          : multiplyInGroups(b, dot, lhs, slotOf(dot.getRhs(), dot.getRhsSlot()),
-                             tile(dot.getAcc()));
+  LaneTile sums = dot.isSwapped()
+                      ? multiplySwapped(b, dot, std::get<SharedSlot>(lhs),
+                                        tile(dot.getRhs()), tile(dot.getAcc()),
+                                        optionalTile(dot.getScales()))
+                      : multiplyInGroups(b, dot, lhs,
+                                         slotOf(dot.getRhs(), dot.getRhsSlot()),
+                                         tile(dot.getAcc()));
   if (!dot.getAsync() && !dot.getScales())
     awaitDots(b, sums);
   define(dot, std::move(sums));

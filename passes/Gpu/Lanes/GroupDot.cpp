@@ -60,7 +60,8 @@ LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, GroupOperand lhs,
     uint32_t corner = applyMap(outer, i);
     SmallVector<int32_t> lhsOffsets, rhsOffsets;
     SmallVector<Value> words;
-    for (uint32_t k = 0; k < lhsTile.getDimSize(1); k += instruction.k * 16 / storageBits(lhsTile)) {
+    for (uint32_t k = 0; k < lhsTile.getDimSize(1);
+         k += instruction.k * 16 / storageBits(lhsTile)) {
       rhsOffsets.push_back(int32_t(rhsAt(corner, op.getFirstK() + k)));
       if (lhsSlot) {
         lhsOffsets.push_back(int32_t(lhsAt(corner, k)));
@@ -111,9 +112,12 @@ static void startSteps(LaneBuilder &b, GroupDotOp op, Value lhs,
     corners = corners.drop_front(batch.size());
     SmallVector<Value> words;
     for (uint32_t corner : batch)
-      words.append(b.pack(rhs.gather(corner, ArrayRef(rhs.layout.registers).take_front(3)),
-                          rhs.elementType()));
-    ValueRange ready = OpenBatchOp::create(b, ValueRange(words).getTypes(), words).getResults();
+      words.append(b.pack(
+          rhs.gather(corner, ArrayRef(rhs.layout.registers).take_front(3)),
+          rhs.elementType()));
+    ValueRange ready =
+        OpenBatchOp::create(b, ValueRange(words).getTypes(), words)
+            .getResults();
     for (auto [nth, corner] : llvm::enumerate(batch)) {
       uint32_t n = shape.coordinate(corner, !op.getTransposed()),
                k = shape.coordinate(corner, op.getTransposed());
@@ -121,8 +125,8 @@ static void startSteps(LaneBuilder &b, GroupDotOp op, Value lhs,
       auto after = GroupMmaOp::create(
           b, ValueRange(before).getTypes(), nullptr, lhs, before,
           ready.slice(4 * nth, 4), ArrayRef<int32_t>(),
-          int32_t(startOf(b.config, lhsTile, 0, applyMap(positions, k))), lhsTile,
-          lhsTile, /*transposed=*/true);
+          int32_t(startOf(b.config, lhsTile, 0, applyMap(positions, k))),
+          lhsTile, lhsTile, /*transposed=*/true);
       acc.scatter(n, inner, elementsOf(after->getResults()));
     }
     CloseBatchOp::create(b, op.getPending());
@@ -130,32 +134,40 @@ static void startSteps(LaneBuilder &b, GroupDotOp op, Value lhs,
 }
 
 LaneTile multiplySwapped(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
-                         const LaneTile &rhs, LaneTile acc, const LaneTile *scales) {
+                         const LaneTile &rhs, LaneTile acc,
+                         const LaneTile *scales) {
   uint32_t columns = acc.type.getDimSize(1);
   Value ownRows = b.offsetBy(
-      lhs.start, b.ofWarp(llvm::map_to_vector(acc.layout.warps, [&](uint32_t index) {
+      lhs.start,
+      b.ofWarp(llvm::map_to_vector(acc.layout.warps, [&](uint32_t index) {
         return startOf(b.config, op.getLhsTile(), index / columns, 0);
       })));
   Bases steps = stepsOf(op, rhs);
-  SmallVector<uint32_t> corners = llvm::map_to_vector(
-      llvm::seq(1u << steps.size()), [&](uint32_t i) { return applyMap(steps, i); });
+  SmallVector<uint32_t> corners =
+      llvm::map_to_vector(llvm::seq(1u << steps.size()),
+                          [&](uint32_t i) { return applyMap(steps, i); });
   if (!scales) {
     startSteps(b, op, ownRows, rhs, corners, acc);
     return acc;
   }
   uint32_t k = rhs.type.getDimSize(1), length = blockLength(op, op.getRhs());
-  for (auto [block, column] : llvm::enumerate(scaleColumns(scales->type, op.getOrder()))) {
+  for (auto [block, column] :
+       llvm::enumerate(scaleColumns(scales->type, op.getOrder()))) {
     LaneTile sums(acc.type);
     llvm::fill(sums.elements, Element{b.real(0)});
     startSteps(b, op, ownRows, rhs,
-               llvm::filter_to_vector(corners, [&](uint32_t corner) { return corner % k / length == block; }),
+               llvm::filter_to_vector(corners,
+                                      [&](uint32_t corner) {
+                                        return corner % k / length == block;
+                                      }),
                sums);
     awaitDots(b, sums);
     for (auto [reg, total] : llvm::enumerate(acc.elements)) {
       uint32_t n = acc.layout.indexOf(reg) % columns;
       total.value = math::FmaOp::create(
           b, sums.elements[reg].value,
-          scales->at(n * scales->type.getDimSize(1) + column).value, total.value);
+          scales->at(n * scales->type.getDimSize(1) + column).value,
+          total.value);
     }
   }
   return acc;

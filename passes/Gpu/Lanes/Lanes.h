@@ -69,8 +69,7 @@ struct SharedSlot {
 };
 
 LaneTile loadShared(LaneBuilder &b, SharedSlot slot, mlir::Type result);
-void storeShared(LaneBuilder &b, SharedSlot slot,
-                 const LaneTile &value);
+void storeShared(LaneBuilder &b, SharedSlot slot, const LaneTile &value);
 
 // GroupDot.cpp
 
@@ -80,7 +79,8 @@ using GroupOperand = std::variant<SharedSlot, const LaneTile *>;
 LaneTile multiplyInGroups(LaneBuilder &b, GroupDotOp op, GroupOperand lhs,
                           SharedSlot rhs, LaneTile acc);
 LaneTile multiplySwapped(LaneBuilder &b, GroupDotOp op, SharedSlot lhs,
- const LaneTile &rhs, LaneTile acc, const LaneTile *scales);
+                         const LaneTile &rhs, LaneTile acc,
+                         const LaneTile *scales);
 void awaitDots(LaneBuilder &b, llvm::MutableArrayRef<LaneTile> sums);
 
 // GlobalMemory.cpp

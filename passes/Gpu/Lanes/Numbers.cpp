@@ -298,20 +298,23 @@ Value Widener::exponents(unsigned reg) {
 LaneTile Widener::byShifting(bool smallScales) {
   unsigned missing = widenShift(formatOf(values.type)) - op.getShift();
   // An e4m3 is under 2^9.
-  bool fitsScales = scales && formatOf(scales->type) == NumberFormat::E4M3 && missing + 9 <= 128;
+  bool fitsScales = scales && formatOf(scales->type) == NumberFormat::E4M3 &&
+                    missing + 9 <= 128;
   for (unsigned reg = 0; reg < values.elements.size(); reg += 2) {
     Value word = shifted(reg);
     auto multiplyBy = [&](Value factors) {
       word = multiplyPairs(b, word, factors);
     };
     if (smallScales)
-      multiplyBy(b.with<arith::AddIOp>(b.shiftLeft(exponents(reg), 7), missing * 0x00800080));
+      multiplyBy(b.with<arith::AddIOp>(b.shiftLeft(exponents(reg), 7),
+                                       missing * 0x00800080));
     else if (missing && !fitsScales)
       multiplyBy(b.word((127 + missing) * 0x00800080));
     result.elements[reg] = {word, 0};
     result.elements[reg + 1] = {word, 1};
   }
-  return scales && !smallScales ? scaledInPairs(fitsScales ? missing : 0) : result;
+  return scales && !smallScales ? scaledInPairs(fitsScales ? missing : 0)
+                                : result;
 }
 
 LaneTile Widener::scalesAsF32() {
@@ -324,15 +327,17 @@ LaneTile Widener::scalesAsF32() {
 /// subnormal. NaN becomes infinity, which is as fatal.
 Value Widener::powers(unsigned reg) {
   auto halves = VectorType::get(2, b.getI16Type());
-  return arith::MaxUIOp::create(b, b.reinterpret(b.shiftLeft(exponents(reg), 7), halves),
-                                b.reinterpret(b.word(0x00400040), halves));
+  return arith::MaxUIOp::create(
+      b, b.reinterpret(b.shiftLeft(exponents(reg), 7), halves),
+      b.reinterpret(b.word(0x00400040), halves));
 }
 
 /// The result, which is bf16 so far without its scales and 2^`shift`.
 LaneTile Widener::scaledInPairs(unsigned shift) {
   LaneTile factors = scalesAsF32();
   if (shift)
-    multiplyEach(b, factors.elements, [&](size_t) { return b.real(std::ldexp(1.0f, shift)); });
+    multiplyEach(b, factors.elements,
+                 [&](size_t) { return b.real(std::ldexp(1.0f, shift)); });
   auto factorOf = [&](unsigned reg) {
     return Element{
         b.reinterpret(factors.at(scaleIndex(reg)).value, b.getI32Type()), 1};
@@ -341,7 +346,13 @@ LaneTile Widener::scaledInPairs(unsigned shift) {
   for (unsigned reg = 0; reg < result.elements.size(); reg += 2) {
     Value word = multiplyPairs(
         b, b.pack(ArrayRef(result.elements).slice(reg, 2), type).front(),
-        formatOf(scales->type) == NumberFormat::E8M0 && (widensByShifting(op, b.target) || llvm::any_of(op->getUsers(), [](Operation *user) { auto dot = dyn_cast<GroupDotOp>(user); return dot && !dot.getTransposed(); }))
+        formatOf(scales->type) == NumberFormat::E8M0 &&
+                (widensByShifting(op, b.target) ||
+                 llvm::any_of(op->getUsers(),
+                              [](Operation *user) {
+                                auto dot = dyn_cast<GroupDotOp>(user);
+                                return dot && !dot.getTransposed();
+                              }))
             ? powers(reg)
             : b.pack({factorOf(reg), factorOf(reg + 1)}, type).front());
     result.elements[reg] = {word, 0};

@@ -26,8 +26,7 @@ static void forEachPiece(LaneBuilder &b, SharedSlot slot, const Layout &layout,
   llvm::SmallDenseMap<uint32_t, Value> pointers;
   for (uint32_t i = 0; i < 1u << plan.outer.size(); ++i) {
     uint32_t index = applyMap(plan.outer, i);
-    uint32_t byte = byteOf(index),
-             overlap = byte & reachOf(threads);
+    uint32_t byte = byteOf(index), overlap = byte & reachOf(threads);
     Value &pointer = pointers[overlap];
     if (!pointer)
       pointer = b.offsetBy(slot.start, b.with<arith::XOrIOp>(own, overlap));
@@ -41,8 +40,7 @@ LaneTile loadShared(LaneBuilder &b, SharedSlot slot, Type resultType) {
                                offsetsOf(slot.type), storageBits(resultType));
   const SharedAccess &read = *plan.instruction;
   forEachPiece(
-      b, slot, result.layout, plan,
-      [&](uint32_t index, Value pointer) {
+      b, slot, result.layout, plan, [&](uint32_t index, Value pointer) {
         SmallVector<Value> words;
         if (read.name.empty())
           words = b.loadWords(pointer, read.pieceBytes);
@@ -72,7 +70,8 @@ void storeShared(LaneBuilder &b, SharedSlot slot, const LaneTile &value) {
   Bases writers(b.target.laneBits, 1);
   writers.append(value.layout.warps);
   b.when(b.isFirstReplica(writers), [&] {
-    forEachPiece(b, slot, value.layout, plan, [&](uint32_t index, Value pointer) {
+    forEachPiece(
+        b, slot, value.layout, plan, [&](uint32_t index, Value pointer) {
           SmallVector<Value> words =
               b.pack(value.gather(index, plan.inner), value.elementType());
           if (plan.instruction->name.empty())

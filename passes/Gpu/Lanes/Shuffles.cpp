@@ -110,7 +110,8 @@ static LaneTile swapWords(LaneBuilder &b, const LaneTile &source, unsigned lane,
   Bases others = splitBits(reachOf(layout.registers) & ~before & ~pair);
   for (uint32_t i = 0; i < 1u << others.size(); ++i) {
     uint32_t first = applyMap(others, i);
-    SmallVector<Value> words = b.pack(source.gather(first, {pair, index}), type);
+    SmallVector<Value> words =
+        b.pack(source.gather(first, {pair, index}), type);
     Value traded = ShuffleOp::create(b, pick(words[0], words[1]),
                                      b.with<arith::XOrIOp>(own, 1u << lane));
     result.scatter(

@@ -39,8 +39,9 @@ Signals::Signals(LaneBuilder &b, AllocOp alloc, Value start)
   cursor = makeVariable(b);
   for (Operation *user : alloc->getUsers())
     if (auto commit = dyn_cast<CommitToOp>(user))
-      readersFence |= commit.getForGroups() &&
- (commit.getCopies() || commit->getParentOfType<PartitionOp>());
+      readersFence |=
+          commit.getForGroups() &&
+          (commit.getCopies() || commit->getParentOfType<PartitionOp>());
 }
 
 Value Signals::full(Value slot) const {

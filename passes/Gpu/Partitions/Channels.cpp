@@ -102,8 +102,8 @@ Operation *ChannelBuilder::lastReader(const Transfer &transfer, Role role) {
   for (Value buffer : transfer.buffers)
     for (Operation *user : buffer.getUsers())
       if (role != transfer.filler && roles[role].ops.contains(user)) {
-        Operation *peer = buffer.getParentBlock()->findAncestorOpInBlock(
-            *endOfReading(user));
+        Operation *peer =
+            buffer.getParentBlock()->findAncestorOpInBlock(*endOfReading(user));
         last = last && peer->isBeforeInBlock(last) ? last : peer;
       }
   return last;
@@ -117,13 +117,17 @@ unsigned ChannelBuilder::slotsFor(Value buffer) {
   constexpr unsigned mostDoubled = 20 << 10, leastParted = 4 << 10;
   unsigned fromScores = 0;
   for (auto [other, filler] : roles.passedBuffers)
-    if (filler == Role::Scores && other.getParentBlock() == buffer.getParentBlock())
+    if (filler == Role::Scores &&
+        other.getParentBlock() == buffer.getParentBlock())
       fromScores += bytesOf(other);
   bool isShortOfRoom = fromScores > mostDoubled;
   if (roles.passedBuffers.at(buffer) != Role::Loads)
-    return isDotLoop(buffer.getDefiningOp()->getParentOp()) && !isShortOfRoom ? 2 : 1;
+    return isDotLoop(buffer.getDefiningOp()->getParentOp()) && !isShortOfRoom
+               ? 2
+               : 1;
   // What only the scores read is released an iteration sooner.
-  bool needsFewer = isShortOfRoom && config.stages > 2 && bytesOf(buffer) >= leastParted &&
+  bool needsFewer = isShortOfRoom && config.stages > 2 &&
+                    bytesOf(buffer) >= leastParted &&
                     llvm::none_of(buffer.getUsers(), [&](Operation *user) {
                       return roles[Role::Sums].ops.contains(user);
                     });
@@ -166,7 +170,8 @@ static void orderWriters(SmallVector<Operation *> &writers) {
     return store ? 3 - tileType(store.getValue()).getRank() : 0;
   };
   llvm::sort(writers, [&](Operation *first, Operation *second) {
-    return rank(first) == rank(second) ? first->isBeforeInBlock(second) : rank(first) < rank(second);
+    return rank(first) == rank(second) ? first->isBeforeInBlock(second)
+                                       : rank(first) < rank(second);
   });
   for (auto [earlier, later] : llvm::zip(writers, llvm::drop_begin(writers)))
     if (later->isBeforeInBlock(earlier))
@@ -201,7 +206,7 @@ void ChannelBuilder::build(Transfer &transfer) {
   b.setInsertionPointAfter(transfer.writers.back());
   ops.insert(
       CommitToOp::create(b, channel.signals, slot,
- llvm::any_of(transfer.writers, llvm::IsaPred<CopyOp>),
+                         llvm::any_of(transfer.writers, llvm::IsaPred<CopyOp>),
                          llvm::any_of(transfer.buffers, isReadByGroups)));
 
   for (auto [buffer, ring] : llvm::zip(transfer.buffers, channel.buffers))

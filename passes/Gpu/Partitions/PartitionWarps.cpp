@@ -108,7 +108,8 @@ void SliceCloner::clone(Block &block) {
 /// What only one way of storing the sums needs is left to that way.
 static void sinkIntoBranches(PartitionOp sums) {
   for (scf::IfOp branch : collect<scf::IfOp>(sums))
-    if (!collect<StoreOp>(branch).empty() && collect<scf::ForOp>(branch).empty())
+    if (!collect<StoreOp>(branch).empty() &&
+        collect<scf::ForOp>(branch).empty())
       sinkTiles(branch->getRegions());
 }
 

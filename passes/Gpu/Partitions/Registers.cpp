@@ -30,7 +30,8 @@ static unsigned sumRegisters(PartitionOp partition, const GpuConfig &config) {
          config.target->laneBits;
 }
 
-static bool hasDot(PartitionOp partition, function_ref<bool(GroupDotOp)> isSuch) {
+static bool hasDot(PartitionOp partition,
+                   function_ref<bool(GroupDotOp)> isSuch) {
   return partition && llvm::any_of(collect<GroupDotOp>(partition), isSuch);
 }
 
@@ -41,7 +42,8 @@ static bool scalesRhs(GroupDotOp dot) {
   return widen && widen.getScales();
 }
 
-static void setBatches(PartitionOp partition, unsigned batch, unsigned pending) {
+static void setBatches(PartitionOp partition, unsigned batch,
+                       unsigned pending) {
   for (GroupDotOp dot : collect<GroupDotOp>(partition))
     if (dot.isSwapped()) {
       dot.setBatch(batch);
@@ -60,10 +62,13 @@ LogicalResult mla::shareRegisters(func::FuncOp kernel,
   bool overlaps = widens && !scales && !scoresWiden;
   unsigned forSums = llvm::alignTo(sumRegisters(sums, config) + besideSums, 8) +
                      forBatch * (widens + scales + 2 * overlaps);
-  unsigned forLoads = config.bulk && !scoresWiden ? forTma : forGathering - forBatch * scales;
+  unsigned forLoads =
+      config.bulk && !scoresWiden ? forTma : forGathering - forBatch * scales;
 
-  unsigned sumGroups = sums.getWarps() / config.target->groupInstruction->warps();
-  int left = int((sumGroups + partitions.size() - 1) * registersAtLaunch(kernel, config)) -
+  unsigned sumGroups =
+      sums.getWarps() / config.target->groupInstruction->warps();
+  int left = int((sumGroups + partitions.size() - 1) *
+                 registersAtLaunch(kernel, config)) -
              int(forSums * sumGroups + forLoads);
   if (forSums > most || left < int(scores ? forSoftmax : 0))
     return emitError(kernel.getLoc())
@@ -73,7 +78,8 @@ LogicalResult mla::shareRegisters(func::FuncOp kernel,
   // Each in turn takes more, up to what it can use.
   auto grant = [&](PartitionOp partition, unsigned least, unsigned limit) {
     unsigned groups = partition == sums ? sumGroups : 1,
-             more = std::min<unsigned>(limit - least, llvm::alignDown(left / groups, 8));
+             more = std::min<unsigned>(limit - least,
+                                       llvm::alignDown(left / groups, 8));
     partition.setRegisters(least + more);
     left -= int(more * groups);
   };
@@ -84,6 +90,7 @@ LogicalResult mla::shareRegisters(func::FuncOp kernel,
   }
   grant(loads, forLoads, forGathering + 16);
   grant(sums, forSums, most);
-  setBatches(sums, 2, overlaps || sums.getRegisters() >= forSums + 2 * forBatch);
+  setBatches(sums, 2,
+             overlaps || sums.getRegisters() >= forSums + 2 * forBatch);
   return success();
 }

@@ -7,8 +7,8 @@
 
 namespace mla {
 
-/// The partitions are the sums, the scores if there are any, and the loads. Also
-/// sizes the batches of their dots. Reports if there are too few.
+/// The partitions are the sums, the scores if there are any, and the loads.
+/// Also sizes the batches of their dots. Reports if there are too few.
 mlir::LogicalResult shareRegisters(mlir::func::FuncOp kernel,
                                    llvm::ArrayRef<PartitionOp> partitions,
                                    const GpuConfig &config);

@@ -135,15 +135,16 @@ static bool isPassed(Value value) {
          isa_and_present<ReduceOp>(op);
 }
 
-/// Whether a loop's copies take the tile as an index, and wait for memory for it.
-/// A mask that needs it too gets it along with what they copy.
+/// Whether a loop's copies take the tile as an index, and wait for memory for
+/// it. A mask that needs it too gets it along with what they copy.
 static bool isLoadedIndex(Value value) {
   Operation *op = value.getDefiningOp();
   if (!op || !isTile(value) || !isDotLoop(op->getParentOp()) ||
       llvm::none_of(value.getUsers(), llvm::IsaPred<CopyOp>))
     return false;
   SetVector<Operation *> sources;
-  BackwardSliceOptions options([&](Operation *source) { return source->getBlock() == op->getBlock(); });
+  BackwardSliceOptions options(
+      [&](Operation *source) { return source->getBlock() == op->getBlock(); });
   options.inclusive = true;
   options.omitBlockArguments = true;
   (void)getBackwardSlice(op, &sources, options);
@@ -207,7 +208,8 @@ LogicalResult Roles::assign(func::FuncOp kernel) {
                                 "what comes after them");
   for (Operation *op : ops)
     for (Value operand : op->getOperands())
-      if (isa<SharedLoadOp, GroupDotOp>(op) && passedBuffers.contains(operand) &&
+      if (isa<SharedLoadOp, GroupDotOp>(op) &&
+          passedBuffers.contains(operand) &&
           (*this)[passedBuffers.at(operand)].ops.contains(op))
         refuse(op->getLoc(),
                "a partition cannot read a tile that it passes to another");

@@ -148,10 +148,11 @@ def schedule_for(
         return chosen
     if not isinstance(overrides, Mapping):
         raise TypeError(f"schedule is {overrides!r}; expected a mapping such as {{'tile': 64}}")
-    # Tiles that were chosen without `warp_specialize` in mind may leave no room for it.
-    if "warp_specialize" not in overrides and not TILE_FIELDS.isdisjoint(overrides):
-        while chosen.warp_specialize:
-            chosen = choose(problem, chip, rank := rank + 1)
+    # Tiles that were chosen without `warp_specialize` in mind may leave no room for it, and
+    # partitions cannot merge.
+    conflicts = overrides.get("fused") or not TILE_FIELDS.isdisjoint(overrides)
+    while conflicts and chosen.warp_specialize and "warp_specialize" not in overrides:
+        chosen = choose(problem, chip, rank := rank + 1)
     schedule = replace(chosen, **{name: _checked(name, overrides[name]) for name in overrides})
     if problem.splits and schedule.splits != problem.splits:
         raise ValueError(
