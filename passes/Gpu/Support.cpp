@@ -292,8 +292,8 @@ bool multipliesExactly(NumberFormat values, NumberFormat scales) {
 
 bool widensByShifting(WidenOp widen, const GpuTarget &target) {
   NumberFormat from = formatOf(widen.getValues().getType());
-  // fp4 has no NaN to lose.
-  bool exact = from == NumberFormat::E2M1 &&
+  // fp4 has no NaN to lose, and that of e4m3fnuz is cheap to put back.
+  bool exact = (from == NumberFormat::E2M1 || from == NumberFormat::E4M3Fnuz) &&
                formatOf(widen.getType()) == NumberFormat::BF16 &&
                (!widen.getScales() ||
                 multipliesExactly(from, formatOf(widen.getScales().getType())));

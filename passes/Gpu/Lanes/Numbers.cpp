@@ -215,6 +215,15 @@ static Value multiplyPairs(LaneBuilder &b, Value word, Value factors) {
                        b.getI32Type());
 }
 
+/// As an i16, only -0 grows when 1 is taken from it. It wraps round to a NaN.
+static Value negativeZerosToNan(LaneBuilder &b, Value word) {
+  auto halves = VectorType::get(2, b.getI16Type());
+  Value pair = b.reinterpret(word, halves);
+  Value less =
+      arith::AddIOp::create(b, pair, b.reinterpret(b.word(~0u), halves));
+  return b.reinterpret(arith::MaxSIOp::create(b, pair, less), b.getI32Type());
+}
+
 namespace {
 class Widener {
 public:
@@ -297,11 +306,15 @@ Value Widener::exponents(unsigned reg) {
 
 LaneTile Widener::byShifting(bool smallScales) {
   unsigned missing = widenShift(formatOf(values.type)) - op.getShift();
+  bool keepsNan = formatOf(values.type) == NumberFormat::E4M3Fnuz &&
+                  !op.getShift() && !op.getIgnoreNan();
   // An e4m3 is under 2^9.
   bool fitsScales = scales && formatOf(scales->type) == NumberFormat::E4M3 &&
                     missing + 9 <= 128;
   for (unsigned reg = 0; reg < values.elements.size(); reg += 2) {
     Value word = shifted(reg);
+    if (keepsNan)
+      word = negativeZerosToNan(b, word);
     auto multiplyBy = [&](Value factors) {
       word = multiplyPairs(b, word, factors);
     };
