@@ -133,6 +133,20 @@ def test_the_replay_of_vmcnt_agrees_with_the_simulator():
 
 
 @pytest.mark.parametrize("target", ["gfx950", "gfx942"])
+def test_the_entry_path_ends_at_a_load_like_the_main_loops(inspect, report, target):
+    call = "--target", target, "--pages", "1"
+    found = report(*call)
+    way, load = (part.splitlines()[1:] for part in inspect(*call, "--show", "entry").split("\n\n"))
+    line, opcode = load[0].split()[:2]
+    assert (len(way), int(line)) == (found["entry"]["instructions"], found["entry"]["load_line"])
+    assert opcode.endswith("dwordx4")
+    assert opcode in found["loop"]["opcodes_per_token"]
+    # A page's number comes from the list, and its place in the list from kv_indptr.
+    assert found["entry"]["memory_waits"] >= 2
+    assert f"{len(way)} instructions and {found['entry']['memory_waits']} memory" in inspect(*call)
+
+
+@pytest.mark.parametrize("target", ["gfx950", "gfx942"])
 def test_the_assembly_is_the_code_that_is_loaded(target, tmp_path):
     kernel = cache.kernel(Case(target, LEADERBOARD[-1], "fp8", 1).variant("decode"))
     (tmp_path / "code").write_bytes(kernel.binary)
@@ -188,6 +202,7 @@ def test_any_call_has_a_report(report, call):
 def test_the_reduce_has_resources_and_no_main_loop(report):
     found = report("--shape", "4x8k", "--stage", "reduce")
     assert found["resources"]["vgprs"] > 0
+    assert found["entry"]["instructions"] > 0
     assert "loop" not in found
 
 
@@ -217,6 +232,7 @@ def test_the_listed_layouts_name_their_lines_and_can_be_drawn(inspect):
         ("--ir nothing", "no pass is called 'nothing'; the pipeline runs mla-link-imports"),
         ("--stage plan", "256x8k needs no plan kernel"),
         ("--shape 4x8k --stage reduce --show loop", "no loop with matrix instructions"),
+        ("--target sm_90 --show entry", "expected the decode or reduce stage on an AMD target"),
         ("--shape leaderboard --show asm", "make 8 calls; expected one"),
         ("--layout 0", "--layout is 0; expected 1 to"),
         ("--block-table", "expected --pages SIZE too"),

@@ -82,9 +82,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     view.add_argument(
         "--show",
         type=str.lower,
-        choices=("passes", "llvm", "asm", "loop", "layouts"),
-        help="the passes' names, the final LLVM IR, the assembly, the main loop's steady path, "
-        "or a numbered list of the kernel's layouts",
+        choices=("passes", "llvm", "asm", "entry", "loop", "layouts"),
+        help="the passes' names, the final LLVM IR, the assembly, the path to the first load of "
+        "KV or of partial rows, the main loop's steady path, or a numbered list of the layouts",
     )
     view.add_argument("--ir", type=str.lower, metavar="PASS", help="the IR after a pass")
     view.add_argument(
@@ -165,6 +165,13 @@ def _view(variant: Variant, arguments: argparse.Namespace) -> str:
     assembly = kernel.assembly()
     if arguments.show == "asm":
         return assembly
+    if arguments.show == "entry":
+        if not (path := report.entry_path(kernel, arguments.stage)):
+            raise ValueError(
+                f"the {variant.entry} kernel for {variant.target} has no entry path; "
+                "expected the decode or reduce stage on an AMD target"
+            )
+        return text.format_entry(path, assembly)
     loop = report.main_loop(variant.target, assembly)
     if loop is None:
         raise ValueError(f"the {variant.entry} kernel has no loop with matrix instructions")

@@ -45,6 +45,8 @@ MACHINES = {
 }
 
 _MEMORY = "(global|buffer|flat)_"
+# The kinds that take a place in vmcnt's queue.
+VECTOR_MEMORY = ("copy", "load", "store", "scratch")
 _KINDS = (
     ("matrix", "v_s?mfma"),
     ("transcendental", "v_(exp|log|rcp|rsq|sqrt|sin|cos)_"),
@@ -65,7 +67,7 @@ _KINDS = (
 
 
 def main_loop(assembly: str) -> flow.Loop | None:
-    return flow.main_loop(listing(assembly), _branch_rule)
+    return flow.main_loop(listing(assembly), branch_rule)
 
 
 def listing(assembly: str) -> Iterator[Instruction | str]:
@@ -84,7 +86,7 @@ def listing(assembly: str) -> Iterator[Instruction | str]:
             )
 
 
-def _branch_rule(block: Block, facts: Facts) -> tuple[bool | None, Facts]:
+def branch_rule(block: Block, facts: Facts) -> tuple[bool | None, Facts]:
     """Some lane is always active, and a flag that the path itself has set keeps its value.
 
     LLVM turns if/else into two ifs that share such a flag; no wave skips both.
@@ -110,6 +112,16 @@ def _branch_rule(block: Block, facts: Facts) -> tuple[bool | None, Facts]:
     is_set = tested and {**known, "exec": True}.get(tested[1])
     taken = None if not tested or is_set is None else is_set == bool(tested[2])
     return taken, frozenset(known.items())
+
+
+def left_by(instruction: Instruction, counter: str) -> int | None:
+    """The accesses that a wait leaves in flight on `counter`. None if it is no such wait."""
+    left = re.search(rf"{counter}\((\d+)\)", instruction.operands)
+    return int(left[1]) if left else None
+
+
+def is_scalar_load(instruction: Instruction) -> bool:
+    return instruction.opcode.startswith(("s_load", "s_buffer_load"))
 
 
 def _scalar_registers(operand: str) -> list[int | str]:
@@ -218,17 +230,15 @@ def in_flight(path: Sequence[Instruction]) -> Flight:
         return LANES * size if is_tile else 0
 
     events = [
-        each
-        for each in path
-        if each.kind in ("matrix", "copy", "load", "store", "scratch") or "vmcnt" in each.operands
+        each for each in path if each.kind in ("matrix", *VECTOR_MEMORY) or "vmcnt" in each.operands
     ]
     queue: deque[int] = deque(maxlen=_MOST_VMCNT)
     levels: list[tuple[int, Instruction]] = []
     for _ in range(_MOST_VMCNT + 1):
         levels = []
         for event in events:
-            if left := re.search(r"vmcnt\((\d+)\)", event.operands):
-                while len(queue) > int(left[1]):
+            if (left := left_by(event, "vmcnt")) is not None:
+                while len(queue) > left:
                     queue.popleft()
             elif event.kind != "matrix":
                 queue.append(tile_bytes(event))

@@ -64,7 +64,7 @@ def main_loop(
     work: Callable[[Block], int] = Block.work,
 ) -> Loop | None:
     """`listing` is a kernel's instructions and labels. None if no loop has matrix instructions."""
-    blocks = _blocks(listing)
+    blocks = blocks_of(listing)
     order = _reverse_postorder(blocks[0])
     loops = list(_innermost_matrix_loops(order))
     if not loops:
@@ -75,7 +75,8 @@ def main_loop(
     return Loop(_joined(path), [_joined(piece) for piece in _pieces(rest)])
 
 
-def _blocks(listing: Iterable[Instruction | str]) -> list[Block]:
+def blocks_of(listing: Iterable[Instruction | str]) -> list[Block]:
+    """The basic blocks, with the entry first."""
     blocks = [Block(None)]
 
     def begin(label: str | None, reached: bool) -> None:

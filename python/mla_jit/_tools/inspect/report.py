@@ -5,12 +5,17 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
+from ... import _core
 from ..._attention.arithmetic import ceil_div
 from ..._runtime import cache
-from . import amd, flow, ptx
+from ..._runtime.binding import signature_of
+from . import amd, entry, flow, ptx
 from .case import Case
 
 Report = dict[str, Any]
+
+# The argument that each stage is there to read.
+_MAIN_INPUTS = {"decode": "kv", "reduce": "parts"}
 
 
 def main_loop(target: str, assembly: str) -> flow.Loop | None:
@@ -43,6 +48,8 @@ def report(case: Case, stage: str = "decode") -> Report:
         ),
         "launch": {"blocks": case.launch(stage).programs, "waves_per_block": waves},
     }
+    if machine and (path := entry_path(kernel, stage)):
+        result["entry"] = _entry(path)
     if stage != "decode":
         return result
     result["launch"] |= spread(case)
@@ -71,6 +78,27 @@ def _require_gpu(target: str) -> None:
         raise ValueError(
             "the cpu target has only IR and assembly; expected --ir or --show passes, llvm or asm"
         )
+
+
+def entry_path(kernel: _core.Kernel, stage: str) -> list[flow.Instruction]:
+    """From an AMD kernel's entry to its first load of KV or of partials. Empty if it has none."""
+    signature, assembly = signature_of(kernel), kernel.assembly()
+    for word, offset in zip(signature["words"], entry.argument_offsets(assembly), strict=False):
+        name = signature["arguments"][word["argument"]]["name"]
+        # Of a record's planes, the first has the values.
+        if name == _MAIN_INPUTS.get(stage) and word.get("base") == 0 and "stride" not in word:
+            return entry.path_to_load(assembly, offset)
+    return []
+
+
+def _entry(path: list[flow.Instruction]) -> Report:
+    waits = entry.waits_in_a_row(path)
+    return {
+        "instructions": len(path) - 1,
+        "memory_waits": len(waits),
+        "wait_lines": [wait.line for wait in waits],
+        "load_line": path[-1].line,
+    }
 
 
 def spread(case: Case) -> Report:

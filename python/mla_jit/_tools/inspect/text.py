@@ -1,10 +1,10 @@
 """A report in words."""
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..geometry import describe
-from .flow import Loop
+from .flow import Instruction, Loop
 from .report import Report
 
 _WIDTH = 100
@@ -13,6 +13,8 @@ _INDENT = 18
 
 def format_report(report: Report, opcodes: bool = False) -> str:
     rows = [*_kernel(report)]
+    if "entry" in report:
+        rows.append(_entry(report))
     if "loop" in report:
         rows += [*_loop(report, opcodes), *_simulated(report["simulated"])]
     if "model" in report:
@@ -22,8 +24,16 @@ def format_report(report: Report, opcodes: bool = False) -> str:
 
 def format_loop(loop: Loop, assembly: str) -> str:
     """The steady path and then what it skips, with line numbers."""
-    lines = assembly.splitlines()
     parts = [("steady path", loop.steady), *(("skipped", piece) for piece in loop.skipped)]
+    return _numbered(parts, assembly)
+
+
+def format_entry(path: Sequence[Instruction], assembly: str) -> str:
+    return _numbered([("from the entry", path[:-1]), ("the load", path[-1:])], assembly)
+
+
+def _numbered(parts: Sequence[tuple[str, Sequence[Instruction]]], assembly: str) -> str:
+    lines = assembly.splitlines()
     return "\n\n".join(
         "\n".join(
             [f"{name}: {len(part)} instructions"]
@@ -83,6 +93,17 @@ def _kernel(report: Report) -> Iterator[tuple[str, str]]:
             f"{launch['possible_units']}; "
             f"a block has up to {launch['most_tokens_per_block']} tokens",
         )
+
+
+def _entry(report: Report) -> tuple[str, str]:
+    entry, loaded = report["entry"], "KV" if report["stage"] == "decode" else "partial rows"
+    lines = ", ".join(map(str, entry["wait_lines"]))
+    return (
+        "entry (count)",
+        f"{entry['instructions']} instructions and {entry['memory_waits']} memory waits in a row "
+        f"before the first load of {loaded}, at line~{entry['load_line']}"
+        + (f"; waits at lines {lines}" if lines else ""),
+    )
 
 
 def _loop(report: Report, opcodes: bool) -> Iterator[tuple[str, str]]:
