@@ -75,6 +75,28 @@ def test_the_matrix_cycles_are_those_of_the_two_products(report, heads):
     assert 1 <= cycles["matrix"] / (multiplies / (16 * 16 * 32) * 16) < 2
 
 
+@pytest.mark.parametrize("heads", [16, 128])
+def test_waves_that_share_a_simd_issue_side_by_side(report, heads):
+    found = report("--shape", f"64x4kx{heads}")
+    loop, model, issue = found["loop"], found["model"], found["model"]["issue"]
+    waves_a_simd = model["resident_blocks"] * found["launch"]["waves_per_block"] / amd.SIMDS
+    trips = loop["instructions_per_token"] / loop["instructions_per_trip"] / waves_a_simd
+    slots, stalls = 4 * loop["issue_slots_per_trip"], issue["stall_cycles_per_trip"]
+    assert loop["issue_slots_per_trip"] >= loop["instructions_per_trip"]
+    assert issue["slot_cycles_per_token"] == pytest.approx(slots * trips)
+    assert model["cycles_per_token"]["issue"] == pytest.approx((slots + stalls) * trips)
+
+
+def test_memorys_time_counts_each_fetch(inspect, report):
+    """No order of six blocks puts two on one XCD."""
+    call = "--shape", "64x4kx32", "--schedule", "rows=16,workers=3"
+    model = report(*call)["model"]
+    once = amd.memory_cycles(1152, amd.MACHINES["gfx950"], 256)
+    assert model["fetches"] == {"by_blocks": 2, "from_memory": 2}
+    assert model["cycles_per_token"]["memory"] == 2 * once
+    assert "2 by blocks (count), 2 from memory (model)" in inspect(*call)
+
+
 @pytest.mark.parametrize("target", ["gfx950", "sm_90"])
 def test_each_stage_puts_another_tile_in_flight(report, target):
     def least(stages):
@@ -196,7 +218,8 @@ def test_idle_units_are_seen(report):
     ],
 )
 def test_any_call_has_a_report(report, call):
-    assert report(*call.split())["model"]["bound_by"] in ("matrix", "vector", "lds", "memory")
+    bound_by = report(*call.split())["model"]["bound_by"]
+    assert bound_by in ("matrix", "vector", "lds", "issue", "memory")
 
 
 def test_the_reduce_has_resources_and_no_main_loop(report):

@@ -25,6 +25,7 @@ def test_a_load_is_known_by_its_pointer_and_not_by_its_width():
 
 THROUGH_V2 = "global_load_lds_dwordx4 v[2:3], off"
 ADDRESS = "v_mad_i64_i32 v[2:3], s[8:9], v0, s20, s[6:7]"
+SPILL = "scratch_store_dwordx2 off, v[2:3], off offset:8"
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,8 @@ ADDRESS = "v_mad_i64_i32 v[2:3], s[8:9], v0, s20, s[6:7]"
         (["s_mov_b64 s[2:3], s[0:1]", "s_load_dwordx2 s[4:5], s[2:3], 0x8", Q_LOAD], True),
         (["v_writelane_b32 v9, s6, 3", "v_readlane_b32 s4, v9, 3", Q_LOAD], True),
         (["v_writelane_b32 v9, s6, 3", "v_readlane_b32 s4, v9, 2", Q_LOAD], False),
+        ([ADDRESS, SPILL, "scratch_load_dwordx2 v[2:3], off, off offset:8", THROUGH_V2], True),
+        ([ADDRESS, SPILL, "scratch_load_dwordx2 v[2:3], off, off", THROUGH_V2], False),
     ],
 )
 def test_the_pointer_is_followed_through_registers(lines, found):

@@ -13,6 +13,7 @@ from .flow import Block, Facts, Instruction
 
 LANES = 64
 SIMDS = 4
+XCDS = 8
 _REGISTERS_A_LANE = 512
 _REGISTER_GRANULE = 8
 _MOST_WAVES_A_SIMD = 8
@@ -45,7 +46,8 @@ MACHINES = {
 }
 
 _MEMORY = "(global|buffer|flat)_"
-# The kinds that take a place in vmcnt's queue.
+# The kinds that take a place in lgkmcnt's queue, in order, and those that take one in vmcnt's.
+LDS = ("lds_read", "lds_write", "lds_other")
 VECTOR_MEMORY = ("copy", "load", "store", "scratch")
 _KINDS = (
     ("matrix", "v_s?mfma"),
@@ -170,16 +172,18 @@ def cycles(path: Sequence[Instruction], machine: Machine) -> dict[str, float]:
 
     The four SIMDs share the LDS, so one of its cycles counts as four.
     """
-    lds = 0.0
-    for instruction in path:
-        if instruction.kind in ("lds_read", "lds_write", "lds_other", "copy"):
-            rate = machine.lds_read_rate if instruction.kind == "lds_read" else _LDS_RATE
-            lds += SIMDS * LANES * _lane_bytes(instruction.opcode) / rate
     return {
-        "matrix": sum(_matrix_cycles(each) for each in path if each.kind == "matrix"),
+        "matrix": sum(matrix_cycles(each) for each in path if each.kind == "matrix"),
         "vector": sum(_VECTOR_CYCLES.get(each.kind, 0) for each in path),
-        "lds": lds,
+        "lds": SIMDS
+        * sum(lds_cycles(each, machine) for each in path if each.kind in (*LDS, "copy")),
     }
+
+
+def lds_cycles(instruction: Instruction, machine: Machine) -> float:
+    """The LDS's own cycles, with no bank conflict."""
+    rate = machine.lds_read_rate if instruction.kind == "lds_read" else _LDS_RATE
+    return LANES * _lane_bytes(instruction.opcode) / rate
 
 
 def memory_cycles(nbytes: int, machine: Machine, units: int) -> float:
@@ -187,7 +191,7 @@ def memory_cycles(nbytes: int, machine: Machine, units: int) -> float:
     return SIMDS * nbytes * units * machine.clock_hertz / machine.memory_bytes_a_second
 
 
-def _matrix_cycles(instruction: Instruction) -> int:
+def matrix_cycles(instruction: Instruction) -> int:
     shape = re.search(r"\d+x\d+x\d+", instruction.opcode)
     if not shape or shape[0] not in _MATRIX_CYCLES:
         raise ValueError(f"the model has no cycle count for {instruction.opcode}")

@@ -121,6 +121,10 @@ def _follow(instruction: Instruction, origins: _Origins, offset: int) -> None:
         written = [f"{result}.{sources[1]}"]
     elif opcode.startswith("v_readlane"):
         read = [f"{sources[0]}.{sources[1]}"]
+    elif opcode.startswith("scratch_store"):
+        written = _scratch_words(instruction, len(read))
+    elif opcode.startswith("scratch_load"):
+        read = _scratch_words(instruction, len(written))
     found = [origins.get(register) for register in read]
 
     made: Sequence[str | None] = [_POINTER if _POINTER in found else None] * len(written)
@@ -128,13 +132,18 @@ def _follow(instruction: Instruction, origins: _Origins, offset: int) -> None:
         is_argument = found[0] == _ARGUMENTS and sources[1].startswith("0x")
         places = range(int(sources[1], 16), 1 << 32, 4) if is_argument else ()
         made = [_POINTER if 0 <= at - offset < 8 else None for at in places[: len(written)]]
-    elif re.match("s_mov_b|v_(write|read)lane", opcode):
+    elif re.match("s_mov_b|v_(write|read)lane|scratch_", opcode):
         made = found
     elif instruction.kind == "load" or opcode.startswith("v_cmp"):
         made = []
     for register in (*written, *_registers(carry)):
         origins.pop(register, None)
     origins.update((name, origin) for name, origin in zip(written, made, strict=False) if origin)
+
+
+def _scratch_words(instruction: Instruction, count: int) -> list[str]:
+    offset = re.search(r"offset:(\d+)", instruction.operands)
+    return [f"scratch.{(int(offset[1]) if offset else 0) + 4 * word}" for word in range(count)]
 
 
 def _registers(*operands: str) -> Iterator[str]:

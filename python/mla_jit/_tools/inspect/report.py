@@ -1,6 +1,7 @@
 """The report on one kernel of a call, as data that JSON can hold."""
 
 import re
+import statistics
 from collections import Counter
 from dataclasses import asdict
 from typing import Any
@@ -9,7 +10,7 @@ from ... import _core
 from ..._attention.arithmetic import ceil_div
 from ..._runtime import cache
 from ..._runtime.binding import signature_of
-from . import amd, entry, flow, ptx
+from . import amd, entry, fetches, flow, ptx, timing
 from .case import Case
 
 Report = dict[str, Any]
@@ -67,7 +68,9 @@ def report(case: Case, stage: str = "decode") -> Report:
         "conflict_cycles_per_token": conflicts * blocks_a_token,
     }
     if machine:
-        result["model"] = _model(case, result, loop, machine)
+        waits = timing.lds_waits(loop.steady, machine)
+        result["loop"] |= _wave_counts(loop, waits)
+        result["model"] = _model(case, result, loop, waits, machine)
     else:
         result["simulated"]["least_bytes_in_flight_per_block"] = least
     return result
@@ -133,7 +136,41 @@ def _counts(loop: flow.Loop, tile: int, waves_a_token: float) -> Report:
     }
 
 
-def _model(case: Case, facts: Report, loop: flow.Loop, machine: amd.Machine) -> Report:
+def _wave_counts(loop: flow.Loop, waits: timing.LdsWaits) -> Report:
+    ahead = waits.reads_ahead
+    return {
+        "issue_slots_per_trip": sum(map(timing.slots, loop.steady)),
+        "lds_read_waits_per_trip": len(ahead),
+        "lds_reads_ahead": {"mean": statistics.fmean(ahead or [0]), "most": max(ahead, default=0)},
+    }
+
+
+def _issue(slots: int, waits: timing.LdsWaits, trips_a_token: float) -> Report:
+    stalled = sum(cycles for _, cycles in waits.stalls)
+    wait, longest = max(waits.stalls, key=lambda stall: stall[1], default=(None, 0))
+    return {
+        "slot_cycles_per_token": slots * timing.SLOT_CYCLES * trips_a_token,
+        "stall_cycles_per_token": stalled * trips_a_token,
+        "stall_cycles_per_trip": stalled,
+        "longest_stall": wait and {"line": wait.line, "cycles": longest},
+        "assumed_lds_latency": timing.LDS_LATENCY,
+    }
+
+
+def _fetches(case: Case) -> Report:
+    tiles, kv_heads = case.row_tiles, case.geometry.kv_heads
+    params = dict(case.variant("decode").params)
+    return {
+        "by_blocks": tiles // kv_heads,
+        "from_memory": fetches.from_memory(
+            case.tokens_of_workers(), tiles, kv_heads, params, amd.XCDS
+        ),
+    }
+
+
+def _model(
+    case: Case, facts: Report, loop: flow.Loop, waits: timing.LdsWaits, machine: amd.Machine
+) -> Report:
     launch, tile = facts["launch"], case.call.schedule.tile
     waves, token_bytes = launch["waves_per_block"], case.call.problem.kv_format.token_bytes
     # The blocks that a busy CU can count on holding at once.
@@ -146,7 +183,12 @@ def _model(case: Case, facts: Report, loop: flow.Loop, machine: amd.Machine) -> 
     # A SIMD with no wave idles while the others work.
     for unit in ("matrix", "vector"):
         cycles[unit] *= amd.SIMDS / min(amd.SIMDS, resident * waves)
-    cycles["memory"] = amd.memory_cycles(
+    # A CU's waves run side by side: in one wave's trip, all four SIMDs give each block a tile.
+    trips_a_token = amd.SIMDS * case.row_tiles / (tile * resident)
+    issue = _issue(facts["loop"]["issue_slots_per_trip"], waits, trips_a_token)
+    cycles["issue"] = issue["slot_cycles_per_token"] + issue["stall_cycles_per_token"]
+    fetched = _fetches(case)
+    cycles["memory"] = fetched["from_memory"] * amd.memory_cycles(
         token_bytes * case.geometry.kv_heads, machine, launch["units"]
     )
 
@@ -156,6 +198,8 @@ def _model(case: Case, facts: Report, loop: flow.Loop, machine: amd.Machine) -> 
     return {
         "cycles_per_token": cycles,
         "bound_by": max(cycles, key=lambda unit: (cycles[unit], unit == "memory")),
+        "issue": issue,
+        "fetches": fetched,
         "resident_blocks": resident,
         "least_bytes_in_flight": round(flight.least * distinct * resident),
         "most_bytes_in_flight": round(flight.most * distinct * resident),

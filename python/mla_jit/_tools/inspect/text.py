@@ -120,6 +120,13 @@ def _loop(report: Report, opcodes: bool) -> Iterator[tuple[str, str]]:
     if opcodes:
         for opcode, count in loop["opcodes_per_token"].items():
             yield "", f"{count:6.2f}~~{opcode}".replace(" ", "~")
+    if "lds_reads_ahead" in loop:
+        yield (
+            "LDS reads",
+            f"{loop['lds_read_waits_per_trip']} waits a trip, which leave "
+            f"{loop['lds_reads_ahead']['mean']:.1f} reads in flight on average and "
+            f"{loop['lds_reads_ahead']['most']} at most (count)",
+        )
 
 
 def _simulated(counts: Report) -> Iterator[tuple[str, str]]:
@@ -133,9 +140,28 @@ def _simulated(counts: Report) -> Iterator[tuple[str, str]]:
 
 
 def _model(model: Report) -> Iterator[tuple[str, str]]:
+    issue, fetches = model["issue"], model["fetches"]
+    stall = issue["longest_stall"]
+    longest = f"; the longest is {stall['cycles']:.0f}, at line~{stall['line']}" if stall else ""
+    yield (
+        "stalls (model)",
+        f"{issue['stall_cycles_per_trip']:.0f} cycles a trip on the LDS, "
+        f"if its latency is {issue['assumed_lds_latency']}{longest}",
+    )
+    yield (
+        "issue (model)",
+        f"{issue['slot_cycles_per_token']:.1f} cycles a token in slots, "
+        f"and {issue['stall_cycles_per_token']:.1f} in those stalls",
+    )
+    yield (
+        "fetches",
+        f"of each token: {fetches['by_blocks']} by blocks (count), "
+        f"{fetches['from_memory']:.3g} from memory (model)",
+    )
     units = dict(model["cycles_per_token"])
     allowed = units.pop("memory")
-    yield "cycles (model)", f"{_listed(units, 1)} a token; memory allows {allowed:.1f}"
+    again = ", with the repeated fetches" if fetches["from_memory"] > 1 else ""
+    yield "cycles (model)", f"{_listed(units, 1)} a token; memory allows {allowed:.1f}{again}"
     yield "bound (model)", model["bound_by"]
     wait = model["lowest_wait"]
     where = f"; lowest after s_waitcnt {wait['counters']} at line~{wait['line']}" if wait else ""
