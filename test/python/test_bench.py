@@ -175,12 +175,23 @@ def in_a_list(announce):
 
 def test_a_process_that_hangs_or_faults_is_replaced():
     worker = Worker(in_a_list, timeout=1)
-    for function, step, cause in (hang, "stuck", "--timeout of 1 s"), (fault, "wild", "illegal"):
+    for function, step, cause in (hang, "stuck", "timeout of 1 s"), (fault, "wild", "illegal"):
         with pytest.raises(LostError, match=cause) as caught:
             worker.call(function)
         assert caught.value.step == step
     assert worker.call(len) == 1
     worker.close()
+
+
+@pytest.mark.parametrize("hip, least", [(None, 256 << 20), ("7.0", 1 << 30)])
+def test_copies_outgrow_the_last_level_cache(monkeypatch, hip, least):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    for shape in shapes.LEADERBOARD:
+        for kv_format in "bf16", "mxfp4":
+            moved = data.moved_bytes(shape, kv_format)
+            copies = data.pool_pages([shape], kv_format, 0, USUAL) // sum(shape.lengths)
+            assert copies == data.copies_for(moved)
+            assert least <= copies * moved <= least + 2 * moved
 
 
 def test_a_row_that_cannot_be_set_up_loses_no_other(bench, monkeypatch):

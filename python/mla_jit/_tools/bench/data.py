@@ -16,9 +16,12 @@ from ..._attention.formats import FP8_TYPES, Format
 from ..geometry import USUAL, Geometry
 from ..shapes import Shape
 from .dequantize import dequantize
+from .reference import Expected, attend, visible
 
 # Calls rotate over this much input, several times any cache, so that each finds its own cold.
 ROTATION_BYTES = 256 << 20
+# An MI300X or MI355X has a last-level cache of 256 MiB, which would hold all of that.
+AMD_ROTATION_BYTES = 1 << 30
 # The most that a row's L2 error may be, relative to the size that `Workload.error` gives it.
 ERROR_BOUND = 8e-3
 # With `fp8_products`: the most that rounding the softmax's weights to e4m3 changes one.
@@ -53,7 +56,8 @@ def device_for(name: str | None) -> torch.device:
 
 
 def copies_for(nbytes: int) -> int:
-    return min(max(2, ceil_div(ROTATION_BYTES, nbytes)), _MAX_COPIES)
+    rotation = AMD_ROTATION_BYTES if torch.version.hip else ROTATION_BYTES
+    return min(max(2, ceil_div(rotation, nbytes)), _MAX_COPIES)
 
 
 def moved_bytes(
@@ -177,7 +181,7 @@ class Workload:
             Layer(q, *pool.view(first, pages), first)
             for q, first in zip(queries, firsts, strict=False)
         ]
-        self._expected: tuple[Tensor, Tensor] | None = None
+        self._expected: Expected | None = None
 
     def lengths(self) -> Tensor:
         return torch.tensor(self.shape.lengths, dtype=torch.int32, device=self._pages.device)
@@ -194,35 +198,17 @@ class Workload:
     def error(self, out: Tensor) -> float:
         """The largest relative error of a row, in the result for the last copy."""
         if self._expected is None:
-            results = [self._attend(seq) for seq in range(self.shape.listed.batch)]
-            self._expected = torch.cat([r[0] for r in results]), torch.cat([r[1] for r in results])
-        expected, size = self._expected
-        errors = (out.double().reshape(expected.shape) - expected).norm(dim=-1) / size
-        return float(errors.nan_to_num(nan=torch.inf, posinf=torch.inf).max())
+            self._expected = Expected.joined(map(self._attend, range(self.shape.listed.batch)))
+        return self._expected.error(out)
 
-    def _attend(self, seq: int) -> tuple[Tensor, Tensor]:
-        """A sequence's output rows, and the sizes that their errors are measured against."""
+    def _attend(self, seq: int) -> Expected:
         layer, values, shape = self.layers[-1], self.pool.period_values, self.shape.listed
         length, q_len = shape.lengths[seq], shape.q_len
         window, sinks = self.pool.geometry.window or length, self.options.get("sinks")
         place = torch.arange(max(0, length - q_len + 1 - window), length, device=values.device)
         slots = layer.first_page * self._page_size + self._slots_of(seq)[place]
-        keys = values[slots % len(values)]
-        q = layer.q[seq * q_len : (seq + 1) * q_len].double()
-        q = q.view(q_len, keys.shape[1], -1, self.width)
-        scores = torch.einsum("qghd,tgd->qght", q, keys) * self.width**-0.5
-        behind = torch.arange(length - q_len, length, device=values.device)[:, None] - place
-        scores.masked_fill_(((behind < 0) | (behind >= window))[:, None, None], -torch.inf)
-        total = scores.logsumexp(dim=-1)
-        if sinks is not None:
-            total = torch.logaddexp(total, sinks.double().view(q.shape[1:3]))
-        weights, v = (
-            (scores - total[..., None]).exp().nan_to_num(nan=0.0),
-            keys[..., : self.v_width],
-        )
-        out = torch.einsum("qght,tgd->qghd", weights, v)
-        spread = torch.einsum("qght,tg->qgh", weights.square(), v.square().sum(dim=-1)).sqrt()
-        return out, torch.maximum(out.norm(dim=-1), spread).clamp(min=1e-300)
+        q, seen = layer.q[seq * q_len : (seq + 1) * q_len], visible(place, length, q_len, window)
+        return attend(q, values[slots % len(values)], seen, self.width**-0.5, self.v_width, sinks)
 
     def _slots_of(self, seq: int) -> Tensor:
         return self._owned(seq) if self._picks is None else self._picks[seq]

@@ -23,17 +23,18 @@ def dequantize(kv: Tensor, kv_scale: Tensor | None, form: Format) -> Tensor:
         places["array"] = kv_scale.view(torch.uint8)
     parts = []
     for segment in form.segments:
-        values = _field(places["row"], segment.offset, segment.count, segment.dtype)
+        values = read_field(places["row"], segment.offset, segment.count, segment.dtype)
         if scales := segment.scales:
             count = segment.count // scales.block
-            stored = _field(places[scales.place], scales.offset, count, scales.dtype)
+            stored = read_field(places[scales.place], scales.offset, count, scales.dtype)
             in_order = stored.reshape(records, scales.interleave, -1).mT.flatten(1)
             values = values * in_order.repeat_interleave(scales.block, dim=1)
         parts.append(values)
     return torch.cat(parts, dim=1)
 
 
-def _field(place: Tensor, offset: int | None, count: int, dtype: str) -> Tensor:
+def read_field(place: Tensor, offset: int | None, count: int, dtype: str) -> Tensor:
+    """`count` values from each row of bytes."""
     data = place[:, offset:][:, : bytes_of(count, dtype)].contiguous()
     if dtype == E8M0:
         return torch.exp2(data.double() - 127)

@@ -52,7 +52,9 @@ class Worker(Generic[_Subject]):
         if self._child:
             (process, pipe), self._child = self._child, None
             pipe.close()
-            process.join()
+            # A driver whose GPU has hung may never let go of the process.
+            process.join(self._timeout)
+            process.kill()
 
     def _start(self) -> tuple[BaseProcess, Connection]:
         context = multiprocessing.get_context("spawn")
@@ -75,7 +77,7 @@ class Worker(Generic[_Subject]):
             if kind == "raised":
                 raise value
             step = value
-        raise LostError(f"no answer within the --timeout of {self._timeout} s", step)
+        raise LostError(f"no answer within the timeout of {self._timeout} s", step)
 
 
 def _serve(make: Callable[[Announce], object], pipe: Connection) -> None:
