@@ -8,9 +8,12 @@ import functools
 import importlib
 import multiprocessing
 import shutil
+import struct
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+
+import xxhash
 
 from mla_jit import _core
 
@@ -48,9 +51,9 @@ class StandInHip:
         """Makes it the HIP that PyTorch for ROCm links."""
         ctypes.CDLL(str(LIBRARY.with_name("libtorch_hip.so")))
 
-    def add_kernel(self, kernel):
-        """Lets `kernel.binary` be loaded as a code object."""
-        data = kernel.to_bytes()
+    def add_kernel(self, kernel, llvm_ir=None):
+        """Lets `kernel.binary` be loaded as a code object. It behaves as `llvm_ir`, if given."""
+        data = kernel.to_bytes() if llvm_ir is None else _with_ir(kernel.to_bytes(), llvm_ir)
         if status := self.library.standInAddKernel(data, ctypes.c_size_t(len(data))):
             raise RuntimeError(self.library.hipGetErrorString(status).decode())
 
@@ -67,6 +70,16 @@ class StandInHip:
         self.add_memory(host)
         view = _core.describe(host)
         return _core.Array(view.pointer, view.dtype, view.shape, view.strides, device, host)
+
+
+def _with_ir(stored, llvm_ir):
+    """A stored kernel is fields with their sizes, the last of which is the IR, and then a tail."""
+    tail, start, end = len(stored) - 16, 0, 0
+    while end < tail:
+        start, end = end, end + 8 + struct.unpack_from("<Q", stored, end)[0]
+    text = llvm_ir.encode()
+    body = stored[:start] + struct.pack("<Q", len(text)) + text + stored[tail:-8]
+    return body + struct.pack("<Q", xxhash.xxh3_64_intdigest(body))
 
 
 def load_another_hip(folder, version):

@@ -1,0 +1,1 @@
+"""`mla-jit check`: runs the kernels on a device, and compares them with known results."""
