@@ -6,13 +6,6 @@ using namespace mlir;
 
 namespace mla {
 
-static void inOneThread(LaneBuilder &b, function_ref<void()> body) {
-  Value warp = b.ofWarp(splitBits(b.config.warps() - 1));
-  b.when(
-      b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, warp, b.word(0)),
-      [&] { b.when(ElectOp::create(b), body); });
-}
-
 /// A size or a stride, as the host will find it.
 static Attribute describe(Builder &b, Value number) {
   if (auto argument = dyn_cast<BlockArgument>(number))
@@ -68,9 +61,11 @@ void copyInBulk(LaneBuilder &b, BulkCopyOp op, ValueRange first,
        {"box", b.getDenseI32ArrayAttr(box)},
        {"swizzle_bytes", b.getI32IntegerAttr(stripBytes)}});
 
-  inOneThread(b, [&] {
-    ExpectBytesOp::create(b, signal, slotBytes(destination.type));
-    LaneBulkCopyOp::create(b, destination.start, signal, coordinates, map);
+  b.inFirstWarp([&] {
+    b.when(ElectOp::create(b), [&] {
+      ExpectBytesOp::create(b, signal, slotBytes(destination.type));
+      LaneBulkCopyOp::create(b, destination.start, signal, coordinates, map);
+    });
   });
 }
 

@@ -217,6 +217,12 @@ void LaneBuilder::when(Value condition, function_ref<void()> body) {
   body();
 }
 
+void LaneBuilder::inFirstWarp(function_ref<void()> body) {
+  Value warp = ofWarp(splitBits(config.warps() - 1));
+  when(createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, warp, word(0)),
+       body);
+}
+
 Value LaneBuilder::assembly(Type result, StringRef text, StringRef constraints,
                             ValueRange operands, bool hasSideEffects) {
   return LLVM::InlineAsmOp::create(*this, result, operands, text, constraints,

@@ -109,6 +109,7 @@ public:
                                            bool invariant = false);
   void storeWords(mlir::ValueRange words, mlir::Value pointer, unsigned bytes);
   void when(mlir::Value condition, llvm::function_ref<void()> body);
+  void inFirstWarp(llvm::function_ref<void()> body);
   /// One instruction that LLVM 22 has no intrinsic for, or none, to hide a
   /// value.
   mlir::Value assembly(mlir::Type result, llvm::StringRef text,

@@ -126,6 +126,8 @@ public:
   void release(mlir::Value slot) const;
 
 private:
+  /// A channel's slot has a second signal, which says that it is empty.
+  bool isChannel() const { return slotBytes(type) > signalBytes; }
   void awaitPhase(mlir::Value signal, mlir::Value slot, bool isEmpty) const;
 
   LaneBuilder &b;

@@ -30,9 +30,11 @@ Signals::Signals(LaneBuilder &b, AllocOp alloc, Value start)
     : b(b), type(alloc.getType()), start(start) {
   SmallVector<int32_t> warps;
   for (unsigned slot = 0; slot < type.getSlots(); ++slot) {
-    warps.push_back(warpsWith<CommitToOp>(alloc, b.config));
-    if (slotBytes(type) > signalBytes)
-      warps.push_back(warpsWith<ReleaseOp>(alloc, b.config));
+    if (isChannel())
+      warps.append({warpsWith<CommitToOp>(alloc, b.config),
+                    warpsWith<ReleaseOp>(alloc, b.config)});
+    else
+      warps.push_back(1);
   }
   InitSignalsOp::create(b, start, warps);
   parities = makeVariable(b);
@@ -81,7 +83,14 @@ void Signals::commit(CommitToOp op, Value slot) const {
     HoldSignalOp::create(b, full(slot));
   else if (op.getForGroups() && !readersFence)
     FenceForGroupsOp::create(b);
-  RaiseSignalOp::create(b, full(slot));
+  auto raise = [&] { RaiseSignalOp::create(b, full(slot)); };
+  if (isChannel())
+    return raise();
+  // A ring's tiles mostly come by bulk copies, in which only the first warp has
+  // a part. So it speaks for the others, which saves them the instructions.
+  if (op.getCopies() || op.getForGroups())
+    BarrierOp::create(b);
+  b.inFirstWarp(raise);
 }
 
 void Signals::await(Value slot) const {
