@@ -380,7 +380,7 @@ static LogicalResult verifyRun(Operation *op, TypedValue<ViewType> view,
                                ValueRange first, uint32_t along,
                                RankedTensorType tile) {
   const GpuTarget *target = targetOf(op);
-  if (target && !target->hasCopyEngine)
+  if (target && target->bulkCopy.empty())
     return refuseInstruction(op, "a copy engine", *target);
   unsigned rank = view.getType().getRank();
   if (failed(verifyCount(op, "first indices", first.size(), rank)))
@@ -465,7 +465,7 @@ void BarrierOp::build(OpBuilder &, OperationState &) {}
 
 LogicalResult BarrierOp::verify() {
   const GpuTarget *target = targetOf(*this);
-  if (getFlags() && target && !target->barriersVote)
+  if (getFlags() && target && target->votingBarrier.empty())
     return refuseInstruction(*this, "a barrier that votes", *target);
   return verifyCount(*this, "results", getNumResults(), getNumOperands());
 }

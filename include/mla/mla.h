@@ -31,10 +31,12 @@ void mlaStringFree(MlaString *string);
 /// A chip that kernels can be compiled for.
 typedef struct MlaTarget {
   const char *name;
-  /// Those of its usual product. mlaQueryDevice gives a real device's.
+  /// Those of its usual product. mlaDeviceTarget gives a real device's.
   uint32_t computeUnits;
   /// The most shared memory that a program can have; 0 on the CPU.
   uint32_t sharedBytes;
+  /// Programs go round this many dies in turn, and each die has its own L2.
+  uint32_t dies;
 } MlaTarget;
 
 /// The result is valid for good.
@@ -118,7 +120,7 @@ typedef struct MlaDevice {
 } MlaDevice;
 
 typedef struct MlaDeviceInfo {
-  /// The chip's name as a target, such as "gfx950".
+  /// The chip's name, such as "gfx950" or "sm_89".
   char chip[32];
   /// Compute units, multiprocessors, or threads on the CPU.
   uint32_t computeUnits;
@@ -147,6 +149,9 @@ typedef struct MlaLaunch {
 typedef struct MlaFunction MlaFunction;
 
 MlaError *mlaQueryDevice(MlaDevice device, MlaDeviceInfo *info);
+/// The best target for a device at `rank` 0, and so on, with the device's own
+/// units and shared memory. Past the last, the name is NULL.
+MlaError *mlaDeviceTarget(MlaDevice device, size_t rank, MlaTarget *target);
 /// A GPU target's kernel that is loaded on the CPU runs in the simulator.
 MlaError *mlaLoad(const MlaKernel *kernel, MlaDevice device,
                   MlaFunction **function);

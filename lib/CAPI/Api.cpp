@@ -35,9 +35,9 @@ const MlaTarget *mlaTargets(size_t *count) {
     // The names are literals, so each ends in a NUL.
     for (llvm::StringRef name : gpuTargetNames()) {
       const GpuTarget *gpu = findGpuTarget(name);
-      all.push_back({name.begin(), gpu->units, gpu->sharedBytes});
+      all.push_back({name.begin(), gpu->units, gpu->sharedBytes, gpu->dies});
     }
-    all.push_back({"cpu", 1, 0});
+    all.push_back({"cpu", 1, 0, 1});
     return all;
   }();
   *count = targets.size();
@@ -82,6 +82,21 @@ MlaError *mlaQueryDevice(MlaDevice device, MlaDeviceInfo *info) {
     found->chip.copy(info->chip, sizeof(info->chip) - 1);
   }
   return toC(found.takeError());
+}
+
+MlaError *mlaDeviceTarget(MlaDevice device, size_t rank, MlaTarget *target) {
+  llvm::Expected<DeviceInfo> found = queryDevice(device);
+  if (!found)
+    return toC(found.takeError());
+  size_t count = 0;
+  const MlaTarget *first = mlaTargets(&count);
+  *target = {};
+  for (const std::string &name : found->targets)
+    for (const MlaTarget &known : llvm::ArrayRef(first, count))
+      if (name == known.name && rank-- == 0)
+        *target = {known.name, found->computeUnits,
+                   std::min(known.sharedBytes, found->sharedBytes), known.dies};
+  return nullptr;
 }
 
 MlaError *mlaLoad(const MlaKernel *kernel, MlaDevice device,

@@ -85,6 +85,9 @@ static ArrayRef<Chip> chips() {
       // ptxas hoists for itself, and knows how many registers it can spare.
       {"sm_90", "nvptx64-nvidia-cuda", "sm_90a", "+ptx86",
        TIDY_PASSES("loop-rotate")},
+      // movmatrix needs PTX 7.8, of CUDA 11.8.
+      {"sm_80", "nvptx64-nvidia-cuda", "sm_80", "+ptx78",
+       TIDY_PASSES("loop-rotate")},
       {"cpu", sys::getProcessTriple(), sys::getHostCPUName().str(),
        hostFeatures(), "default<O2>"},
   };

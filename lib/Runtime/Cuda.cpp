@@ -4,6 +4,8 @@
 #include "CudaApi.h"
 #include "Devices.h"
 
+#include "mla/Target/Target.h"
+
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -94,7 +96,8 @@ const Driver &driver() {
 class CudaFunction : public mla::Function {
 public:
   CudaFunction(const Kernel &kernel, void *context, void *handle)
-      : Function(kernel), context(context), handle(handle) {}
+      : Function(kernel), context(context), handle(handle),
+        overlaps(!findGpuTarget(kernel.target)->awaitPrevious.empty()) {}
 
 private:
   int encode(const TensorMap &map, const TensorMap::Tensor &tensor,
@@ -111,8 +114,6 @@ private:
   }
 
   Error run(const MlaLaunch &launch) const override {
-    // Every kernel begins by waiting for the one before it, so its launch may
-    // overlap that one's end.
     cuda::LaunchAttribute overlap{cuda::launchProgrammaticStreamSerialization,
                                   {1}};
     cuda::LaunchConfig config{{launch.grid[0], launch.grid[1], launch.grid[2]},
@@ -120,7 +121,7 @@ private:
                               sharedBytes,
                               launch.stream,
                               &overlap,
-                              1};
+                              overlaps};
     auto arguments = argumentAddresses(launch);
     std::vector<cuda::EncodedTensorMap> encodedMaps(tensorMaps.size());
     std::string refused;
@@ -141,6 +142,9 @@ private:
   const Driver &api = driver();
   void *context;
   void *handle;
+  /// A kernel that begins by waiting for the one before it may be launched
+  /// ahead of that one's end.
+  bool overlaps;
 };
 
 } // namespace
@@ -150,16 +154,22 @@ Expected<DeviceInfo> mla::queryCuda(int ordinal) {
   Expected<int> device = api.open(ordinal);
   if (!device)
     return device.takeError();
-  int major = 0, minor = 0, units = 0;
+  int major = 0, minor = 0, units = 0, sharedBytes = 0;
   for (auto [value, attribute] :
        {std::pair(&major, cuda::deviceComputeCapabilityMajor),
         std::pair(&minor, cuda::deviceComputeCapabilityMinor),
-        std::pair(&units, cuda::deviceMultiprocessorCount)})
+        std::pair(&units, cuda::deviceMultiprocessorCount),
+        std::pair(&sharedBytes, cuda::deviceMaxSharedBytesPerBlockOptIn)})
     if (Error error =
             api.check(api.deviceGetAttribute(value, attribute, *device),
                       "describe device " + Twine(ordinal)))
       return error;
-  return DeviceInfo{formatv("sm_{0}{1}", major, minor), uint32_t(units)};
+  DeviceInfo info{formatv("sm_{0}{1}", major, minor), uint32_t(units)};
+  info.sharedBytes = sharedBytes;
+  // The driver assembles PTX for any later card, unless it is for one alone.
+  if (major * 10 + minor > 80)
+    info.targets.emplace_back("sm_80");
+  return info;
 }
 
 LoadResult mla::loadOnCuda(const Kernel &kernel, int ordinal) {

@@ -12,6 +12,7 @@ namespace mla::cuda {
 constexpr int deviceMultiprocessorCount = 16;
 constexpr int deviceComputeCapabilityMajor = 75;
 constexpr int deviceComputeCapabilityMinor = 76;
+constexpr int deviceMaxSharedBytesPerBlockOptIn = 97;
 constexpr int functionMaxDynamicSharedBytes = 8;
 constexpr int jitErrorLogBuffer = 5;
 constexpr int jitErrorLogBufferSize = 6;

@@ -32,10 +32,15 @@ mla::LoadResult mla::Function::load(const Kernel &kernel, MlaDevice device) {
   Expected<DeviceInfo> info = queryDevice(device);
   if (!info)
     return info.takeError();
-  if (info->chip != kernel.target)
+  if (!is_contained(info->targets, kernel.target))
     return createStringError(
         formatv("kernel '{0}' was compiled for {1}, but device {2} is {3}",
                 kernel.name, kernel.target, device.index, info->chip));
+  if (kernel.sharedBytes > info->sharedBytes)
+    return createStringError(formatv(
+        "kernel '{0}' needs {1} bytes of shared memory, but device {2} "
+        "has {3}; use fewer stages or smaller tiles",
+        kernel.name, kernel.sharedBytes, device.index, info->sharedBytes));
   return device.kind == MlaDeviceCuda ? loadOnCuda(kernel, device.index)
                                       : loadOnHip(kernel, device.index);
 }

@@ -26,7 +26,7 @@ namespace mla::sim {
 
 class Wave;
 
-enum class Arch : uint8_t { Gfx942, Gfx950, Sm90 };
+enum class Arch : uint8_t { Gfx942, Gfx950, Nvidia };
 
 struct Chip {
   llvm::StringLiteral name;
@@ -34,7 +34,7 @@ struct Chip {
   unsigned lanes;
   uint32_t sharedCapacity;
 
-  bool isAmd() const { return arch != Arch::Sm90; }
+  bool isAmd() const { return arch != Arch::Nvidia; }
 };
 
 constexpr unsigned maxLanes = 64;

@@ -131,6 +131,13 @@ Decoded mla::sim::decodeNvidiaMemoryOp(Decoder &d, CallInst &call) {
       if (wave.requireAllLanes())
         copyMatrix<true>(wave.out(0), wave.in(0));
     }));
+  // There is no cache here for a policy to steer.
+  if (assemblyOf(call) == "createpolicy.fractional.L2::evict_first.b64$0;")
+    return Rows(2, d.constant(0));
+  if (assemblyOf(call) ==
+          "cp.async.cg.shared.global.L2::cache_hint[$0],[$1],16,$2,$3;" &&
+      call.arg_size() == 4)
+    return decodeAsyncCopy(d, call, 16);
   // MLIR lowers nvvm.barrier.arrive to inline PTX.
   if (assemblyOf(call) == "bar.arrive$0,$1;" && call.arg_size() == 2)
     return decodeBarrier(d, chain(d.operand(0), d.operand(1)), false);

@@ -22,8 +22,9 @@ using namespace mla::sim;
 
 static constexpr Chip chips[] = {{"gfx942", Arch::Gfx942, 64, 64 << 10},
                                  {"gfx950", Arch::Gfx950, 64, 160 << 10},
-                                 {"sm_90", Arch::Sm90, 32, 227 << 10},
-                                 {"sm_90a", Arch::Sm90, 32, 227 << 10}};
+                                 {"sm_80", Arch::Nvidia, 32, 163 << 10},
+                                 {"sm_90", Arch::Nvidia, 32, 227 << 10},
+                                 {"sm_90a", Arch::Nvidia, 32, 227 << 10}};
 
 namespace {
 class DecodedProgram final : public Program {
@@ -105,7 +106,7 @@ static Expected<const Chip &> chipOf(const Function &kernel) {
       return chip;
   return createStringError(
       formatv("kernel '{0}' has \"target-cpu\" '{1}' and triple '{2}', but the "
-              "simulator runs only gfx942, gfx950 and sm_90",
+              "simulator runs only gfx942, gfx950, sm_80 and sm_90",
               kernel.getName(), name, triple.str()));
 }
 

@@ -1,1 +1,1 @@
-mla_add_library(MlaTarget Cdna.cpp Hopper.cpp Target.cpp)
+mla_add_library(MlaTarget Cdna.cpp Nvidia.cpp Target.cpp)

@@ -31,18 +31,18 @@ GpuTarget gfx942() {
       .name = "gfx942",
       .family = GpuTarget::Amd,
       .units = 304, // MI300X
+      .dies = 8,
       .laneBits = 6,
       .sharedBytes = 64 * 1024,
-      .residentRegisters = 80,
+      .registers = 512,
       .accumulatorChains = 1,
       .stripBytes = 64,
       // Its copies into LDS move 4 bytes a lane, and going through registers
       // takes fewer instructions than that.
       .copyBytes = {},
-      .waitsAreInstructions = true,
-      .multipliesBf16Pairs = false,
-      .pairsF32Arithmetic = true,
-      .loadsUnaligned = true,
+      .loadAlignment = 1,
+      .countedAccesses = 63,
+      .pairedFormats = {NumberFormat::F32},
       .swappingLanes = 0,
       .matrixInstructions = {mfma("llvm.amdgcn.mfma.f32.16x16x16bf16.1k",
                                   NumberFormat::BF16, 4,

@@ -9,6 +9,7 @@ namespace mla::chips {
 
 GpuTarget gfx942();
 GpuTarget gfx950();
+GpuTarget sm80();
 GpuTarget sm90();
 
 // Shorthand for the tables.

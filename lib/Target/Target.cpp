@@ -27,6 +27,10 @@ unsigned SharedAccess::unitCountBits() const {
   });
 }
 
+bool GpuTarget::pairs(NumberFormat format) const {
+  return is_contained(pairedFormats, format);
+}
+
 const MatrixInstruction *
 GpuTarget::findMatrixInstruction(StringRef name) const {
   return findEntry(matrixInstructions,
@@ -42,7 +46,7 @@ const Conversion *GpuTarget::findConversion(NumberFormat from,
 
 static ArrayRef<GpuTarget> allTargets() {
   static const GpuTarget targets[] = {chips::gfx950(), chips::gfx942(),
-                                      chips::sm90()};
+                                      chips::sm90(), chips::sm80()};
   return targets;
 }
 

@@ -44,6 +44,7 @@ mla_add_library(MlaGpuPasses
   SplitSoftmax.cpp
   StageOperands.cpp
   Staging.cpp
+  SteerAmd.cpp
   SteerPtxas.cpp
   Support.cpp
   TensorCopies.cpp

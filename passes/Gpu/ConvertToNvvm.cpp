@@ -44,12 +44,23 @@ static Lowered lowerCopy(LaneBuilder &b, LaneCopyOp op) {
   // The copy fills with zeros what it does not read.
   Value read =
       b.createOrFold<arith::SelectOp>(op.getValid(), b.word(bytes), b.word(0));
-  NVVM::CpAsyncOp::create(b, b.offsetBy(destination, op.getDestinationOffset()),
-                          b.offsetBy(op.getSource(), op.getSourceOffset()),
-                          bytes,
-                          bytes == 16 ? NVVM::LoadCacheModifierKind::CG
-                                      : NVVM::LoadCacheModifierKind::CA,
-                          read);
+  destination = b.offsetBy(destination, op.getDestinationOffset());
+  Value source = b.offsetBy(op.getSource(), op.getSourceOffset());
+  // A narrower copy shares its sector with others, which should find it.
+  if (b.config.nontemporal && bytes == 16) {
+    Value policy = b.assembly(b.getI64Type(),
+                              "createpolicy.fractional.L2::evict_first.b64 $0;",
+                              "=l", {}, /*hasSideEffects=*/false);
+    b.assembly(
+        Type(),
+        "cp.async.cg.shared.global.L2::cache_hint [$0], [$1], 16, $2, $3;",
+        "r,l,r,l,~{memory}", {destination, source, read, policy});
+  } else {
+    NVVM::CpAsyncOp::create(b, destination, source, bytes,
+                            bytes == 16 ? NVVM::LoadCacheModifierKind::CG
+                                        : NVVM::LoadCacheModifierKind::CA,
+                            read);
+  }
   return SmallVector<Value>();
 }
 
@@ -61,6 +72,38 @@ static Lowered lowerArrival(LaneBuilder &b, LaneArriveOp op) {
                              "=r,l,r,~{memory}", op.getOperands());
   return SmallVector<Value>{arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
                                                   earlier, op.getOthers())};
+}
+
+/// An e5m2 is the high byte of an f16. An e4m3 lies one bit lower, where it is
+/// 2^8 too small.
+static Value moveToF16(LaneBuilder &b, ConvertPairOp op) {
+  Value word = op.getWord();
+  if (op.getInstruction() == "e5m2")
+    return b.reinterpret(
+        callIntrinsic(b, "llvm.nvvm.prmt", word.getType(),
+                      {word, b.word(0), b.word(op.getPair() ? 0x3424 : 0x1404)})
+            .front(),
+        op.getType());
+  // Each byte is extended by its sign, so that after the shift bit 15 has it.
+  Value bytes =
+      callIntrinsic(b, "llvm.nvvm.prmt", word.getType(),
+                    {word, word, b.word(op.getPair() ? 0xb3a2 : 0x9180)})
+          .front();
+  Value small = b.mask(b.shiftLeft(bytes, 7), 0xbf80bf80);
+  // Only NaN's magnitude carries into the exponent's highest bit.
+  Value nans = b.mask(b.with<arith::AddIOp>(small, 0x00800080), 0x40004000);
+  return arith::MulFOp::create(
+      b, b.reinterpret(arith::OrIOp::create(b, small, nans), op.getType()),
+      b.reinterpret(b.word(0x5c005c00), op.getType()));
+}
+
+static Lowered lowerConversion(LaneBuilder &b, ConvertPairOp op) {
+  if (!op.getInstruction().starts_with("llvm."))
+    return SmallVector{moveToF16(b, op)};
+  Value halves =
+      b.reinterpret(op.getWord(), VectorType::get(2, b.getI16Type()));
+  return callIntrinsic(b, op.getInstruction(), op.getType(),
+                       b.scalarsOf(halves)[op.getPair()]);
 }
 
 static void fenceForGroups(LaneBuilder &b) {
@@ -81,9 +124,9 @@ static SmallVector<Value> lowerBarrier(LaneBuilder &b, BarrierOp barrier) {
                 b.word(b.config.at(partition).block.threads())};
   llvm::append_range(operands, barrier->getOperands());
   return callIntrinsic(b,
-                       (Twine("llvm.nvvm.barrier.cta.") +
-                        (barrier.getFlags() ? "red.or" : "sync") + ".aligned." +
-                        (partition ? "count" : "all"))
+                       ((barrier.getFlags() ? b.target.votingBarrier
+                                            : "llvm.nvvm.barrier.cta.sync") +
+                        ".aligned." + (partition ? "count" : "all"))
                            .str(),
                        barrier->getResultTypes(), operands);
 }
@@ -141,8 +184,10 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
                     "xyz"[id.getAxis()]);
       })
       .Case([&](AwaitPreviousOp) {
+        if (b.target.awaitPrevious.empty())
+          return SmallVector<Value>();
         // The next kernel is let in only now, so no more than two ever overlap.
-        call("llvm.nvvm.griddepcontrol.wait");
+        call(b.target.awaitPrevious);
         return call("llvm.nvvm.griddepcontrol.launch.dependents");
       })
       .Case([&](UniformOp uniform) {
@@ -169,8 +214,8 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
       })
       .Case([&](TransposeOp transpose) {
         return SmallVector{b.assembly(
-            b.getI32Type(), "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;",
-            "=r,r", transpose.getValue())};
+            b.getI32Type(), (b.target.transposition + " $0, $1;").str(), "=r,r",
+            transpose.getValue())};
       })
       .Case([&](VoteOp vote) {
         return call("llvm.nvvm.vote.any.sync",
@@ -187,12 +232,7 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
             b.getI32Type(), "lop3.b32 $0, $1, $2, $3, 0xe4;", "=r,r,r,r",
             {select.getFirst(), select.getSecond(), b.word(select.getMask())})};
       })
-      .Case([&](ConvertPairOp convert) {
-        Value halves = b.reinterpret(convert.getWord(),
-                                     VectorType::get(2, b.getI16Type()));
-        return call(convert.getInstruction(),
-                    b.scalarsOf(halves)[convert.getPair()]);
-      })
+      .Case([&](ConvertPairOp convert) { return lowerConversion(b, convert); })
       .Case([&](MmaOp mma) { return lowerMma(b, mma); })
       .Case([&](MatrixLoadOp load) {
         return call(load.getInstruction(), load.getAddress());

@@ -5,6 +5,7 @@
 // alias scopes say that copies never touch what is being read.
 
 #include "LastLowering.h"
+#include "SteerAmd.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
@@ -22,6 +23,8 @@ static constexpr unsigned maxVmcnt = 63, maxLgkmcnt = 15;
 /// What may cross a sched_barrier: scalar, vector, matrix and transcendental
 /// ALU.
 static constexpr unsigned allButMemory = 0x40f;
+/// Among a copy's cache policy bits.
+static constexpr unsigned nontemporalBit = 2;
 
 /// s_waitcnt: vmcnt in bits 0-3 and 14-15, expcnt in 4-6, lgkmcnt in 8-11.
 static void waitUntil(LaneBuilder &b, unsigned vmcnt, unsigned lgkmcnt) {
@@ -124,8 +127,8 @@ static Lowered lowerCopy(LaneBuilder &b, LaneCopyOp op) {
   // Earlier loads must stay ahead, or a wait for them would wait for this too.
   ROCDL::SchedBarrier::create(b, allButMemory);
   ROCDL::GlobalLoadLDSOp::create(b, source, destination, op.getBytes(), offset,
-                                 /*aux=*/0, ArrayAttr(), ArrayAttr(),
-                                 ArrayAttr());
+                                 b.config.nontemporal ? nontemporalBit : 0,
+                                 ArrayAttr(), ArrayAttr(), ArrayAttr());
   return SmallVector<Value>();
 }
 
@@ -201,7 +204,8 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
       .Case([&](LaneArriveOp arrive) { return lowerArrival(b, arrive); })
       .Case([&](LaneCopyOp copy) { return lowerCopy(b, copy); })
       .Case([&](WaitOp wait) {
-        waitUntil(b, std::min(wait.getCopies(), maxVmcnt - 1), maxLgkmcnt);
+        waitUntil(b, std::min(wait.getCopies(), b.target.countedAccesses - 1),
+                  maxLgkmcnt);
         return SmallVector<Value>();
       })
       .Case([&](AwaitReadsOp) {
@@ -252,14 +256,38 @@ static void separateCopies(LLVM::LLVMFuncOp kernel) {
   });
 }
 
+/// The first arguments come in registers with the launch, as many as fit.
+static void preloadArguments(LLVM::LLVMFuncOp kernel) {
+  constexpr unsigned mostWords = 14;
+  unsigned words = 0;
+  for (BlockArgument argument : kernel.getArguments()) {
+    Type type = argument.getType();
+    unsigned size = type.isIntOrFloat() && !type.isInteger(64) ? 1 : 2;
+    words = llvm::alignTo(words, size) + size;
+    if (words <= mostWords)
+      kernel.setArgAttr(argument.getArgNumber(),
+                        LLVM::LLVMDialect::getInRegAttrName(),
+                        UnitAttr::get(kernel.getContext()));
+  }
+}
+
 namespace {
 struct ConvertToRocdl
     : KernelPass<mla::impl::ConvertToRocdlPassBase<ConvertToRocdl>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    steerAmd(kernel, config);
     FailureOr<LLVM::LLVMFuncOp> result = lowerKernel(kernel, config, lower);
     if (failed(result))
       return failure();
     separateCopies(*result);
+    preloadArguments(*result);
+
+    // Tiles are loaded in vectors, and indices, which are used again, in words.
+    result->walk([&](LLVM::LoadOp load) {
+      load.setNontemporal(config.nontemporal &&
+                          isa<VectorType>(load.getType()) &&
+                          load.getAddr().getType().getAddressSpace() == 1);
+    });
 
     Builder b(&getContext());
     setLaunch(*result, config.block.threads(), 0);

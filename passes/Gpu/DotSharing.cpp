@@ -6,8 +6,11 @@ using namespace mlir;
 
 namespace mla {
 
-bool fitsInRegisters(unsigned elements, const GpuTarget &target) {
-  return elements / 2 >> target.laneBits <= target.residentRegisters;
+bool fitsInRegisters(unsigned elements, const GpuConfig &config) {
+  // An operand may take 80 of 256 registers, and more of a SIMD's whole 512.
+  unsigned most =
+      config.warpsPerSimd() == 1 ? config.target->registers * 5 / 16 : 80;
+  return elements / 2 >> config.block.laneBits <= most;
 }
 
 bool isLoopInvariant(Value value, Operation *user) {
@@ -30,10 +33,10 @@ bool accumulates(Operation *dot) {
 
 /// What one warp reads, multiplies and hands over, in 16-bit elements' worth.
 static unsigned costOf(const DotChain &chain, std::array<unsigned, 3> warps,
-                       const GpuTarget &target) {
+                       const GpuConfig &config) {
   unsigned m = chain.m / warps[0], n = chain.n / warps[1],
            k = chain.k / warps[2];
-  bool resident = chain.invariantLhs && fitsInRegisters(m * k, target);
+  bool resident = chain.invariantLhs && fitsInRegisters(m * k, config);
   unsigned reads = n * k + (resident ? 0 : m * k);
   unsigned products = m * n * k / 16;
   // Each f32 sum is written once and read once.
@@ -55,15 +58,14 @@ std::array<unsigned, 3> shareDot(const DotChain &chain,
          m * chain.instructionM <= chain.m && m * k <= config.warps(); m *= 2) {
       unsigned n =
           std::min(config.warps() / (m * k), chain.n / chain.instructionN);
-      if (costOf(chain, {m, n, k}, *config.target) <
-          costOf(chain, best, *config.target))
+      if (costOf(chain, {m, n, k}, config) < costOf(chain, best, config))
         best = {m, n, k};
     }
   return best;
 }
 
 static bool canShareWidening(BlockDotOp first, BlockDotOp second,
-                             const GpuTarget &target) {
+                             const GpuConfig &config) {
   auto widen = first.getRhs().getDefiningOp<WidenOp>(),
        again = second.getRhs().getDefiningOp<WidenOp>();
   if (!widen || !again || first->getBlock() != second->getBlock() ||
@@ -74,14 +76,14 @@ static bool canShareWidening(BlockDotOp first, BlockDotOp second,
   ArrayRef<int32_t> before = first.getWarps(), after = second.getWarps();
   return before[0] == after[0] && before[1] == 1 && after[2] == 1 &&
          before[2] == after[1] &&
-         fitsInRegisters(widen.getType().getNumElements() / before[2], target);
+         fitsInRegisters(widen.getType().getNumElements() / before[2], config);
 }
 
-void shareWidenings(func::FuncOp kernel, const GpuTarget &target) {
+void shareWidenings(func::FuncOp kernel, const GpuConfig &config) {
   SmallVector<BlockDotOp> dots = collect<BlockDotOp>(kernel);
   for (auto [i, first] : llvm::enumerate(dots))
     for (BlockDotOp second : llvm::drop_begin(dots, i + 1))
-      if (canShareWidening(first, second, target))
+      if (canShareWidening(first, second, config))
         second.getRhsMutable().set(first.getRhs());
 }
 

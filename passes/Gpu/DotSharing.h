@@ -24,14 +24,14 @@ std::array<unsigned, 3> shareDot(const DotChain &chain,
 
 /// Has a dot take its `rhs` from the registers of an earlier dot that widened
 /// it alike, if each warp has the same part of it in both.
-void shareWidenings(mlir::func::FuncOp kernel, const GpuTarget &target);
+void shareWidenings(mlir::func::FuncOp kernel, const GpuConfig &config);
 
 /// The `instruction` of a `mla.block.dot` that is to become a group dot. Its
 /// `warps` count groups.
 inline constexpr llvm::StringLiteral groupInstructionName = "group";
 
 /// Whether a warp keeps `elements` of a 16-bit operand in registers for a loop.
-bool fitsInRegisters(unsigned elements, const GpuTarget &target);
+bool fitsInRegisters(unsigned elements, const GpuConfig &config);
 
 /// Whether a dot's result goes on to its loop's next iteration, as it is or
 /// through further dots.

@@ -46,7 +46,7 @@ static void expandReduce(ReduceOp reduce, const GpuConfig &config) {
     return;
   IRRewriter b(reduce);
   if (reduce.getKind() == ReduceKind::Any && !isTile(reduce) &&
-      config.target->barriersVote) {
+      !config.target->votingBarrier.empty()) {
     b.replaceOpWithNewOp<BarrierOp>(reduce, reduce.getType(),
                                     reduce.getSource());
     return;

@@ -221,7 +221,7 @@ void RunFinder::run(ArrayRef<CopyOp> copies, const GpuConfig &config) {
     otherBytes = 0;
   }
   if (runs.empty() || (otherBytes && config.stages == 1) ||
-      !fitsInRegisters(otherBytes / 2 / config.warps(), *config.target))
+      !fitsInRegisters(otherBytes / 2 / config.warps(), config))
     return;
   llvm::for_each(others, copyThroughRegisters);
   for (auto &[copy, first, along, condition] : runs) {

@@ -63,6 +63,10 @@ def StageOperandsPass : GpuPass<"mla-stage-operands"> {
     asynchronous copy where the chip has one, and each user reads it for itself.
     So is `lhs`, unless it is loop-invariant and small enough for registers.
     Dots on `wgmma` become `mla.block.group_dot`.
+
+    Where several dots need one widening that takes several instructions, and the
+    chip cannot transpose it in registers, it is made once into shared memory, if
+    there is room.
   }];
 }
 
@@ -247,6 +251,10 @@ def ConvertToNvvmPass : GpuPass<"convert-mla-to-nvvm"> {
 
 def ConvertToRocdlPass : GpuPass<"convert-mla-to-rocdl"> {
   let summary = "Lowers one lane's program to the LLVM dialect for AMD GPUs";
+  let description = [{
+    The first arguments are preloaded, independent scalar loads share a wait, and
+    a lane's addresses are made beside the loop that needs them.
+  }];
   let dependentDialects = ["::mlir::ROCDL::ROCDLDialect",
                            "::mlir::cf::ControlFlowDialect"];
 }

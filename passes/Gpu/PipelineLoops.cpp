@@ -369,7 +369,7 @@ LogicalResult LoopPipeliner::run() {
   }
   if (!copies.empty()) {
     waitOps.push_back(buildRings(copyOps));
-  } else if (config.target->waitsAreInstructions) {
+  } else if (config.target->countedAccesses) {
     // One wait for all the loads stands in for one before each store.
     rewriter.setInsertionPoint(stores.front());
     storeOps.insert(storeOps.begin(), WaitOp::create(rewriter, loop.getLoc(),
@@ -390,7 +390,7 @@ LogicalResult LoopPipeliner::run() {
   // for one leaves the newest copies in flight. So they do ahead of group dots,
   // whose copies are issued late. Elsewhere new indices are loaded once the old
   // are dead, since moving them to the old ones' register would wait for them.
-  bool indicesFirst = config.target->waitsAreInstructions || hasGroupDots();
+  bool indicesFirst = config.target->countedAccesses || hasGroupDots();
   // Bulk copies leave no barrier at the top for the stores to share.
   if (Operation *exchange = exchangeAfterReads()) {
     auto *split = std::next(llvm::find(computeOps, exchange));

@@ -65,7 +65,7 @@ struct DotPlan {
   /// The dot applies the scales itself, and `rhs` is widened without them.
   bool scalesInDot = false;
   NumberFormat operands = NumberFormat::BF16;
-  /// Both operands are fp8 already, and go to the group instruction.
+  /// Both operands are fp8 already, and are multiplied as they are.
   bool isNative = false;
   /// Null for the group instruction.
   const MatrixInstruction *instruction = nullptr;
@@ -179,10 +179,12 @@ static DotPlan planDot(DotOp dot, const GpuConfig &config) {
       rhs == NumberFormat::F16 || target.findConversion(rhs, NumberFormat::F16);
   if (plan.exact && fitsF16 && prefersF16)
     plan.operands = NumberFormat::F16;
-  plan.isNative = config.fp8Products && config.warpSpecialize &&
-                  dot.getTransposed() && rhs == NumberFormat::E4M3 &&
-                  plan.lhsFormat == rhs && !plan.rhs.scales && plan.k() >= 32;
-  if (plan.isNative || takesFp8(plan, config))
+  bool hasFp8 = takesFp8(plan, config);
+  plan.isNative = config.fp8Products && dot.getTransposed() &&
+                  rhs == NumberFormat::E4M3 && plan.lhsFormat == rhs &&
+                  !plan.rhs.scales &&
+                  (config.warpSpecialize ? plan.k() >= 32 : hasFp8);
+  if (plan.isNative || hasFp8)
     plan.operands = NumberFormat::E4M3;
   return plan;
 }
@@ -366,7 +368,7 @@ Value ChainRewriter::powerOfTwo(Value exponents) {
 bool ChainRewriter::canShift(DotPlan &plan) const {
   NumberFormat format = plan.rhs.format();
   return (format == NumberFormat::E4M3 || format == NumberFormat::E4M3Fnuz) &&
-         config.target->multipliesBf16Pairs && !plan.exact &&
+         config.target->pairs(NumberFormat::BF16) && !plan.exact &&
          plan.dot.getIgnoreRhsNan() &&
          (!plan.rhs.scales ||
           multipliesExactly(format, formatOf(plan.rhs.scales.getType())));
@@ -376,7 +378,7 @@ bool ChainRewriter::canShift(DotPlan &plan) const {
 /// move of its bits and applies its scale. That is any e4m3, or an e8m0 up
 /// to 64. bf16's subnormals still hold the smallest products.
 unsigned ChainRewriter::fp4Shift(const DotPlan &plan) const {
-  if (!config.target->multipliesBf16Pairs ||
+  if (!config.target->pairs(NumberFormat::BF16) ||
       plan.rhs.format() != NumberFormat::E2M1 || !plan.rhs.scales ||
       plan.scalesInDot)
     return 0;
@@ -603,8 +605,8 @@ struct SelectInstructions
                                            op.getScales(), 0, op.getOrderAttr(),
                                            false);
     }
-    if (config.target->transposesPairs)
-      shareWidenings(kernel, *config.target);
+    if (!config.target->transposition.empty())
+      shareWidenings(kernel, config);
     eraseDeadOps(kernel);
     return success();
   }

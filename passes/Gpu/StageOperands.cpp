@@ -111,11 +111,52 @@ static void widenBeside(BlockDotOp dot) {
     widen.erase();
 }
 
+/// The widenings that are made once, into shared memory: those that take
+/// several instructions, on a chip whose dots cannot share one in registers.
+static SmallVector<WidenOp> shareCostlyWidenings(func::FuncOp kernel,
+                                                 const GpuConfig &config) {
+  const GpuTarget &target = *config.target;
+  if (!target.transposition.empty() || target.copyBytes.empty())
+    return {};
+  SmallVector<WidenOp> costly;
+  SmallVector<std::pair<WidenOp, WidenOp>> repeats;
+  unsigned bytes = 0;
+  for (WidenOp widen : collect<WidenOp>(kernel)) {
+    if (!llvm::all_of(widen->getUsers(), llvm::IsaPred<BlockDotOp>) ||
+        !findLoad(widen) || findConversion(widen, target) ||
+        storageBits(widen.getValues().getType()) > 8)
+      continue;
+    auto *first = llvm::find_if(costly, [&](WidenOp other) {
+      return other->getBlock() == widen->getBlock() &&
+             OperationEquivalence::isEquivalentTo(
+                 other, widen, OperationEquivalence::IgnoreLocations);
+    });
+    if (first != costly.end()) {
+      repeats.emplace_back(widen, *first);
+      continue;
+    }
+    costly.push_back(widen);
+    bytes += widen.getType().getNumElements() *
+             (storageBits(widen.getType()) +
+              config.stages * storageBits(widen.getValues().getType())) /
+             8;
+  }
+  // Scales, weights and exchanges need room too.
+  if (repeats.empty() || bytes > target.sharedBytes / 10 * 9)
+    return {};
+  for (auto [repeat, first] : repeats) {
+    repeat.replaceAllUsesWith(first.getResult());
+    repeat.erase();
+  }
+  return costly;
+}
+
 namespace {
 struct StageOperands
     : KernelPass<mla::impl::StageOperandsPassBase<StageOperands>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
     llvm::for_each(collect<BlockDotOp>(kernel), widenBeside);
+    SmallVector<WidenOp> shared = shareCostlyWidenings(kernel, config);
     SetVector<LoadOp> loads;
     llvm::MapVector<Value, SmallVector<OpOperand *>> stored;
     kernel.walk([&](BlockDotOp dot) {
@@ -126,7 +167,7 @@ struct StageOperands
         stored[dot.getLhs()].push_back(&dot.getLhsMutable());
       } else if (isGroupDot(dot) || !isLoopInvariant(dot.getLhs(), dot)) {
         streamed.push_back(dot.getLhs());
-      } else if (!fitsInRegisters(chainLhsElements(dot), *config.target)) {
+      } else if (!fitsInRegisters(chainLhsElements(dot), config)) {
         stored[dot.getLhs()].push_back(&dot.getLhsMutable());
       }
       for (Value tile : streamed)
@@ -137,6 +178,8 @@ struct StageOperands
     for (auto &[tile, uses] : stored)
       if (!loads.contains(tile.getDefiningOp<LoadOp>()))
         stage(tile, uses, config);
+    for (WidenOp widen : shared)
+      stage(widen, usesInOrder(widen), config);
     for (LoadOp load : loads)
       stage(load, usesInOrder(load), config);
     for (BlockDotOp dot : collect<BlockDotOp>(kernel))

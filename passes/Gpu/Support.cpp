@@ -56,8 +56,9 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
                      unsigned(blocks),
                      param("replicate", 0) != 0,
                      param("fp8_products", 0) != 0,
-                     param("bulk", 0) != 0 && target->hasCopyEngine,
-                     warpSpecialize};
+                     param("bulk", 0) != 0 && !target->bulkCopy.empty(),
+                     warpSpecialize,
+                     param("nontemporal", 0) != 0};
   return std::nullopt;
 }
 
@@ -290,6 +291,17 @@ bool multipliesExactly(NumberFormat values, NumberFormat scales) {
          significantBits(NumberFormat::BF16);
 }
 
+const Conversion *findConversion(WidenOp widen, const GpuTarget &target) {
+  const Conversion *conversion = target.findConversion(
+      formatOf(widen.getValues().getType()), formatOf(widen.getType()));
+  Value scales = widen.getScales();
+  return conversion && storageBits(widen.getType()) == 16 &&
+                 (!scales || (conversion->scales &&
+                              formatOf(scales.getType()) == NumberFormat::E8M0))
+             ? conversion
+             : nullptr;
+}
+
 bool widensByShifting(WidenOp widen, const GpuTarget &target) {
   NumberFormat from = formatOf(widen.getValues().getType());
   // fp4 has no NaN to lose, and that of e4m3fnuz is cheap to put back.
@@ -298,7 +310,7 @@ bool widensByShifting(WidenOp widen, const GpuTarget &target) {
                (!widen.getScales() ||
                 multipliesExactly(from, formatOf(widen.getScales().getType())));
   return widen.getShift() || widen.getIgnoreNan() ||
-         (exact && target.multipliesBf16Pairs);
+         (exact && target.pairs(NumberFormat::BF16));
 }
 
 } // namespace mla

@@ -42,6 +42,8 @@ struct GpuConfig {
   bool bulk;
   /// The block is cut into partitions, and `block` is the one with the sums.
   bool warpSpecialize;
+  /// Tiles are read once, so caches may drop them first.
+  bool nontemporal;
 
   /// The configuration of the partition that `op` is or is in, if any.
   GpuConfig at(mlir::Operation *op) const;
@@ -177,7 +179,7 @@ bool crossesWarps(ReduceOp reduce, const Layout &source);
 
 inline bool transposesInRegisters(const LayoutChange &change, mlir::Type tile,
                                   const GpuTarget &target) {
-  return target.transposesPairs && change.isTransposition &&
+  return !target.transposition.empty() && change.isTransposition &&
          storageBits(tile) == 16;
 }
 
@@ -198,6 +200,9 @@ unsigned blockLength(Op op, mlir::Value values) {
   return tileType(values).getDimSize(1) /
          scaleColumns(op.getScales().getType(), op.getOrder()).size();
 }
+
+/// The one instruction that does a `mla.block.widen`, scales and all, if any.
+const Conversion *findConversion(WidenOp widen, const GpuTarget &target);
 
 /// Whether a `mla.block.widen` is done by moving bits.
 bool widensByShifting(WidenOp widen, const GpuTarget &target);

@@ -45,12 +45,14 @@ static void lowerRaise(LaneBuilder &b, RaiseSignalOp op) {
 static void lowerCopy(LaneBuilder &b, LaneBulkCopyOp op, Value map) {
   SmallVector<Value> operands{op.getDestination(), op.getSignal(), map};
   llvm::append_range(operands, op.getCoordinates());
-  // There is no cache hint.
-  operands.append({b.constant(b.getI64IntegerAttr(0)), b.flag(false)});
-  callIntrinsic(b,
-                "llvm.nvvm.cp.async.bulk.tensor.g2s.cta.tile." +
-                    std::to_string(op.getCoordinates().size()) + "d",
-                {}, operands);
+  // What `createpolicy` makes of L2::evict_first here, at each use.
+  constexpr int64_t evictFirst = 0x12f0'0000'0000'0000;
+  operands.append({b.constant(b.getI64IntegerAttr(evictFirst)),
+                   b.flag(b.config.nontemporal)});
+  callIntrinsic(
+      b,
+      (b.target.bulkCopy + "." + Twine(op.getCoordinates().size()) + "d").str(),
+      {}, operands);
 }
 
 static void lowerAwait(LaneBuilder &b, AwaitSignalOp op) {

@@ -39,7 +39,8 @@ static Attribute scheduleExample(Builder builder, StringRef name) {
   if (llvm::is_contained(
           {"warps", "stages", "k_warps", "occupancy", "cpu_lanes"}, name))
     return builder.getI32IntegerAttr(0);
-  return llvm::is_contained({"replicate", "bulk", "warp_specialize"}, name)
+  return llvm::is_contained(
+             {"replicate", "bulk", "warp_specialize", "nontemporal"}, name)
              ? builder.getBoolAttr(false)
              : Attribute();
 }

@@ -28,9 +28,8 @@ def SpecializePass : Pass<"mla-specialize", "::mlir::ModuleOp"> {
     Needs linked imports. Leaves one function without calls, parameters or
     branches on them, in a module whose `mla.target` and `mla.params` say what
     was chosen. A value is read by the type of the parameter's default. `warps`,
-    `stages`, `k_warps`, `occupancy`, `replicate`, `bulk`, `warp_specialize` and `cpu_lanes` may be
-    given without being
-    declared.
+    `stages`, `k_warps`, `occupancy`, `replicate`, `bulk`, `warp_specialize`, `nontemporal` and
+    `cpu_lanes` may be given without being declared.
 
     The pass fails unless the kernel stays within the language that every target
     lowers. A tile has 2^20 elements at most. Calls nest 64 deep at most, and a

@@ -99,14 +99,31 @@ static py::tuple argumentKinds(const Kernel &kernel) {
   return kinds;
 }
 
+static py::tuple toPython(const MlaTarget &target) {
+  return py::make_tuple(target.name, target.computeUnits, target.sharedBytes,
+                        target.dies);
+}
+
 static py::list targets() {
   size_t count = 0;
   const MlaTarget *first = mlaTargets(&count);
   py::list all;
   for (const MlaTarget &target : std::span(first, count))
-    all.append(
-        py::make_tuple(target.name, target.computeUnits, target.sharedBytes));
+    all.append(toPython(target));
   return all;
+}
+
+static py::list deviceTargets(const DeviceName &name) {
+  MlaDevice device = parseDevice(name);
+  py::list all;
+  for (size_t rank = 0;; ++rank) {
+    MlaTarget target{};
+    callCore(PyExc_RuntimeError,
+             [&] { return mlaDeviceTarget(device, rank, &target); });
+    if (!target.name)
+      return all;
+    all.append(toPython(target));
+  }
 }
 
 static py::tuple queryDevice(const DeviceName &name) {
@@ -180,6 +197,7 @@ PYBIND11_MODULE(_core, module) {
 
   module.def("allocate", allocate, "size"_a, "device"_a);
   module.def("targets", targets);
+  module.def("device_targets", deviceTargets, "device"_a);
   module.def("query_device", queryDevice, "device"_a);
   module.def("compile", compile, "source"_a, "target"_a, "entry"_a = "",
              "params"_a = py::dict(), "filename"_a = "<source>");

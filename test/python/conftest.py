@@ -2,9 +2,11 @@
 
 A test that takes `place` runs with NumPy arrays on the four targets, with PyTorch tensors on the
 CPU, and, where PyTorch sees a GPU, with tensors on it. `-k cuda` selects that last case, and
-`--require-gpu` fails without it. The summary counts the tests that ran on each device.
+`--require-gpu` fails without it. With `--as-sm80 KIB`, an NVIDIA GPU stands in for a card that runs
+only sm_80 and has that much shared memory. The summary counts the tests that ran on each device.
 """
 
+import dataclasses
 import os
 import re
 from collections import Counter
@@ -18,16 +20,24 @@ from compat_places import GPUS, HOSTS
 from places import GPU_TARGETS, PLACES, Place
 
 from mla_jit import compat
+from mla_jit._attention import tiling
 from mla_jit._attention.call import Call
+from mla_jit._runtime import chips
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail if PyTorch sees no GPU")
+    parser.addoption("--as-sm80", type=int, metavar="KIB", help="treat the GPU as an sm_80 card")
 
 
 def pytest_configure(config):
     if config.getoption("--require-gpu") and not torch.cuda.is_available():
         raise pytest.UsageError(f"--require-gpu is given; PyTorch {torch.__version__} sees no GPU")
+    if kib := config.getoption("--as-sm80"):
+        own = chips._chips_of(("cuda", 0))
+        card = dataclasses.replace(own["sm_80"], shared_bytes=kib << 10)
+        own.clear()
+        own["sm_80"] = card
     # Test processes share a kernel cache, and stay out of the user's.
     os.environ.setdefault("MLA_JIT_CACHE_DIR", str(config.rootpath / "build" / "kernel-cache"))
     # No test writes this file, so calls take the default schedules whatever the user has tuned.
@@ -44,7 +54,7 @@ def _device(parameter):
     if not isinstance(parameter, Place | str):
         return None
     name = str(parameter)
-    if name in GPU_TARGETS:
+    if name in (*GPU_TARGETS, "sm_80"):
         return f"{name} without a GPU (simulated or only compiled)"
     if re.fullmatch(r"cuda(:\d+)?", name) and torch.cuda.is_available():
         return torch.cuda.get_device_name(name)
@@ -69,6 +79,13 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture(params=PLACES, ids=str)
 def place(request):
     return request.param
+
+
+@pytest.fixture
+def wide_tiles(monkeypatch):
+    """Small calls, which are quick to simulate, take the tiles of large ones."""
+    monkeypatch.setattr(tiling, "_SOME_WORK", 0)
+    monkeypatch.setattr(tiling, "_BUSY_WORK", 0)
 
 
 @pytest.fixture(autouse=True)

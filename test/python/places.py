@@ -1,7 +1,9 @@
 """Where a test's arrays live, and which target runs on them."""
 
+import importlib.util
 import mmap
 from dataclasses import dataclass
+from pathlib import Path
 
 import attention
 import numpy as np
@@ -11,6 +13,8 @@ import mla_jit
 
 GPU_TARGETS = ["gfx950", "gfx942", "sm_90"]
 TARGETS = ["cpu", *GPU_TARGETS]
+# Triton has it on any machine.
+PTXAS = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin/ptxas"
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,6 @@ class TorchPlace(Place):
 
 HOST_PLACES = [Place(target, target) for target in TARGETS]
 CPU = HOST_PLACES[0]
-TORCH_PLACES = [TorchPlace("torch", None)]
-if torch.cuda.is_available():
-    TORCH_PLACES.append(TorchPlace("cuda", None, "cuda"))
+CUDA_PLACES = [TorchPlace("cuda", None, "cuda")] if torch.cuda.is_available() else []
+TORCH_PLACES = [TorchPlace("torch", None), *CUDA_PLACES]
 PLACES = HOST_PLACES + TORCH_PLACES

@@ -1,4 +1,4 @@
-"""What the AMD kernels' machine code must keep, under the default schedules at 16 heads.
+"""What the AMD kernels' machine code must keep, under the default schedules.
 
 These are counts and models, not timings. To see why one fails, give its case to `mla-jit inspect`.
 """
@@ -8,12 +8,14 @@ import re
 
 import pytest
 
+from mla_jit._attention.formats import NAMES
 from mla_jit._runtime import cache
 from mla_jit._tools.inspect import report
 from mla_jit._tools.inspect.case import Case
 from mla_jit._tools.shapes import LEADERBOARD, SERVING
 
 LARGEST = LEADERBOARD[-1]
+MANY_HEADS = next(shape for shape in SERVING if shape.heads == 128)
 # gfx942's own fp8 is the fnuz encoding.
 FORMATS = {"gfx950": ("bf16", "fp8", "mxfp4"), "gfx942": ("bf16", "fp8_fnuz", "mxfp4")}
 KERNELS = [(target, name) for target, names in FORMATS.items() for name in names]
@@ -49,10 +51,7 @@ def test_instructions_for_each_token(target, kv_format, limit):
 @each_addressing
 @each_gfx950_format
 def test_every_unit_fits_in_the_time_that_memory_allows(kv_format, page_size):
-    cycles = dict(report_on("gfx950", kv_format, page_size)["model"]["cycles_per_token"])
-    if kv_format == "mxfp4":
-        # Its one wave on a SIMD does not fit: memory allows 94.
-        assert cycles.pop("issue") < 123
+    cycles = report_on("gfx950", kv_format, page_size)["model"]["cycles_per_token"]
     assert {unit: each for unit, each in cycles.items() if each > cycles["memory"]} == {}
 
 
@@ -96,12 +95,59 @@ def test_no_scratch(target, kv_format, page_size):
             assert found["resources"]["scratch_bytes"] == 0, (stage, found["shape"])
 
 
-@each_gfx950_format
-def test_eight_wave_tiles_have_no_scratch(kv_format):
-    many_heads = next(shape for shape in SERVING if shape.heads == 128)
-    found = report_on("gfx950", kv_format, 64, many_heads)
+@pytest.mark.parametrize("kv_format", NAMES)
+@pytest.mark.parametrize("target", FORMATS)
+def test_no_format_has_scratch(target, kv_format):
+    for shape in LARGEST, MANY_HEADS:
+        for variant in Case(target, shape, kv_format, 64).call.variants.values():
+            assert b".private_segment_fixed_size\0" in cache.kernel(variant).binary, shape.name
+
+
+@pytest.mark.parametrize(
+    ("target", "kv_format", "limit"),
+    [
+        ("gfx950", "bf16", 80),
+        ("gfx950", "fp8", 100),
+        *(("gfx950", name, 115) for name in ("packed", "v4", "mxfp4", "nvfp4", "v41_fp4")),
+        ("gfx942", "bf16", 125),
+        ("gfx942", "fp8_fnuz", 146),
+    ],
+)
+def test_128_heads(target, kv_format, limit):
+    found = report_on(target, kv_format, 64 if kv_format == "v4" else 1, MANY_HEADS)
+    assert found["loop"]["instructions_per_token"] < limit
     assert found["resources"]["scratch_bytes"] == 0
-    assert not found["model"]["drains"]
+    assert found["model"]["fetches"]["from_memory"] == 1
+    assert found["model"]["bytes_in_flight_under_matrix"] > 0
+
+
+def test_an_fp8_q_goes_to_the_fp8_mfma_as_it_is():
+    options = {"schedule": {"fp8_products": True}, "q_dtype": "float8_e4m3fn"}
+    found = report.report(Case("gfx950", MANY_HEADS, "fp8", 1, **options))
+    assert found["loop"]["instructions_per_token"] < 49.5
+    assert found["resources"]["scratch_bytes"] == 0
+
+
+@each_gfx950_format
+def test_the_way_to_the_first_tile_is_short(kv_format):
+    entry = report_on("gfx950", kv_format, 1)["entry"]
+    assert entry["memory_waits"] <= 6
+    assert entry["instructions"] < 390
+
+
+@pytest.mark.parametrize("stage", ["decode", "reduce"])
+def test_arguments_are_preloaded(stage):
+    assembly = cache.kernel(Case("gfx950", LEADERBOARD[0], "bf16").variant(stage)).assembly()
+    assert re.search(r"\.amdhsa_user_sgpr_kernarg_preload_length 1[34]", assembly)
+
+
+@pytest.mark.parametrize("target", FORMATS)
+@pytest.mark.parametrize("nontemporal", [False, True])
+def test_nontemporal_marks_the_loads_of_tiles(target, nontemporal):
+    case = Case(target, LARGEST, "bf16", 1, schedule={"nontemporal": nontemporal})
+    loop = report.main_loop(target, cache.kernel(case.variant("decode")).assembly())
+    loads = [each for each in loop.steady if re.match("global_load.*x4", each.opcode)]
+    assert {each.operands.endswith(" nt") for each in loads} == {nontemporal}
 
 
 @each_addressing

@@ -255,7 +255,7 @@ FP8_CACHE = {"kv": zeros(4, 576, dtype=E4M3)}
         (ROPE | {"rows": (zeros(2, 544), zeros(2, 32))}, r"expected \(positions, 32\)"),
         (ROPE | {"interleaved": "yes"}, "interleaved is 'yes'; expected True or False"),
         ({"kv_format": ["bf16"]}, "kv_format is a list; expected a name or a Format"),
-        ({"target": "sm_80"}, "target is 'sm_80'"),
+        ({"target": "sm_70"}, "target is 'sm_70'"),
     ],
 )
 def test_bad_arguments(changes, message):

@@ -219,8 +219,8 @@ def test_bad_kernels_and_launches(project):
         project.run(extra="1 warps=2")
     with pytest.raises(TypeError, match="extra is None; expected a bool, a number"):
         project.run(extra=None)
-    with pytest.raises(ValueError, match="target is 'sm_80'; expected one of"):
-        project.run("sm_80")
+    with pytest.raises(ValueError, match="target is 'sm_70'; expected one of"):
+        project.run("sm_70")
     kernel = mla_jit.compile(project.kernel, target="cpu")
     with pytest.raises(TypeError, match="base is 1; expected a PyTorch"):
         kernel.launch(1, 1)

@@ -23,6 +23,8 @@ import mla_jit
 from mla_jit import Format, Scales, Segment, quantize
 from mla_jit._attention import variants, work
 
+pytestmark = pytest.mark.usefixtures("wide_tiles")
+
 NAN, NOTHING = math.nan, -math.inf
 
 

@@ -22,6 +22,8 @@ from test_cases import assert_same_bits
 import mla_jit
 from mla_jit._attention import call as _call
 
+pytestmark = pytest.mark.usefixtures("wide_tiles")
+
 # Around every tile size that a schedule may have.
 EDGES = [0, 1, 2, 15, 16, 17, 31, 32, 33, 63, 64, 65, 0, 127, 128, 129, 257]
 

@@ -50,7 +50,7 @@ def test_bits_do_not_depend_on_the_workers(place, monkeypatch):
     whole = place.check(**batch)
     monkeypatch.setattr(work, "_DEALT_PROGRAMS_PER_UNIT", 0)
     plan = mla_jit.plan(**place.put(batch), target=place.target)
-    assert plan._call.work.workers == 1
+    assert plan._call.work.workers == plan._call.chip.dies
     results = plan.run(place.put(batch["q"]), place.put(batch["kv"]), return_lse=True)
     assert_same_bits(map(place.get, results), whole)
 

@@ -113,7 +113,7 @@ BAD = [
     ({"splits": 2.5}, "splits is 2.5; expected an integer"),
     ({"splits": [2]}, "splits is a list; expected an integer"),
     ({"causal": "no"}, "causal is 'no'; expected True or False"),
-    ({"target": "gfx90a"}, "target is 'gfx90a'; expected one of gfx950, gfx942, sm_90, cpu"),
+    ({"target": "gfx90a"}, "target is 'gfx90a'; expected one of gfx950, gfx942, sm_90, sm_80, cpu"),
     ({"kernel": "missing/decode.mlir"}, "kernel is 'missing/decode.mlir', but there is no file"),
     ({"schedule": 4}, "schedule is 4; expected a mapping"),
     ({"schedule": {"tiles": 4}}, "schedule has the field 'tiles'; expected some of rows, tile,"),

@@ -2,21 +2,26 @@
 
 import pytest
 from attention import assert_close, random_call
+from places import GPU_TARGETS
 
 import mla_jit
 from mla_jit._attention import fitting
 from mla_jit._runtime import cache
 
-# The KV tiles of each chip's first candidate fit, but not with the two terms of an fp16 Q.
-WIDTHS = {"gfx950": 1088, "gfx942": 896, "sm_90": 1088}
+# The KV tiles of each chip's first candidate fit, but not with Q beside them.
+CALLS = {
+    "gfx950": {"width": 896, "heads": 32, "kv_format": "fp8"},
+    "gfx942": {"width": 896, "heads": 32},
+    "sm_90": {"width": 1088, "q_format": "fp16"},
+}
 
 
-@pytest.fixture(params=WIDTHS)
-def call(request, monkeypatch):
+@pytest.fixture(params=CALLS)
+def call(request, monkeypatch, wide_tiles):
     monkeypatch.setattr(fitting, "_too_large", set())
     monkeypatch.setattr(cache, "_kernels", {})
     monkeypatch.setattr(cache, "_functions", {})
-    return random_call([70, 9], width=WIDTHS[request.param], q_format="fp16", target=request.param)
+    return random_call([70, 9], **CALLS[request.param], target=request.param)
 
 
 def test_a_call_takes_the_next_candidate(call):
@@ -28,10 +33,39 @@ def test_a_warm_up_compiles_the_next_candidate(call):
     mla_jit.warmup(**call, max_batch=2, progress=False)
     refused, compiled = set(fitting._too_large), set(cache._kernels)
     assert refused
-    assert_close(*mla_jit.plan(**call).run(call["q"], call["kv"], return_lse=True), call)
+    layer = {name: call[name] for name in ("q", "kv", "kv_scale")}
+    assert_close(*mla_jit.plan(**call).run(**layer, return_lse=True), call)
     assert (fitting._too_large, set(cache._kernels)) == (refused, compiled)
 
 
 def test_tiles_of_the_callers_own_are_not_replaced(call):
     with pytest.raises(mla_jit.CompileError, match="impossible schedule"):
-        mla_jit.decode(**call, schedule={"tile": 64, "stages": 3})
+        mla_jit.decode(**call, schedule={"tile": 128, "stages": 3})
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_small_call_is_cut_by_rows_before_tokens(target):
+    def rows(lengths):
+        call = random_call(lengths, heads=128, kv_format="fp8", width=128)
+        return mla_jit.plan(**call, target=target).schedule["rows"]
+
+    assert (rows([100]), rows([9000] * 4)) == (16, 64)
+
+
+def test_a_default_that_would_spill_gives_way(wide_tiles):
+    pages = {"addressing": "indices", "page_size": 64}
+    call = random_call([999], heads=128, kv_format="packed", **pages, target="gfx950")
+
+    def spills(schedule):
+        variant = mla_jit.plan(**call, schedule=schedule)._call.variants["decode"]
+        return "; ScratchSize: 0\n" not in cache.kernel(variant).assembly()
+
+    assert spills({"tile": 64, "stages": 2})
+    assert not spills(None)
+
+
+def test_other_fields_give_way_to_the_callers_own(wide_tiles):
+    """With the default's 64 rows, these tiles would not fit."""
+    call = random_call([200], heads=128, kv_format="fp8", target="gfx950")
+    schedule = mla_jit.plan(**call, schedule={"tile": 128, "stages": 2}).schedule
+    assert (schedule["rows"], schedule["tile"], schedule["stages"]) == (32, 128, 2)

@@ -15,6 +15,8 @@ from mla_jit._attention.schedule import schedule_for
 from mla_jit._runtime.chips import CHIPS
 from mla_jit._tools.bench.moves import moves_from
 
+pytestmark = pytest.mark.usefixtures("wide_tiles")
+
 FUSED = {"fused": True}
 # Sequences that are empty, whole, cut into a few parts, and cut into more than one round's four.
 LENGTHS = [0, 1, 150, 0, 700, 33]

@@ -23,6 +23,8 @@ from places import CPU, HOST_PLACES
 
 import mla_jit
 
+pytestmark = pytest.mark.usefixtures("wide_tiles")
+
 PAGED = {"addressing": "indices", "page_size": 16}
 CUTS = [{}, {"splits": 1}, {"splits": 3}, {"schedule": {"workers": 3, "fused": True}}]
 each_cut = pytest.mark.parametrize("cut", CUTS, ids=["balanced", "whole", "splits", "fused"])

@@ -1,10 +1,9 @@
 """What only sm_90 does, in the simulator and, where PyTorch sees one, on an NVIDIA GPU."""
 
-import importlib.util
 import itertools
 import os
+import re
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,10 +19,12 @@ from attention import (
     random_extra,
     reference,
 )
-from places import PLACES
+from places import PLACES, PTXAS
 
 import mla_jit
 from mla_jit._runtime import cache
+
+pytestmark = pytest.mark.usefixtures("wide_tiles")
 
 # Tiles that are whole, cut short and absent, and more of them than a ring has slots.
 LENGTHS = [0, 1, 32, 33, 64, 95, 128, 300, 7, 256]
@@ -184,6 +185,15 @@ def test_two_caches_with_other_schedules(place, kv_format, other, schedule):
     place.check(**call, splits=1, schedule=tiles | schedule)
 
 
+@pytest.mark.parametrize("bulk", [False, True])
+@pytest.mark.parametrize("nontemporal", [False, True])
+def test_nontemporal_copies_ask_to_be_evicted_first(place, nontemporal, bulk):
+    call = random_call(LENGTHS, schedule={"nontemporal": nontemporal, "bulk": bulk, "workers": 3})
+    copies = re.findall(r"cp\.async\.(?:cg|bulk\.tensor)\S*", decode_kernel(call).assembly())
+    assert {"L2::cache_hint" in each for each in copies} == {nontemporal}
+    place.check(**call)
+
+
 def test_fp8_products_take_the_fp8_instruction(place):
     options = {"q_format": "fp8", "kv_format": "fp8", "schedule": {"fp8_products": True}}
     call = random_call([330, 70], heads=64, **options)
@@ -213,7 +223,7 @@ def test_schedules_chosen_without_partitions_still_fit(schedule):
     ],
 )
 def test_ptxas_keeps_wgmma_asynchronous(kv_format, bulk, tmp_path):
-    """Short of registers, it would wait for each, and say so. Triton has it on any machine."""
+    """Short of registers, it would wait for each, and say so."""
     call = random_call(
         [200],
         heads=128,
@@ -224,8 +234,7 @@ def test_ptxas_keeps_wgmma_asynchronous(kv_format, bulk, tmp_path):
         schedule={"bulk": bulk},
     )
     (tmp_path / "decode.ptx").write_bytes(decode_kernel(call).binary.rstrip(b"\0"))
-    ptxas = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin/ptxas"
-    command = [ptxas, "-v", "-arch=sm_90a", "decode.ptx"]
+    command = [PTXAS, "-v", "-arch=sm_90a", "decode.ptx"]
     report = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stderr

@@ -12,6 +12,7 @@ import records
 from places import GPU_TARGETS, TARGETS
 
 import mla_jit
+from mla_jit._attention import variants
 from mla_jit._attention.call import Call
 from mla_jit._runtime import cache
 from mla_jit._runtime.source import KERNELS
@@ -87,9 +88,11 @@ def test_waves_that_share_a_simd_issue_side_by_side(report, heads):
     assert model["cycles_per_token"]["issue"] == pytest.approx((slots + stalls) * trips)
 
 
-def test_memorys_time_counts_each_fetch(inspect, report):
-    """No order of six blocks puts two on one XCD."""
+def test_memorys_time_counts_each_fetch(inspect, report, monkeypatch):
+    """Left in their order, no two of six blocks are on one XCD."""
     call = "--shape", "64x4kx32", "--schedule", "rows=16,workers=3"
+    assert report(*call)["model"]["fetches"] == {"by_blocks": 2, "from_memory": 1}
+    monkeypatch.setattr(variants, "dies_for", lambda *_: 1)
     model = report(*call)["model"]
     once = amd.memory_cycles(1152, amd.MACHINES["gfx950"], 256)
     assert model["fetches"] == {"by_blocks": 2, "from_memory": 2}
@@ -175,6 +178,9 @@ def test_the_assembly_is_the_code_that_is_loaded(target, tmp_path):
     dump = subprocess.check_output(["llvm-objdump-22", "-d", tmp_path / "code"], text=True)
     loaded = re.findall(r"^\t(\w+)", dump, re.MULTILINE)
     listed = [each.opcode for each in amd.listing(kernel.assembly()) if not isinstance(each, str)]
+    # The prologue that loads the preloaded arguments is padded to 256 bytes.
+    start = listed.index("s_branch") + 1
+    loaded[start:] = itertools.dropwhile("s_nop".__eq__, loaded[start:])
     assert loaded[: len(listed)] == listed
     assert set(loaded[len(listed) :]) <= {"s_nop"}
 

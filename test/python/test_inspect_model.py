@@ -69,10 +69,10 @@ def test_stalls(lines, stalls):
     assert [cycles for _, cycles in waits_in(*lines).stalls] == stalls
 
 
-def test_a_last_short_group_of_workers_is_dealt_out_by_its_own_size():
+def test_a_last_short_group_of_workers_is_filled_up():
     workers, tiles = fetches.own_tiles(5, 2, {"dies": "3"})
-    assert workers.tolist() == [0, 1, 2, 0, 1, 2, 3, 4, 3, 4]
-    assert tiles.tolist() == [0, 0, 0, 1, 1, 1, 0, 0, 1, 1]
+    assert workers.tolist() == [0, 1, 2, 0, 1, 2, 3, 4, 5, 3, 4, 5]
+    assert tiles.tolist() == [0, 0, 0, 1, 1, 1] * 2
 
 
 @pytest.mark.parametrize(
@@ -84,8 +84,7 @@ def test_a_last_short_group_of_workers_is_dealt_out_by_its_own_size():
         ([5] * 16, 4, 1, {"dies": "8"}, 1),
         # Different KV heads share no bytes.
         ([5] * 16, 4, 2, {}, 2),
-        # The last four workers' tiles fall on two XCDs, and they have half the tokens.
-        ([5] * 8 + [10] * 4, 4, 1, {"dies": "8"}, 1.5),
+        ([5] * 8 + [10] * 4, 4, 1, {"dies": "8"}, 1),
     ],
 )
 def test_fetches_from_memory(tokens, tiles, kv_heads, params, times):
@@ -118,6 +117,6 @@ def test_the_tiles_of_programs_are_the_kernels(tmp_path, workers, kv_heads):
     found = np.zeros((3, case.launch("decode").programs), np.int32)
     mla_jit.compile(tmp_path / "own.mlir", target="cpu", **used).launch(found.shape[1], *found)
 
-    worker, tile = fetches.own_tiles(workers, case.row_tiles, params)
-    kv_head, nth = np.divmod(tile, case.row_tiles // kv_heads)
+    reader, nth = fetches.own_tiles(workers * kv_heads, case.row_tiles // kv_heads, params)
+    worker, kv_head = np.divmod(reader, kv_heads)
     np.testing.assert_array_equal(found, [worker, kv_head, 16 * nth])

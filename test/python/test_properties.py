@@ -25,6 +25,13 @@ from attention import (
 SEEDS = range(int(os.environ.get("MLA_TEST_SEEDS", "8")))
 
 
+@pytest.fixture(params=SEEDS)
+def seed(request):
+    if request.param % 4:
+        request.getfixturevalue("wide_tiles")
+    return request.param
+
+
 def pick(rng, choices):
     return choices[rng.integers(len(choices))]
 
@@ -74,7 +81,6 @@ def draw_call(rng, kernel, q_len, ragged, reach, extra=None):
     return call
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 def test_random_calls(place, seed):
     rng = np.random.default_rng(seed)
     kernel = draw_kernel(rng)
@@ -118,7 +124,6 @@ def draw_sinks(rng, call):
     return (least + rng.uniform(-2, 2, len(least))).astype(np.float32)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 def test_random_geometries(place, seed):
     rng = np.random.default_rng(seed)
     kernel, extra = draw_geometry(rng)

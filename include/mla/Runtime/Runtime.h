@@ -37,6 +37,10 @@ protected:
 struct DeviceInfo {
   std::string chip;
   uint32_t computeUnits;
+  /// The targets whose code it could run, best first. Not all need exist.
+  std::vector<std::string> targets{chip};
+  /// The most shared memory for a block, where cards of a target differ in it.
+  uint32_t sharedBytes = UINT32_MAX;
 };
 
 llvm::Expected<DeviceInfo> queryDevice(MlaDevice device);

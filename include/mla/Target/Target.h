@@ -94,32 +94,36 @@ struct GpuTarget {
   Family family;
   /// The compute units of the chip's usual product.
   unsigned units;
+  /// Blocks go round this many dies in turn, and each die has its own L2.
+  unsigned dies = 1;
   unsigned laneBits;
   unsigned sharedBytes;
-  /// The registers that a loop-invariant dot operand may keep to itself.
-  unsigned residentRegisters;
+  /// The most registers that a lane can have.
+  unsigned registers;
   /// Independent accumulators that keep the matrix unit busy.
   unsigned accumulatorChains;
   /// The bytes of one row that neighbouring lanes copy together.
   unsigned stripBytes;
   /// Bytes a lane in an asynchronous copy to shared memory, widest first.
   std::vector<unsigned> copyBytes;
-  /// Every wait for memory is an instruction, and counts those in flight. So no
-  /// copy may be skipped, and one wait for many loads saves issue slots.
-  bool waitsAreInstructions;
-  /// Two bf16 products take one instruction.
-  bool multipliesBf16Pairs;
-  /// Two f32 sums or products take one instruction.
-  bool pairsF32Arithmetic;
-  /// A load of several bytes needs no alignment.
-  bool loadsUnaligned = false;
-  /// One instruction transposes 8 x 8 halves of words across a warp.
-  bool transposesPairs = false;
-  /// A barrier can also say whether any thread has set a flag.
-  bool barriersVote = false;
-  /// One instruction copies a box of a tensor to shared memory, laid out as for
-  /// the group instruction.
-  bool hasCopyEngine = false;
+  /// The most alignment that a load from memory needs.
+  unsigned loadAlignment;
+  /// The accesses to memory that a wait instruction can count; 0 if the chip
+  /// waits by itself. Where they are counted, no copy may be skipped, and one
+  /// wait for many loads saves issue slots.
+  unsigned countedAccesses = 0;
+  /// The formats in which two sums or products take one instruction.
+  std::vector<NumberFormat> pairedFormats;
+  // Each of these instructions is empty if the chip lacks it.
+  /// Transposes 8 x 8 halves of words across a warp.
+  llvm::StringRef transposition;
+  /// A barrier that also says whether any thread has set a flag.
+  llvm::StringRef votingBarrier;
+  /// Copies a box of a tensor to shared memory, laid out as for the group
+  /// instruction.
+  llvm::StringRef bulkCopy;
+  /// Waits for the previous kernel, which this one's start can then overlap.
+  llvm::StringRef awaitPrevious;
   /// The lane bits across which one instruction swaps two registers.
   unsigned swappingLanes;
   std::vector<MatrixInstruction> matrixInstructions;
@@ -127,6 +131,7 @@ struct GpuTarget {
   std::vector<SharedAccess> sharedReads, sharedWrites;
   std::vector<Conversion> conversions;
 
+  bool pairs(NumberFormat format) const;
   const MatrixInstruction *findMatrixInstruction(llvm::StringRef name) const;
   const Conversion *findConversion(NumberFormat from, NumberFormat to) const;
 };

@@ -84,7 +84,7 @@ void LaneConverter::convertInPairs(Operation *op) {
 
 void LaneConverter::convertElementwise(Operation *op) {
   Value result = op->getResult(0);
-  if (b.target.pairsF32Arithmetic &&
+  if (b.target.pairs(NumberFormat::F32) &&
       isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op) &&
       layoutOf(result.getType()).numRegisters() > 1)
     return convertInPairs(op);

@@ -10,7 +10,8 @@ static bool isNarrow(Type tile) { return storageBits(tile) < 32; }
 
 static unsigned elementsInScalar(LaneBuilder &b, Type tile) {
   // Scales are loaded byte by byte, and packing them would wait for the loads.
-  bool loose = formatOf(tile) == NumberFormat::E8M0 && !b.target.loadsUnaligned;
+  bool loose =
+      formatOf(tile) == NumberFormat::E8M0 && b.target.loadAlignment > 1;
   return isNarrow(tile) && !loose ? 32 / storageBits(tile) : 1;
 }
 

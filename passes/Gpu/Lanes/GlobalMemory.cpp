@@ -313,8 +313,9 @@ LaneTile loadGlobal(LaneBuilder &b, const GlobalAccess &access,
   LaneTile result(resultType);
   Addresser addresser(b, access, result.type, result.layout.threads());
   Bases vector = addresser.vectorBits(
-      result.layout,
-      addresser.staysInRow() && b.target.loadsUnaligned ? 16 : access.align);
+      result.layout, addresser.staysInRow() && b.target.loadAlignment == 1
+                         ? 16
+                         : access.align);
   unsigned count = 1u << vector.size();
   // Told that memory never changes, a back end can give an address that all
   // lanes share to its scalar unit, whose cache no fence reaches.
@@ -456,7 +457,7 @@ void copyToShared(LaneBuilder &b, const GlobalAccess &access, SharedSlot slot,
     });
   };
   // With no branch around them, copies can go between a group's instructions.
-  if (b.target.waitsAreInstructions || slot.isForGroups)
+  if (b.target.countedAccesses || slot.isForGroups)
     issue(enabled);
   else
     b.when(enabled, [&] { issue(b.flag(true)); });

@@ -135,7 +135,7 @@ static Value extend(LaneBuilder &b, Element element, Type type) {
 
 void multiplyEach(LaneBuilder &b, MutableArrayRef<Element> elements,
                   function_ref<Value(size_t)> factorOf) {
-  if (!b.target.pairsF32Arithmetic || elements.size() == 1) {
+  if (!b.target.pairs(NumberFormat::F32) || elements.size() == 1) {
     for (auto [i, element] : llvm::enumerate(elements))
       element.value = arith::MulFOp::create(b, element.value, factorOf(i));
     return;
@@ -404,7 +404,7 @@ LaneTile Widener::throughFnuz(const Conversion &conversion) {
 
 LaneTile Widener::throughF32() {
   result.elements = extendToF32(b, values.elements, values.elementType());
-  if (scales && isExact() && b.target.multipliesBf16Pairs) {
+  if (scales && isExact() && b.target.pairs(NumberFormat::BF16)) {
     narrowed();
     return scaledInPairs();
   }
@@ -455,11 +455,7 @@ LaneTile widen(LaneBuilder &b, WidenOp op, const LaneTile &values,
   Widener widener(b, op, values, scales);
   if (widensByShifting(op, b.target))
     return widener.byShifting(smallScales);
-  const Conversion *conversion =
-      b.target.findConversion(formatOf(values.type), formatOf(op.getType()));
-  if (conversion && storageBits(op.getType()) == 16 &&
-      (!scales ||
-       (conversion->scales && formatOf(scales->type) == NumberFormat::E8M0)))
+  if (const Conversion *conversion = findConversion(op, b.target))
     return widener.byInstruction(*conversion);
   NumberFormat from = formatOf(values.type);
   const Conversion *fnuz =

@@ -56,7 +56,7 @@ LaneTile loadShared(LaneBuilder &b, SharedSlot slot, Type resultType) {
       });
   // Holding a whole tile at once is for waves that have a SIMD's registers to
   // themselves.
-  if (b.target.waitsAreInstructions && plan.outer.size() >= 3 &&
+  if (b.target.countedAccesses && plan.outer.size() >= 3 &&
       b.config.warpsPerSimd() == 1)
     AwaitReadsOp::create(b);
   return result;

@@ -80,8 +80,8 @@ def decode(
         indices_are_slots: The list names single slots, whatever the page size.
         splits: Cuts each sequence into that many parts, instead of balancing the batch.
         deterministic: A sequence's result has the same bits in any batch.
-        target: "gfx950", "gfx942", "sm_90" or "cpu"; by default the arrays' device. Host arrays
-            with a GPU target run in the simulator.
+        target: "gfx950", "gfx942", "sm_90", "sm_80" or "cpu"; by default the arrays' device.
+            Host arrays with a GPU target run in the simulator.
         lse: The shape of `q` without D, of float32, to be filled in place.
         validate: Whether to check the values in the index arrays, which on a GPU means waiting
             for it. By default only host arrays are checked.

@@ -74,8 +74,10 @@ def decode_launch(
         "extra_value_factor": extra.value_factor if extra else 0,
         "cap": inputs.cap,
     }
-    row_tiles = inputs.problem.row_tiles(_param(variant, "rows"))
-    return Launch(variant, work.workers * row_tiles, arguments)
+    # Workers past the last fill a round of the dies, and find no work.
+    kv_heads, dies = inputs.problem.kv_heads, int(dict(variant.params).get("dies", 1))
+    row_tiles = inputs.problem.row_tiles(_param(variant, "rows")) // kv_heads
+    return Launch(variant, ceil_div(work.workers * kv_heads, dies) * dies * row_tiles, arguments)
 
 
 def reduce_launch(

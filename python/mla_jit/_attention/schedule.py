@@ -9,11 +9,13 @@ from .._runtime.chips import Chip
 from .arithmetic import ceil_div
 from .formats import LATENT
 from .problem import MAX_SPLITS, Problem
-from .tiling import candidates
+from .tiling import Tiling, candidates
 
 MAX_WORKERS = 16_384
 # A deterministic call's splits for one tile of heads.
 _DETERMINISTIC_SPLITS = 16
+# Partitions take as long to begin a second sequence as to go through this many more tokens.
+_SECOND_ITEM_TOKENS = 128
 # Each worker has slots for the longest sequence's rows, however few sequences are that long.
 _RAGGED_PARTIAL_BYTES = 256 << 20
 
@@ -49,6 +51,8 @@ class Schedule:
     bulk: bool = _flag(kernel=True)
     # Whether loads and scores get warps of their own, beside the `warps` that hold the sums.
     warp_specialize: bool = _flag(kernel=True)
+    # Whether caches are told to drop tiles first.
+    nontemporal: bool = _flag(kernel=True)
     # Never chosen for the caller, since it loses accuracy.
     fp8_products: bool = _flag(kernel=True)
     # The batch is balanced over `workers`, unless each sequence has its own `splits`.
@@ -87,14 +91,22 @@ def choose_reduce(partials: int) -> ReduceTiling:
     return next((each for each in REDUCE_TILINGS if partials <= each.parts), REDUCE_TILINGS[-1])
 
 
+def dies_for(problem: Problem, chip: Chip, rows: int) -> int:
+    """The dies among which the kernel groups programs that read the same KV, or else 1."""
+    sharers = ceil_div(problem.query_rows, rows)
+    return chip.dies if 1 < sharers <= chip.units // chip.dies else 1
+
+
 def choose(problem: Problem, chip: Chip, rank: int = 0) -> Schedule:
     tiling, batch = candidates(problem, chip)[rank], max(1, problem.batch)
     row_tiles = problem.row_tiles(tiling.rows, 1 if problem.deterministic else problem.mean_q_len)
-    places = chip.units * tiling.per_unit // row_tiles
+    # Each die takes whole workers' row tiles for a KV head.
+    dies, sharers = dies_for(problem, chip, tiling.rows), row_tiles // problem.kv_heads
+    places = chip.units * tiling.per_unit // dies // sharers * dies // problem.kv_heads
     if problem.ragged:
         worker_bytes = 2 * problem.q_len * problem.heads * problem.v_width * 2
         places = min(places, _RAGGED_PARTIAL_BYTES // worker_bytes)
-    workers = _workers(problem, max(1, places), tiling.tile)
+    workers = _workers(problem, max(1, places), tiling)
 
     splits = problem.splits
     if not splits and problem.deterministic:
@@ -114,6 +126,8 @@ def choose(problem: Problem, chip: Chip, rank: int = 0) -> Schedule:
         replicate=tiling.replicate,
         bulk=tiling.bulk,
         warp_specialize=tiling.warp_specialize,
+        # It gains on an H100, with either target. On AMD it is untried, and left to the tuner.
+        nontemporal=chip.name.startswith("sm_") and sharers == 1,
         fp8_products=False,
         workers=workers,
         splits=splits,
@@ -124,7 +138,7 @@ def choose(problem: Problem, chip: Chip, rank: int = 0) -> Schedule:
     )
 
 
-def _workers(problem: Problem, places: int, tile: int) -> int:
+def _workers(problem: Problem, places: int, tiling: Tiling) -> int:
     batch = max(1, problem.batch)
     # With a multiple or a divisor of the batch, equal sequences are cut alike or not at all, and a
     # power of two of partials fills the reduce's tiles. Either is worth a few idle places.
@@ -134,8 +148,12 @@ def _workers(problem: Problem, places: int, tile: int) -> int:
     else:
         each = ceil_div(batch, places)
         rounder = [] if batch % each else [batch // each]
-    workers = next((count for count in rounder if count > 0.95 * places), places)
-    tiles = batch * ceil_div(problem.tokens, batch * tile)
+    worth = [count for count in rounder if count > 0.95 * places]
+    if tiling.warp_specialize:
+        longest = problem.tokens / places + _SECOND_ITEM_TOKENS
+        worth += [count for count in rounder[-1:] if problem.tokens / count <= longest]
+    workers = worth[0] if worth else places
+    tiles = batch * ceil_div(problem.tokens, batch * tiling.tile)
     return max(1, min(workers, tiles))
 
 

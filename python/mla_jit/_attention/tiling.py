@@ -10,6 +10,11 @@ from .records import E8M0, FP4, FP8_TYPES, Segment
 # TMA is slower to start than the lanes' own copies, and then saves instructions. That pays from
 # this many tokens on a compute unit.
 _BULK_TOKENS = 384
+_WITH_TMA = ("sm_90",)
+# A program's start and its partials cost more the more rows it has. So tiles of over 16 rows need
+# this many rows x tokens on a compute unit, and those of 64 on sm_90 need the second.
+_SOME_WORK = 1700
+_BUSY_WORK = 3500
 
 
 @dataclass(frozen=True)
@@ -32,50 +37,59 @@ def _partitioned(rows: int, tile: int, stages: int) -> Tiling:
 
 
 # Each needs the traits that it lists, which `_traits` defines.
+_ON_MMA = [
+    ("rows>16 one-term narrow", Tiling(32, 64, warps=8, stages=3, k_warps=4)),
+    ("rows>16 one-term", Tiling(32, 32, warps=8, stages=3, k_warps=4)),
+    ("rows>16 one-term", Tiling(32, 32, warps=8, stages=2, k_warps=4)),
+    # Widening needs a second block to fill the gaps. 4-bit values are widened just once if all
+    # warps share the sum; others gain more from exchanging less, unless TMA copies them.
+    ("narrow runs", Tiling(16, 32, warps=4, stages=2, k_warps=4, bulk=True, per_unit=2)),
+    ("4-bit tokens>=128", Tiling(16, 32, warps=4, stages=2, k_warps=4, per_unit=2)),
+    ("narrow tokens>=128", Tiling(16, 32, warps=4, stages=2, per_unit=2)),
+    ("narrow", Tiling(16, 32, warps=4, stages=2, k_warps=4)),
+    # With many sequences, one block's start and end are hidden behind the other's loop.
+    ("crowded", Tiling(16, 32, warps=4, stages=2, k_warps=4, bulk=True, per_unit=2)),
+    ("", Tiling(16, 32, warps=4, stages=3, k_warps=4, bulk=True)),
+    ("", Tiling(16, 32, warps=8, stages=2, k_warps=4, bulk=True)),
+    ("", Tiling(16, 16, warps=8, stages=2)),
+]
 _CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
     "sm_90": [
         # wgmma reads 16-bit tiles in place for 64 rows, which pays even if half are unused. The
         # scores run a tile ahead of the sums, so a third slot is needed for the loads.
-        ("rows>16 one-term 16-bit slim", _partitioned(64, 128, stages=3)),
-        ("rows>16 one-term 16-bit", _partitioned(64, 64, stages=4)),
-        ("rows>16 one-term 16-bit", _partitioned(64, 64, stages=3)),
-        ("rows>16 one-term 16-bit", _partitioned(64, 32, stages=4)),
-        ("rows>16 one-term 16-bit", _partitioned(64, 32, stages=3)),
+        ("rows>16 busy one-term 16-bit slim", _partitioned(64, 128, stages=3)),
+        ("rows>16 busy one-term 16-bit", _partitioned(64, 64, stages=4)),
+        ("rows>16 busy one-term 16-bit", _partitioned(64, 64, stages=3)),
+        ("rows>16 busy one-term 16-bit", _partitioned(64, 32, stages=4)),
+        ("rows>16 busy one-term 16-bit", _partitioned(64, 32, stages=3)),
         # Other tiles are widened in registers, by warps that take 16 tokens each.
-        ("rows>32 widens slim", _partitioned(64, 128, stages=3)),
-        ("rows>32 widens", _partitioned(64, 64, stages=3)),
-        ("rows>32 widens", _partitioned(64, 64, stages=2)),
+        ("rows>32 busy widens slim", _partitioned(64, 128, stages=3)),
+        ("rows>32 busy widens", _partitioned(64, 64, stages=3)),
+        ("rows>32 busy widens", _partitioned(64, 64, stages=2)),
         ("rows>16 widens slim", _partitioned(32, 128, stages=4)),
         ("rows>16 widens", _partitioned(32, 64, stages=4)),
         ("rows>16 widens", _partitioned(32, 64, stages=3)),
         ("rows>16 widens", _partitioned(32, 64, stages=2)),
         ("rows>16 one-term bf16", Tiling(64, 64, warps=8, stages=2)),
-        ("rows>16 one-term narrow", Tiling(32, 64, warps=8, stages=3, k_warps=4)),
-        ("rows>16 one-term", Tiling(32, 32, warps=8, stages=3, k_warps=4)),
-        ("rows>16 one-term", Tiling(32, 32, warps=8, stages=2, k_warps=4)),
-        # Widening needs a second block to fill the gaps. 4-bit values are widened just once if all
-        # warps share the sum; others gain more from exchanging less, unless TMA copies them.
-        ("narrow runs", Tiling(16, 32, warps=4, stages=3, k_warps=4, bulk=True, per_unit=2)),
-        ("4-bit tokens>=128", Tiling(16, 32, warps=4, stages=2, k_warps=4, per_unit=2)),
-        ("narrow tokens>=128", Tiling(16, 32, warps=4, stages=2, per_unit=2)),
-        ("narrow", Tiling(16, 32, warps=4, stages=2, k_warps=4)),
-        # With many sequences, one block's start and end are hidden behind the other's loop.
-        ("crowded", Tiling(16, 32, warps=4, stages=2, k_warps=4, bulk=True, per_unit=2)),
-        ("", Tiling(16, 32, warps=4, stages=3, k_warps=4, bulk=True)),
-        ("", Tiling(16, 32, warps=8, stages=2, k_warps=4, bulk=True)),
-        ("", Tiling(16, 16, warps=8, stages=2)),
+        *_ON_MMA,
     ],
+    "sm_80": _ON_MMA,
     # An iteration's fixed cost is spread over the largest tile of which LDS holds two.
     "gfx950": [
-        # Widening leaves too few registers for 64 rows.
         ("rows>32 one-term bf16", Tiling(64, 64, warps=8, stages=3, k_warps=1)),
         ("rows>32 one-term bf16", Tiling(64, 64, warps=8, stages=2, k_warps=1)),
-        ("rows>16 one-term widens-in-place", Tiling(32, 64, warps=8, stages=3, k_warps=1)),
-        ("rows>16 one-term widens-in-place", Tiling(32, 64, warps=8, stages=2, k_warps=1)),
+        # Each wave widens all of K, so there are few, with a SIMD's registers each.
+        ("rows>32 one-term", Tiling(64, 64, warps=4, stages=2, k_warps=1)),
+        ("rows>32 one-term", Tiling(64, 32, warps=4, stages=3, k_warps=1)),
+        ("rows>16 one-term converts", Tiling(32, 64, warps=8, stages=3, k_warps=1)),
+        ("rows>16 one-term converts", Tiling(32, 64, warps=8, stages=2, k_warps=1)),
+        ("rows>16 one-term", Tiling(32, 64, warps=4, stages=2, k_warps=1)),
         ("rows>16 one-term", Tiling(32, 32, warps=8, stages=2)),
-        ("one-term tokens>=128", Tiling(16, 128, warps=4, stages=3, k_warps=1)),
-        ("one-term tokens>=128", Tiling(16, 128, warps=4, stages=2, k_warps=1)),
-        ("one-term tokens>=64", Tiling(16, 64, warps=4, stages=3, k_warps=1)),
+        # One wave cannot issue the widening of 4-bit values as fast as they come.
+        ("one-term 4-bit converts tokens>=128", Tiling(16, 128, warps=8, stages=3, k_warps=1)),
+        ("one-term converts tokens>=128", Tiling(16, 128, warps=4, stages=3, k_warps=1)),
+        ("one-term converts tokens>=128", Tiling(16, 128, warps=4, stages=2, k_warps=1)),
+        ("one-term converts tokens>=64", Tiling(16, 64, warps=4, stages=3, k_warps=1)),
         ("one-term tokens>=64", Tiling(16, 64, warps=4, stages=2, k_warps=1)),
         ("tokens>=32", Tiling(16, 32, warps=4, stages=3, replicate=True)),
         ("tokens>=32", Tiling(16, 32, warps=4, stages=2, k_warps=4)),
@@ -83,6 +97,7 @@ _CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
         ("", Tiling(16, 16, warps=4, stages=2, k_warps=4)),
     ],
     "gfx942": [
+        ("rows>32 one-term", Tiling(64, 32, warps=4, stages=2, k_warps=1)),
         ("rows>16 one-term 8-bit tokens>=128", Tiling(32, 64, warps=4, stages=2)),
         ("rows>16 one-term", Tiling(32, 32, warps=4, stages=2)),
         ("8-bit tokens>=128", Tiling(16, 64, warps=4, stages=2)),
@@ -93,8 +108,10 @@ _CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
 }
 # On gfx942, shared memory holds one tile, and the next waits in registers.
 _STAGES_IN_REGISTERS = {"gfx942": 1}
-# The f32 sums that a warp can keep for the output without spilling.
+# The f32 sums that a warp can keep for the output without spilling. An AMD wave that has a SIMD
+# to itself has twice the registers.
 _WARP_SUMS = 4352
+_LONE_WAVE_SUMS = {"gfx950": 8192, "gfx942": 8192}
 # The CPU keeps tiles on the stack, which has room for a Q of this many values.
 _CPU_VALUES = 64 * 576
 
@@ -108,7 +125,7 @@ def candidates(problem: Problem, chip: Chip) -> list[Tiling]:
         rows = min(ceil_power_of_two(rows), 64, most)
         return [Tiling(rows, tile=32, warps=4, stages=3, per_unit=2)]
     run = max(pool.entry_tokens if pool.indexed else tokens for pool in problem.pools)
-    run = run if tokens >= _BULK_TOKENS else 0
+    run = run if tokens >= _BULK_TOKENS and chip.name in _WITH_TMA else 0
     traits = _traits(problem, chip, rows, tokens, run)
     suited = [each for needs, each in _CANDIDATES[chip.name] if traits >= set(needs.split())]
     likely = [each for each in suited[:-1] if _may_fit(each, problem, chip)]
@@ -133,13 +150,12 @@ def _traits(problem: Problem, chip: Chip, rows: int, tokens: int, run: int) -> s
         "narrow": value_bytes < 2,
         "8-bit": value_bytes <= 1,
         "4-bit": value_bytes < 0.75,
-        # 4-bit values with other scales go through shared memory again, and take more registers.
-        "widens-in-place": all(
-            each.scales.dtype == E8M0 for each in segments if each.dtype == FP4 and each.scales
-        ),
+        # On gfx950 others are widened into shared memory, which leaves less for the tiles.
+        "converts": all(map(_suits_cvt, segments)),
         "runs": run >= 32,
-        "crowded": not problem.deterministic and problem.batch * problem.kv_heads > chip.units,
-        **{f"rows>{count}": rows > count for count in (16, 32)},
+        "crowded": problem.deterministic or problem.batch * problem.kv_heads > chip.units,
+        "busy": rows * tokens >= _BUSY_WORK,
+        **{f"rows>{count}": rows > count and rows * tokens >= _SOME_WORK for count in (16, 32)},
         **{f"tokens>={count}": tokens >= count for count in (32, 64, 128)},
     }
     return {trait for trait, held in holds.items() if held}
@@ -153,6 +169,12 @@ def _suits_wgmma(segment: Segment) -> bool:
     return scales.block >= 64 or (scales.dtype in (E8M0, *FP8_TYPES) and segment.dtype != "float16")
 
 
+def _suits_cvt(segment: Segment) -> bool:
+    if segment.dtype == FP4:
+        return segment.scales is None or segment.scales.dtype == E8M0
+    return segment.dtype != "float8_e4m3fnuz"
+
+
 def _may_fit(tiling: Tiling, problem: Problem, chip: Chip) -> bool:
     """Spares the compiler the candidates whose tiles or sums alone are too large."""
     stages = tiling.stages - _STAGES_IN_REGISTERS.get(chip.name, 0)
@@ -162,4 +184,5 @@ def _may_fit(tiling: Tiling, problem: Problem, chip: Chip) -> bool:
     if tiling.warp_specialize and token_bytes < 2 * problem.width:
         shared += tiling.rows * problem.width * 2
     sums = tiling.rows * problem.v_width // tiling.warps
-    return shared * tiling.per_unit <= 0.9 * chip.shared_bytes and sums <= _WARP_SUMS
+    most_sums = _LONE_WAVE_SUMS.get(chip.name, _WARP_SUMS) if tiling.warps <= 4 else _WARP_SUMS
+    return shared * tiling.per_unit <= 0.9 * chip.shared_bytes and sums <= most_sums

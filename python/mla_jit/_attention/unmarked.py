@@ -38,7 +38,7 @@ _FORMATS: dict[object, dict[str, Any]] = {
 _NEWER_PARAMS = {
     *("batched", "qo_type", "v_width", "has_sinks", "starts_type", "grain", "scaled_partials"),
     *("lse_columns", "kv_heads", "width", "window", "q_record", "q_scale_in_memory", "record"),
-    *("scale_in_memory", "indptr_type", "lens_type", "list_type", "chunk"),
+    *("scale_in_memory", "indptr_type", "lens_type", "list_type", "chunk", "dies"),
     *("tall_parts", "tall_columns", "tallest_parts", "tallest_columns"),
 }
 

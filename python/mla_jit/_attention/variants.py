@@ -10,7 +10,7 @@ from . import unmarked
 from .arithmetic import ceil_power_of_two
 from .formats import MLIR_TYPES
 from .problem import Problem
-from .schedule import KERNEL_FIELDS, ReduceTiling, Schedule
+from .schedule import KERNEL_FIELDS, ReduceTiling, Schedule, dies_for
 from .sources import Sources
 from .work import CPU_SUM_TOKENS, GPU_SUM_TOKENS, Work, dealt_work, longest_item, work_for
 
@@ -59,6 +59,8 @@ def decode_variant(
     params = _shared(problem, work, out) | _fields(problem, _SCORES) | _pools(problem, _POOL)
     # A field of 0 or False leaves the choice to the compiler.
     params |= {name: value for name, value in _fields(schedule, KERNEL_FIELDS).items() if value}
+    if (dies := dies_for(problem, chip, schedule.rows)) > 1:
+        params["dies"] = dies
     splits = work.cuts.long_splits if work.cuts else work.splits
     if not chip.is_gpu:
         params["chunk"] = CPU_SUM_TOKENS

@@ -13,7 +13,7 @@ from .._runtime.arrays import Array
 from .._runtime.cache import Variant
 from .arithmetic import ceil_div
 from .call import Call
-from .fitting import fitting_schedule
+from .fitting import fitting_schedule, is_usable
 from .problem import MAX_BATCH, MAX_KV_LEN, Pool, Problem
 from .schedule import Schedule
 from .sources import sources_for
@@ -80,10 +80,11 @@ def warmup(
     wanted = set(itertools.chain(*firsts))
     compiled = cache.compile_all(wanted, strict=False)
     list(tqdm(compiled, "Compiling", len(wanted), unit="kernel", disable=not progress))
+    usable = {variant for variant in wanted if cache.has(variant) and is_usable(variant, chip)}
     variants = dict.fromkeys(
         variant
         for first, problems in firsts.items()
-        for problem in (problems[:1] if all(map(cache.has, first)) else problems)
+        for problem in (problems[:1] if usable.issuperset(first) else problems)
         for variant in kernels(
             problem, fitting_schedule(sources, chip, problem, overrides)
         ).values()

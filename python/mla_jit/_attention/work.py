@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .._runtime.chips import Chip
+from .._runtime.chips import CHIPS, Chip
 from .arithmetic import ceil_div
 from .cuts import Cuts, cuts_for
 from .problem import Problem
@@ -18,6 +18,8 @@ CPU_SUM_TOKENS = 1 << 12
 GPU_SUM_TOKENS = 1 << 19
 # Past this, more slots would take too much scratch, and long items are summed in chunks instead.
 _MOST_ROUNDS = 4
+# The launch may have this many more workers, less one, to fill a round of the dies.
+_MOST_DIES = max(chip.dies for chip in CHIPS.values())
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ def dealt_work(problem: Problem, schedule: Schedule, chip: Chip) -> Work:
     cuts = cuts_for(problem, schedule)
     slots = max(1, cuts.most_of_batch(problem))
     stride = max(1, _DEALT_PROGRAMS_PER_UNIT * chip.units // problem.row_tiles(schedule.rows))
+    # A worker past the last must have no split, and the launch fills a round of the dies.
+    stride = ceil_div(stride, chip.dies) * chip.dies
     return Work(
         batch=problem.batch,
         workers=min(stride, slots),
@@ -113,7 +117,7 @@ def work_for(problem: Problem, schedule: Schedule, owns_gpu_scratch: bool = Fals
         workers *= rounds
         tokens = sum(pool.capacity for pool in problem.pools)
         fixed_units = problem.batch * len(problem.pools)
-        while (tokens >> grain) + fixed_units >= (1 << 32) // (workers + 1) and grain < 30:
+        while (tokens >> grain) + fixed_units >= (1 << 32) // (workers + _MOST_DIES) and grain < 30:
             grain += 1
     elif problem.deterministic:
         grain = max(grain, _DETERMINISTIC_GRAIN)

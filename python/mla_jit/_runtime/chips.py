@@ -1,7 +1,7 @@
 """The chips that there is a target for."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from .. import _core
 from .arrays import HOST, Device, device_name
@@ -14,13 +14,15 @@ class Chip:
     units: int
     # The most shared memory that a program can have; 0 on the CPU.
     shared_bytes: int
+    # Programs go round this many dies in turn, and each die has its own L2.
+    dies: int
 
     @property
     def is_gpu(self) -> bool:
         return self.name != "cpu"
 
 
-# A real device reports its own number of units.
+# A real device reports its own units and shared memory.
 CHIPS = {facts[0]: Chip(*facts) for facts in _core.targets()}
 
 
@@ -33,21 +35,19 @@ def target_name(target: object) -> str:
 
 def chip_for(target: str | None, device: Device = HOST) -> Chip:
     """The chip that runs arrays on `device`. A GPU target for host arrays is simulated."""
-    present, units = _query(device)
-    if present not in CHIPS:
+    own = _chips_of(device)
+    if not own:
         raise ValueError(
-            f"the arrays are on {device_name(device)}, which is {present}; "
+            f"the arrays are on {device_name(device)}, which is {_core.query_device(device)[0]}; "
             f"expected one of {', '.join(CHIPS)}"
         )
-    name = present if target is None else target_name(target)
-    if name == present:
-        return replace(CHIPS[name], units=units)
-    if device != HOST:
+    name = next(iter(own)) if target is None else target_name(target)
+    if name not in own and device != HOST:
         raise ValueError(
-            f"target is {target!r}; expected {present!r}, "
+            f"target is {target!r}; expected {' or '.join(map(repr, own))}, "
             f"as the arrays are on {device_name(device)}"
         )
-    return CHIPS[name]
+    return own.get(name, CHIPS[name])
 
 
 @functools.cache
@@ -55,11 +55,14 @@ def best_device() -> Device:
     """The first GPU if there is a target for it, or else the host."""
     for device in (("rocm", 0), ("cuda", 0)):
         try:
-            if _query(device)[0] in CHIPS:
+            if _chips_of(device):
                 return device
         except RuntimeError:
             continue
     return HOST
 
 
-_query = functools.cache(_core.query_device)
+@functools.cache
+def _chips_of(device: Device) -> dict[str, Chip]:
+    """The targets that it runs, best first."""
+    return {facts[0]: Chip(*facts) for facts in _core.device_targets(device)}

@@ -70,7 +70,8 @@ def compile(
 
     Args:
         path: The `.mlir` file.
-        target: "gfx950", "gfx942", "sm_90" or "cpu"; by default the first GPU, or else the CPU.
+        target: "gfx950", "gfx942", "sm_90", "sm_80" or "cpu"; by default the first GPU, or else
+            the CPU.
         entry: The kernel's name, if the file has several.
         params: Values for the file's `mla.params`. A type is a string, such as "bf16".
     """

@@ -103,7 +103,10 @@ func.func private @attend(%q: !q, %kv: !kv, %list: !list, %seq: i32, %entry: i32
   return %result#0, %result#1, %result#2 : !row, !scores, !acc
 }
 
+// The first loads need only the first two arguments, which AMD's hardware has in registers at the start.
 func.func @decode(
+    %starts: !starts {mla.sizes = ["bounds"]},
+    %parts: !parts {mla.sizes = ["slots", "part_tokens", "heads", "v_width"]},
     %q: !queries {mla.sizes = ["groups", "tokens", "heads"]}, %q_scale: !floats {mla.sizes = [1]},
     %kv: !kv {mla.sizes = ["?", "page_size", "kv_heads"]}, %kv_scale: !floats {mla.sizes = [1]},
     %kv_indptr: !indptr {mla.sizes = ["bounds"]}, %kv_lens: !lens, %kv_list: !list,
@@ -111,9 +114,8 @@ func.func @decode(
     %extra_indptr: !extra_indptr {mla.sizes = ["bounds"]}, %extra_lens: !extra_lens, %extra_list: !extra_list,
     %qo_indptr: !qo {mla.sizes = ["bounds"]}, %sinks: !floats {mla.sizes = ["heads"]},
     %out: !out {mla.sizes = ["groups", "tokens", "heads", "v_width"]}, %lse: !lse {mla.sizes = ["?", "?", "heads"]},
-    %parts: !parts {mla.sizes = ["slots", "part_tokens", "heads", "v_width"]},
     %part_lse: !lse {mla.sizes = ["slots", "part_tokens", "lse_columns"]},
-    %starts: !starts {mla.sizes = ["bounds"]}, %counters: !mla.view<1, i32>,
+    %counters: !mla.view<1, i32>,
     %score_factor: f32, %value_factor: f32, %extra_score_factor: f32, %extra_value_factor: f32, %cap: f32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

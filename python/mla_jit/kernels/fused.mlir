@@ -28,11 +28,12 @@ func.func private @merge_if_last(%first_seq: i32, %end_seq: i32, %counters: !cou
   %rows = mla.param "rows" : i32
   %kv_heads = mla.param "kv_heads" : i32
   %slots = mla.size %parts[0] : !parts
-  %program = mla.program_id 0
   %sharing, %tiles = func.call @shape() : () -> (i32, i32)
   %worker, %kv_head, %first_row = func.call @own_tile() : () -> (i32, i32, i32)
   %programs_of_worker = arith.muli %tiles, %kv_heads : i32
-  %nth_program = arith.remui %program, %programs_of_worker : i32
+  %first_tile = arith.muli %kv_head, %tiles : i32
+  %tile = arith.divui %first_row, %rows : i32
+  %nth_program = arith.addi %first_tile, %tile : i32
   %last_seq = arith.subi %end_seq, %c1 : i32
   %apart = arith.subi %last_seq, %first_seq : i32
   %step = arith.maxsi %apart, %c1 : i32

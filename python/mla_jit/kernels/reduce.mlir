@@ -40,11 +40,11 @@ func.func private @merge_tallest(i32, i32, i32, i32, i32, !qo, !parts, !lse, !fl
 
 // The arguments are decode.mlir's. That kernel only reads `starts` and `qo_indptr`, so all but the merge overlaps it.
 func.func @reduce(
+    %starts: !starts {mla.sizes = ["bounds"]},
+    %parts: !parts {mla.sizes = ["slots", "part_tokens", "heads", "v_width"]},
     %qo_indptr: !qo {mla.sizes = ["bounds"]}, %sinks: !floats {mla.sizes = ["heads"]},
     %out: !out {mla.sizes = ["?", "?", "heads", "v_width"]}, %lse: !lse {mla.sizes = ["?", "?", "heads"]},
-    %parts: !parts {mla.sizes = ["slots", "part_tokens", "heads", "v_width"]},
-    %part_lse: !lse {mla.sizes = ["slots", "part_tokens", "lse_columns"]},
-    %starts: !starts {mla.sizes = ["bounds"]}) {
+    %part_lse: !lse {mla.sizes = ["slots", "part_tokens", "lse_columns"]}) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   %true = arith.constant true

@@ -9,7 +9,9 @@ module attributes {mla.params = {
   // The most query tokens that a sequence has. Unless `ragged`, each has that many, and qo_indptr is unused.
   q_len = 1 : i32, ragged = false, qo_type = i32,
   // Whether each sequence is a group of Q and of the results. Otherwise there is one group, of all the tokens.
-  batched = false
+  batched = false,
+  // Programs go round this many dies in turn, and each die has its own L2 cache.
+  dies = 1 : i32
 }} {
 
 // The heads that share a KV head, and the tiles that their rows fill.
@@ -24,15 +26,20 @@ func.func private @shape() -> (i32, i32) {
   return %sharing, %tiles : i32, i32
 }
 
-// The program's worker and KV head, and its first row among that head's. Neighbouring programs take the row tiles of
-// one worker, and so share its KV in the L2 cache.
+// The program's worker and KV head, and its first row among that head's. The row tiles that read the same KV follow
+// one another on one die, and so share it in the L2 cache.
 func.func private @own_tile() -> (i32, i32, i32) {
   %kv_heads = mla.param "kv_heads" : i32
   %rows = mla.param "rows" : i32
   %sharing, %tiles = func.call @shape() : () -> (i32, i32)
   %program = mla.program_id 0
-  %tile = arith.remui %program, %tiles : i32
-  %rest = arith.divui %program, %tiles : i32
+  %dies = mla.param "dies" : i32
+  %die = arith.remui %program, %dies : i32
+  %on_die = arith.divui %program, %dies : i32
+  %tile = arith.remui %on_die, %tiles : i32
+  %round = arith.divui %on_die, %tiles : i32
+  %earlier = arith.muli %round, %dies : i32
+  %rest = arith.addi %earlier, %die : i32
   %kv_head = arith.remui %rest, %kv_heads : i32
   %worker = arith.divui %rest, %kv_heads : i32
   %first_row = arith.muli %tile, %rows : i32

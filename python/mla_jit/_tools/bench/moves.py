@@ -12,7 +12,7 @@ Move = dict[str, int]
 
 # fp8_products loses accuracy, and the other two have moves of their own.
 _NOT_STEPPED = ("fp8_products", "workers", "splits")
-_GPU_ONLY = ("warps", "stages", "k_warps", "occupancy", "replicate", "reduce_warps")
+_GPU_ONLY = ("warps", "stages", "k_warps", "occupancy", "replicate", "nontemporal", "reduce_warps")
 # The fewest rows and tokens that fill a matrix instruction.
 _MATRIX_SIDE = 16
 

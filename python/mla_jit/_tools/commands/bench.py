@@ -1,9 +1,9 @@
 """Time decode calls, beside the memory floor and other kernels.
 
 On a GPU a figure is one call's median time in a replayed graph that rotates over 256 MiB of
-inputs, so the cache is cold. On the CPU it is wall-clock time over the same rotation. Every
-result is compared with float64. FlashMLA and AITER are timed too, where they are installed. Needs
-PyTorch, and on a GPU the Triton that comes with it.
+inputs (on AMD, 1 GiB), so the cache is cold. On the CPU it is wall-clock time over the same
+rotation. Every result is compared with float64. FlashMLA and AITER are timed too, where they are
+installed. Needs PyTorch, and on a GPU the Triton that comes with it.
 """
 
 import argparse

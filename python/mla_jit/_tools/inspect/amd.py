@@ -13,7 +13,6 @@ from .flow import Block, Facts, Instruction
 
 LANES = 64
 SIMDS = 4
-XCDS = 8
 _REGISTERS_A_LANE = 512
 _REGISTER_GRANULE = 8
 _MOST_WAVES_A_SIMD = 8

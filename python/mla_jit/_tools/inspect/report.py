@@ -163,7 +163,7 @@ def _fetches(case: Case) -> Report:
     return {
         "by_blocks": tiles // kv_heads,
         "from_memory": fetches.from_memory(
-            case.tokens_of_workers(), tiles, kv_heads, params, amd.XCDS
+            case.tokens_of_workers(), tiles, kv_heads, params, case.call.chip.dies
         ),
     }
 

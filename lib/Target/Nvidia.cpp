@@ -1,4 +1,4 @@
-// NVIDIA H100 and H200.
+// NVIDIA's A100, whose instructions all later cards have, and H100.
 //
 // Lane maps follow the PTX ISA's fragment figures for mma.m16n8k16 and
 // ldmatrix.
@@ -19,41 +19,31 @@ static MatrixInstruction mma(llvm::StringRef name, NumberFormat operands) {
           /*takesIntegers=*/operands == NumberFormat::BF16};
 }
 
-GpuTarget sm90() {
+GpuTarget sm80() {
   GpuTarget target{
-      .name = "sm_90",
+      .name = "sm_80",
       .family = GpuTarget::Nvidia,
-      .units = 132, // H100 SXM
+      .units = 108, // A100
       .laneBits = 5,
-      .sharedBytes = 227 * 1024,
-      .residentRegisters = 80,
+      .sharedBytes = 163 * 1024,
+      .registers = 256,
       .accumulatorChains = 4,
       .stripBytes = 128,
       .copyBytes = {16, 8, 4},
-      .waitsAreInstructions = false,
-      .multipliesBf16Pairs = true,
-      .pairsF32Arithmetic = false,
-      .transposesPairs = true,
-      .barriersVote = true,
-      .hasCopyEngine = true,
+      .loadAlignment = 16,
+      .pairedFormats = {NumberFormat::BF16},
+      .transposition = "movmatrix.sync.aligned.m8n8.trans.b16",
+      .votingBarrier = "llvm.nvvm.barrier.cta.red.or",
       .swappingLanes = 0,
       .matrixInstructions = {mma("llvm.nvvm.mma.m16n8k16.row.col.bf16",
                                  NumberFormat::BF16),
                              mma("llvm.nvvm.mma.m16n8k16.row.col.f32.f32",
                                  NumberFormat::F16)},
-      // wgmma.mma_async.m64nNk16, for bf16 and f16.
-      .groupInstruction =
-          {{64,
-            16,
-            8,
-            256,
-            {{n(0), m(3)}, {n(1), n(2), m(0), m(1), m(2)}, {m(4), m(5)}}}},
       .sharedReads = plainAccesses(),
       .sharedWrites = plainAccesses(),
-      .conversions = {{"llvm.nvvm.e4m3x2.to.f16x2.rn", NumberFormat::E4M3,
-                       NumberFormat::F16},
-                      {"llvm.nvvm.e5m2x2.to.f16x2.rn", NumberFormat::E5M2,
-                       NumberFormat::F16}}};
+      // It has no fp8, so the last lowering moves the bits.
+      .conversions = {{"e4m3", NumberFormat::E4M3, NumberFormat::F16},
+                      {"e5m2", NumberFormat::E5M2, NumberFormat::F16}}};
 
   SharedAccess::Source unused{SharedAccess::Source::Unused};
   auto addLdmatrix = [&](llvm::StringRef name, unsigned unitBits,
@@ -71,6 +61,26 @@ GpuTarget sm90() {
               {2, 3, 4}, {reg(0), lane(0), lane(1), reg(1), reg(2)});
   addLdmatrix("llvm.nvvm.ldmatrix.sync.aligned.m8n8.x2.trans.b16", 16,
               {2, 3, 4}, {reg(0), lane(0), lane(1), reg(1), unused});
+  return target;
+}
+
+GpuTarget sm90() {
+  GpuTarget target = sm80();
+  target.name = "sm_90";
+  target.units = 132; // H100 SXM
+  target.sharedBytes = 227 * 1024;
+  target.bulkCopy = "llvm.nvvm.cp.async.bulk.tensor.g2s.cta.tile";
+  target.awaitPrevious = "llvm.nvvm.griddepcontrol.wait";
+  // wgmma.mma_async.m64nNk16, for bf16 and f16.
+  target.groupInstruction = {
+      64,
+      16,
+      8,
+      256,
+      {{n(0), m(3)}, {n(1), n(2), m(0), m(1), m(2)}, {m(4), m(5)}}};
+  target.conversions = {
+      {"llvm.nvvm.e4m3x2.to.f16x2.rn", NumberFormat::E4M3, NumberFormat::F16},
+      {"llvm.nvvm.e5m2x2.to.f16x2.rn", NumberFormat::E5M2, NumberFormat::F16}};
   // stmatrix is an ldmatrix the other way round.
   auto addStmatrix = [&](llvm::StringRef name, size_t ldmatrix) {
     target.sharedWrites.push_back(
