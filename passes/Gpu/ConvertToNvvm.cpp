@@ -36,31 +36,44 @@ static Lowered lowerMma(LaneBuilder &b, MmaOp op) {
   return callIntrinsic(b, instruction.name, op.getResultTypes(), operands);
 }
 
+/// ptxas before 13.4 gives a copy with a cache hint an invalid descriptor if it
+/// splits the destination into a register and a uniform one. It only splits
+/// sums, and `start` is a multiple of the warp's bytes, so this XORs them.
+static void copyEvictingFirst(LaneBuilder &b, LaneCopyOp op, Value ownBytes,
+                              Value source, Value read) {
+  Type word = b.getI32Type();
+  Value start = LLVM::PtrToIntOp::create(b, word, op.getDestination());
+  Value own =
+      b.assembly(word, "lop3.b32 $0, $1, $2, $3, 0x96;", "=r,r,r,r",
+                 {start, ownBytes, b.word(0)}, /*hasSideEffects=*/false);
+  Value policy = b.assembly(b.getI64Type(),
+                            "createpolicy.fractional.L2::evict_first.b64 $0;",
+                            "=l", {}, /*hasSideEffects=*/false);
+  b.assembly(Type(),
+             "cp.async.cg.shared.global.L2::cache_hint [$0], [$1], 16, $2, $3;",
+             "r,l,r,l,~{memory}",
+             {b.with<arith::AddIOp>(own, op.getDestinationOffset()), source,
+              read, policy});
+}
+
 static Lowered lowerCopy(LaneBuilder &b, LaneCopyOp op) {
   unsigned bytes = op.getBytes();
   Value lane = b.mask(NVVM::ThreadIdXOp::create(b, b.getI32Type()), 31);
-  Value destination =
-      b.offsetBy(op.getDestination(), b.with<arith::MulIOp>(lane, bytes));
+  Value ownBytes = b.with<arith::MulIOp>(lane, bytes);
+  Value destination = b.offsetBy(op.getDestination(), ownBytes);
   // The copy fills with zeros what it does not read.
   Value read =
       b.createOrFold<arith::SelectOp>(op.getValid(), b.word(bytes), b.word(0));
   destination = b.offsetBy(destination, op.getDestinationOffset());
   Value source = b.offsetBy(op.getSource(), op.getSourceOffset());
   // A narrower copy shares its sector with others, which should find it.
-  if (b.config.nontemporal && bytes == 16) {
-    Value policy = b.assembly(b.getI64Type(),
-                              "createpolicy.fractional.L2::evict_first.b64 $0;",
-                              "=l", {}, /*hasSideEffects=*/false);
-    b.assembly(
-        Type(),
-        "cp.async.cg.shared.global.L2::cache_hint [$0], [$1], 16, $2, $3;",
-        "r,l,r,l,~{memory}", {destination, source, read, policy});
-  } else {
+  if (b.config.nontemporal && bytes == 16)
+    copyEvictingFirst(b, op, ownBytes, source, read);
+  else
     NVVM::CpAsyncOp::create(b, destination, source, bytes,
                             bytes == 16 ? NVVM::LoadCacheModifierKind::CG
                                         : NVVM::LoadCacheModifierKind::CA,
                             read);
-  }
   return SmallVector<Value>();
 }
 

@@ -1,9 +1,7 @@
 """Where a test's arrays live, and which target runs on them."""
 
-import importlib.util
 import mmap
 from dataclasses import dataclass
-from pathlib import Path
 
 import attention
 import numpy as np
@@ -13,8 +11,6 @@ import mla_jit
 
 GPU_TARGETS = ["gfx950", "gfx942", "sm_90"]
 TARGETS = ["cpu", *GPU_TARGETS]
-# Triton has it on any machine.
-PTXAS = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin/ptxas"
 
 
 @dataclass(frozen=True)

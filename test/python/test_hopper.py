@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -19,10 +18,10 @@ from attention import (
     random_extra,
     reference,
 )
-from places import PLACES, PTXAS
+from nvidia_tools import assemble, decode_kernel
+from places import PLACES
 
 import mla_jit
-from mla_jit._runtime import cache
 
 pytestmark = pytest.mark.usefixtures("wide_tiles")
 
@@ -40,12 +39,8 @@ def place(request):
     return request.param
 
 
-def decode_kernel(call):
-    return cache.kernel(mla_jit.plan(**call, target="sm_90")._call.variants["decode"])
-
-
 def decode_ir(call):
-    return decode_kernel(call).llvm_ir()
+    return decode_kernel(call, "sm_90").llvm_ir()
 
 
 def check_in_bulk(place, lengths=LENGTHS, schedule=None, **options):
@@ -189,7 +184,9 @@ def test_two_caches_with_other_schedules(place, kv_format, other, schedule):
 @pytest.mark.parametrize("nontemporal", [False, True])
 def test_nontemporal_copies_ask_to_be_evicted_first(place, nontemporal, bulk):
     call = random_call(LENGTHS, schedule={"nontemporal": nontemporal, "bulk": bulk, "workers": 3})
-    copies = re.findall(r"cp\.async\.(?:cg|bulk\.tensor)\S*", decode_kernel(call).assembly())
+    copies = re.findall(
+        r"cp\.async\.(?:cg|bulk\.tensor)\S*", decode_kernel(call, "sm_90").assembly()
+    )
     assert {"L2::cache_hint" in each for each in copies} == {nontemporal}
     place.check(**call)
 
@@ -233,10 +230,6 @@ def test_ptxas_keeps_wgmma_asynchronous(kv_format, bulk, tmp_path):
         addressing="table" if bulk else "slots",
         schedule={"bulk": bulk},
     )
-    (tmp_path / "decode.ptx").write_bytes(decode_kernel(call).binary.rstrip(b"\0"))
-    command = [PTXAS, "-v", "-arch=sm_90a", "decode.ptx"]
-    report = subprocess.run(
-        command, cwd=tmp_path, capture_output=True, text=True, check=True
-    ).stderr
+    report = assemble(decode_kernel(call, "sm_90"), "sm_90a", tmp_path).report
     assert "registers" in report
     assert "serialized" not in report

@@ -5,6 +5,7 @@ MLA_TEST_SEEDS=100 draws more.
 """
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from attention import (
     random_extra,
     reference,
 )
+from nvidia_tools import assemble, decode_kernel
 
 SEEDS = range(int(os.environ.get("MLA_TEST_SEEDS", "8")))
 
@@ -124,7 +126,7 @@ def draw_sinks(rng, call):
     return (least + rng.uniform(-2, 2, len(least))).astype(np.float32)
 
 
-def test_random_geometries(place, seed):
+def geometry_calls(seed):
     rng = np.random.default_rng(seed)
     kernel, extra = draw_geometry(rng)
     q_len = pick(rng, [1, int(rng.integers(2, 9)), int(rng.integers(9, 41))])
@@ -136,4 +138,18 @@ def test_random_geometries(place, seed):
             call["sinks"] = draw_sinks(rng, call)
         if queries == "grouped":
             call = in_groups(call)
-        place.check(**in_int64(call) if is_int64 else call)
+        yield in_int64(call) if is_int64 else call
+
+
+def test_random_geometries(place, seed):
+    for call in geometry_calls(seed):
+        place.check(**call)
+
+
+def test_ptxas_gives_hinted_copies_a_descriptor(seed, tmp_path):
+    """Before 13.4 it does not if it adds a uniform register to the destination, as seed 6 shows."""
+    call = next(geometry_calls(seed))
+    call["schedule"] = {**(call["schedule"] or {}), "nontemporal": True}
+    sass = assemble(decode_kernel(call, "sm_90"), "sm_90a", tmp_path).sass
+    assert "EXIT" in sass
+    assert not re.findall(r"LDGSTS\S*\.128 .*(?:\+UR|desc\[UR\d*[13579]\])", sass)

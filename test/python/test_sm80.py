@@ -1,17 +1,16 @@
 """The target of every NVIDIA card but Hopper: in the simulator and, if there is one, on a GPU."""
 
 import dataclasses
-import subprocess
 
 import numpy as np
 import pytest
 import records
 import torch
 from attention import random_call
-from places import CUDA_PLACES, PTXAS, Place
+from nvidia_tools import assemble, decode_kernel
+from places import CUDA_PLACES, Place
 
-import mla_jit
-from mla_jit._runtime import cache, chips
+from mla_jit._runtime import chips
 
 pytestmark = pytest.mark.usefixtures("wide_tiles")
 
@@ -24,10 +23,6 @@ if torch.version.cuda:
 @pytest.fixture(params=PLACES, ids=str)
 def place(request):
     return request.param
-
-
-def decode_kernel(call):
-    return cache.kernel(mla_jit.plan(**call, target="sm_80")._call.variants["decode"])
 
 
 @pytest.mark.parametrize("heads", [16, 64])
@@ -61,13 +56,12 @@ def test_defaults_fit_a_card_with_less_shared_memory(heads, options, monkeypatch
     small = dataclasses.replace(chips.CHIPS["sm_80"], shared_bytes=99 << 10)
     monkeypatch.setitem(chips.CHIPS, "sm_80", small)
     call = random_call([200, 70], heads=heads, **options)
-    assert decode_kernel(call).shared_bytes <= small.shared_bytes
+    assert decode_kernel(call, "sm_80").shared_bytes <= small.shared_bytes
     PLACES[0].check(**call)
 
 
 @pytest.mark.parametrize("card", ["sm_80", "sm_89", "sm_90", "sm_100", "sm_120"])
 def test_ptxas_assembles_it_for_later_cards(card, tmp_path):
-    kernel = decode_kernel(random_call([200], kv_format="mxfp4"))
+    kernel = decode_kernel(random_call([200], kv_format="mxfp4"), "sm_80")
     assert b"griddepcontrol" not in kernel.binary
-    (tmp_path / "decode.ptx").write_bytes(kernel.binary.rstrip(b"\0"))
-    subprocess.run([PTXAS, f"-arch={card}", "decode.ptx"], cwd=tmp_path, check=True)
+    assert f"for '{card}'" in assemble(kernel, card, tmp_path).report

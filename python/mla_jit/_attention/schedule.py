@@ -126,8 +126,8 @@ def choose(problem: Problem, chip: Chip, rank: int = 0) -> Schedule:
         replicate=tiling.replicate,
         bulk=tiling.bulk,
         warp_specialize=tiling.warp_specialize,
-        # It gains on an H100, with either target. On AMD it is untried, and left to the tuner.
-        nontemporal=chip.name.startswith("sm_") and sharers == 1,
+        # It gains on an H100. On cards where it is untried, it is left to the tuner.
+        nontemporal=chip.name == "sm_90" and sharers == 1,
         fp8_products=False,
         workers=workers,
         splits=splits,
