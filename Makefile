@@ -68,7 +68,8 @@ sanitize: test-build
 	$(BIN)/lit --succinct --verbose -Dbuild=build/sanitize --filter-out Install/ test
 	build/sanitize/bin/mla-unit-tests --gtest_brief=1
 	rm -rf build/sanitize/kernel-cache
-	MLA_JIT_CACHE_DIR=build/sanitize/kernel-cache ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0 \
+	MLA_TEST_SEEDS=4 MLA_JIT_CACHE_DIR=build/sanitize/kernel-cache \
+	  ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0 \
 	  LD_PRELOAD="$(RUNTIME)/libclang_rt.asan-x86_64.so build/sanitize/lib/libmla.so" \
 	  $(BIN)/pytest -n2 --capture=sys $(SANITIZED_TESTS)
 

@@ -119,15 +119,18 @@ private:
 
 } // namespace
 
-/// Gives the dot a load of its own for `lhs`, if that is loaded.
-static void reload(OpBuilder &b, DotOp dot) {
+/// The load of a narrow tile that `lhs` extends, if it is one.
+static LoadOp lhsLoad(DotOp dot) {
   auto extend = dot.getLhs().getDefiningOp<arith::ExtFOp>();
-  auto load = extend ? extend.getIn().getDefiningOp<LoadOp>() : nullptr;
-  if (!load || isWrittenIn(dot->getParentOfType<func::FuncOp>(), baseOf(load)))
-    return;
+  return extend ? extend.getIn().getDefiningOp<LoadOp>() : nullptr;
+}
+
+/// Gives the dot its own copy of that load.
+static void reload(OpBuilder &b, DotOp dot) {
   IRMapping copies;
-  b.clone(*load, copies);
-  dot.getLhsMutable().set(b.clone(*extend, copies)->getResult(0));
+  b.clone(*lhsLoad(dot), copies);
+  dot.getLhsMutable().set(
+      b.clone(*dot.getLhs().getDefiningOp(), copies)->getResult(0));
 }
 
 static bool isZero(Value tile) {
@@ -490,7 +493,10 @@ LogicalResult ChainRewriter::rewrite(bool swapsGroups) {
     if (config.warpSpecialize && hoist && m > 32) {
       BarrierOp::create(b).setForGlobal(true);
       for (DotPlan &plan : plans)
-        reload(b, plan.dot);
+        if (LoadOp load = lhsLoad(plan.dot);
+            load &&
+            !isWrittenIn(load->getParentOfType<func::FuncOp>(), baseOf(load)))
+          reload(b, plan.dot);
     }
   }
 
@@ -555,8 +561,7 @@ static DotOp previousInChain(DotOp dot) {
 /// may want it in another form, and holding both would take the registers.
 static void reloadForLoop(DotOp dot) {
   auto loop = dot->getParentOfType<scf::ForOp>();
-  auto extend = dot.getLhs().getDefiningOp<arith::ExtFOp>();
-  auto load = extend ? extend.getIn().getDefiningOp<LoadOp>() : nullptr;
+  LoadOp load = lhsLoad(dot);
   if (!loop || !load || load->getBlock() != loop->getBlock())
     return;
   bool followsLoop = false;
@@ -569,9 +574,7 @@ static void reloadForLoop(DotOp dot) {
   if (!followsLoop)
     return;
   OpBuilder b(loop);
-  IRMapping copies;
-  b.clone(*load, copies);
-  dot.getLhsMutable().set(b.clone(*extend, copies)->getResult(0));
+  reload(b, dot);
 }
 
 namespace {

@@ -136,6 +136,7 @@ class Program:
 
 CASES = [("cpu", seed) for seed in range(24)]
 CASES += itertools.product(["gfx950", "gfx942", "sm_90"], range(8))
+CASES += [("sm_80", seed) for seed in range(8, 10)]
 
 
 @pytest.mark.parametrize(("target", "seed"), CASES)
