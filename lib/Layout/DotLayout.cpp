@@ -141,8 +141,8 @@ static std::optional<Placement> place(const OrientedInstruction &instruction,
 DotLayouts deriveDotLayouts(const GpuTarget &target,
                             const OrientedInstruction &instruction,
                             const DotProblem &problem, BlockShape block) {
-  if (problem.held && !(!target.transposition.empty() &&
-                        place(instruction, problem, nullptr))) {
+  if (problem.held &&
+      (target.transposition.empty() || !place(instruction, problem, nullptr))) {
     DotProblem afresh = problem;
     afresh.held.reset();
     return deriveDotLayouts(target, instruction, afresh, block);

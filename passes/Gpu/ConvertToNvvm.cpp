@@ -25,6 +25,13 @@ static Value shuffle(LaneBuilder &b, Value value, Value lane,
                               b.word(31), kind, UnitAttr());
 }
 
+static Value permuteBytes(LaneBuilder &b, Value low, Value high,
+                          uint32_t selector) {
+  return callIntrinsic(b, "llvm.nvvm.prmt", low.getType(),
+                       {low, high, b.word(selector)})
+      .front();
+}
+
 static Lowered lowerMma(LaneBuilder &b, MmaOp op) {
   const MatrixInstruction &instruction =
       *b.target.findMatrixInstruction(op.getInstruction());
@@ -93,15 +100,10 @@ static Value moveToF16(LaneBuilder &b, ConvertPairOp op) {
   Value word = op.getWord();
   if (op.getInstruction() == "e5m2")
     return b.reinterpret(
-        callIntrinsic(b, "llvm.nvvm.prmt", word.getType(),
-                      {word, b.word(0), b.word(op.getPair() ? 0x3424 : 0x1404)})
-            .front(),
+        permuteBytes(b, word, b.word(0), op.getPair() ? 0x3424 : 0x1404),
         op.getType());
   // Each byte is extended by its sign, so that after the shift bit 15 has it.
-  Value bytes =
-      callIntrinsic(b, "llvm.nvvm.prmt", word.getType(),
-                    {word, word, b.word(op.getPair() ? 0xb3a2 : 0x9180)})
-          .front();
+  Value bytes = permuteBytes(b, word, word, op.getPair() ? 0xb3a2 : 0x9180);
   Value small = b.mask(b.shiftLeft(bytes, 7), 0xbf80bf80);
   // Only NaN's magnitude carries into the exponent's highest bit.
   Value nans = b.mask(b.with<arith::AddIOp>(small, 0x00800080), 0x40004000);
@@ -235,8 +237,8 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
                     {b.word(allLanes), vote.getFlag()});
       })
       .Case([&](PermuteOp permute) {
-        return call("llvm.nvvm.prmt", {permute.getLow(), permute.getHigh(),
-                                       b.word(permute.getSelector())});
+        return SmallVector{permuteBytes(b, permute.getLow(), permute.getHigh(),
+                                        permute.getSelector())};
       })
       .Case([&](SelectBitsOp select) {
         // LLVM would narrow the two masks until no one instruction could apply
