@@ -38,8 +38,8 @@ mla::LoadResult mla::Function::load(const Kernel &kernel, MlaDevice device) {
                 kernel.name, kernel.target, device.index, info->chip));
   if (kernel.sharedBytes > info->sharedBytes)
     return createStringError(formatv(
-        "kernel '{0}' needs {1} bytes of shared memory, but device {2} "
-        "has {3}; use fewer stages or smaller tiles",
+        "impossible schedule: kernel '{0}' needs {1} bytes of shared memory, "
+        "but device {2} has {3}; use fewer stages or smaller tiles",
         kernel.name, kernel.sharedBytes, device.index, info->sharedBytes));
   return device.kind == MlaDeviceCuda ? loadOnCuda(kernel, device.index)
                                       : loadOnHip(kernel, device.index);

@@ -3,6 +3,7 @@
 The whole of it takes a minute for each target, so each test runs a few cases of each kind.
 """
 
+import dataclasses
 import functools
 import getpass
 import json
@@ -23,7 +24,7 @@ from mla_jit._attention.formats import NAMES
 from mla_jit._runtime import cache
 from mla_jit._runtime.chips import CHIPS
 from mla_jit._tools import cli
-from mla_jit._tools.check import cases, families, instructions, place, report, session
+from mla_jit._tools.check import cases, decodes, families, instructions, place, report, session
 from mla_jit._tools.check.trial import Outcome
 
 GPUS = [name for name, chip in CHIPS.items() if chip.is_gpu]
@@ -243,3 +244,25 @@ def test_bad_arguments(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(ValueError, match="sees no GPU; expected one, or a --target"):
         place.find(None)
+
+
+def test_a_card_with_less_shared_memory_takes_a_later_choice(monkeypatch):
+    card, plan, refused = (
+        dataclasses.replace(CHIPS["sm_80"], shared_bytes=99 << 10),
+        decodes.plan,
+        [],
+    )
+
+    def plan_and_load(**call):
+        planned = plan(**call)
+        if cache.kernel(planned._call.variants["decode"]).shared_bytes > card.shared_bytes:
+            refused.append(planned.schedule)
+            raise RuntimeError("impossible schedule: kernel 'decode' needs more shared memory")
+        return planned
+
+    monkeypatch.setattr(decodes, "plan", plan_and_load)
+    case = families.as_served("nvfp4", families.batch_of("nvfp4", 128), card)
+    trial = case.prepare(place.Place("sm_80"))
+    assert refused
+    assert trial.schedule not in refused
+    assert trial.run().result == "passed"

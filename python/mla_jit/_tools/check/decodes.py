@@ -37,7 +37,8 @@ class Decode:
         for choice in self.choices:
             try:
                 return _prepare(choice, place)
-            except CompileError as error:
+            # The compiler refuses what fits no card, and loading what does not fit this one.
+            except (CompileError, RuntimeError) as error:
                 if "impossible schedule" not in str(error):
                     raise
                 refusal = str(error).partition("\n")[0]
