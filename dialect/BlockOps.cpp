@@ -391,24 +391,34 @@ static LogicalResult verifyRun(Operation *op, TypedValue<ViewType> view,
          << tile << " along dimension " << int32_t(along) << " of this view";
 }
 
-LogicalResult CopyOp::verify() {
-  ViewType view = getView().getType();
-  RankedTensorType tile = getBuffer().getType().getTile();
+/// For an op that takes the rows of `tile` from a view.
+template <typename Op>
+static LogicalResult verifyRows(Op op, RankedTensorType tile) {
+  ViewType view = op.getView().getType();
   if (failed(
-          verifyCount(*this, "indices", getIndices().size(), view.getRank())) ||
-      failed(verifyCopyBytes(*this, getBytes())))
+          verifyCount(op, "indices", op.getIndices().size(), view.getRank())))
     return failure();
   if (tile.getElementType() != view.getStoredType() || tile.getRank() != 2)
-    return emitOpError(
+    return op.emitOpError(
                "needs a tile of rank 2 and of the view's type, but copies ")
            << view << " into " << tile;
-  for (auto [nth, index] : llvm::enumerate(getIndices().getTypes()))
+  for (auto [nth, index] : llvm::enumerate(op.getIndices().getTypes()))
     if (auto rows = dyn_cast<RankedTensorType>(index);
         rows &&
         (rows.getDimSize(0) != tile.getDimSize(0) || nth + 1 == view.getRank()))
-      return emitOpError("index ")
+      return op.emitOpError("index ")
              << nth << " is " << rows << ", which does not pick the rows of "
              << tile;
+  return success();
+}
+
+LogicalResult PrefetchOp::verify() { return verifyRows(*this, getTile()); }
+
+LogicalResult CopyOp::verify() {
+  RankedTensorType tile = getBuffer().getType().getTile();
+  if (failed(verifyRows(*this, tile)) ||
+      failed(verifyCopyBytes(*this, getBytes())))
+    return failure();
   const GpuTarget *target = targetOf(*this);
   if (tile.getDimSize(1) * storageBits(tile) / 8 < getBytes() ||
       (target &&

@@ -226,6 +226,19 @@ def Mla_CopyOp : Mla_BlockOp<"copy", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Mla_PrefetchOp : Mla_BlockOp<"prefetch"> {
+  let summary = "Asks the L2 cache for a tile that will be loaded soon";
+  let description = [{
+    Indices are those of `mla.load`. What is outside the view is not asked for.
+  }];
+  let arguments = (ins Mla_ViewType:$view, Variadic<Mla_Index>:$indices,
+                       TypeAttrOf<Mla_Tile>:$tile);
+  let assemblyFormat = [{
+    $view `[` $indices `]` `as` $tile attr-dict `:` qualified(type($view)) `` `[` type($indices) `]`
+  }];
+  let hasVerifier = 1;
+}
+
 def Mla_AnyElementOp : Mla_BlockOp<"any_element", [Pure,
     TypesMatchWith<"result is an element of source", "source", "result",
                    "::mlir::getElementTypeOrSelf($_self)">]> {

@@ -304,8 +304,8 @@ def Mla_OnlineSoftmaxOp : Mla_Op<"online_softmax", [Pure,
     Gives `weights = 2^(scores - new_level)`, where each row's level is raised
     as needed to keep its weights at most 2^6. `sums` and `acc` are rescaled to
     the new level, and the weights are added to `sums`, whose rows add up to the
-    softmax's denominators. The level lags behind the maximum so that most steps
-    rescale nothing.
+    softmax's denominators. The level may be up to 6 below the maximum or 8
+    above it, so that most steps rescale nothing.
 
     Start with the lowest finite level and with zeros. A score of -inf gets the
     weight 0.

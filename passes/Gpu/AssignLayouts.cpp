@@ -532,6 +532,9 @@ void LayoutAssigner::rewrite(Operation *op) {
     Bases order = stripOrder(shapeOf(tile), config.stripColumns(tile));
     requireIndices(copy.getIndicesMutable(), tile,
                    config.copyLayout(tile, copy.getBytes(), order));
+  } else if (auto prefetch = dyn_cast<PrefetchOp>(op)) {
+    requireIndices(prefetch.getIndicesMutable(), prefetch.getTile(),
+                   config.prefetchLayout(prefetch.getTile()));
   } else if (auto store = dyn_cast<SharedStoreOp>(op)) {
     require(store.getValueMutable(), chosen(store.getValue()));
   } else if (auto loop = dyn_cast<scf::ForOp>(op)) {

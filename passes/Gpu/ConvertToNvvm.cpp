@@ -257,6 +257,9 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
       })
       .Case([&](LaneArriveOp arrive) { return lowerArrival(b, arrive); })
       .Case([&](LaneCopyOp copy) { return lowerCopy(b, copy); })
+      .Case([&](LLVM::Prefetch prefetch) {
+        return call("llvm.nvvm.prefetch.global.L2", prefetch.getAddr());
+      })
       .Case([&](CommitOp) {
         NVVM::CpAsyncCommitGroupOp::create(b);
         return SmallVector<Value>();

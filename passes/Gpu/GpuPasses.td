@@ -15,7 +15,8 @@ def SplitSoftmaxPass : GpuPass<"mla-split-softmax"> {
   let description = [{
     Needs a specialised kernel, and works only with the `warp_specialize`
     parameter. Only the warps that share a row vote on raising its running
-    maximum, and the accumulator needs only a factor for each row.
+    maximum, and the accumulator needs only a factor for each row. A level that
+    rises goes 8 past the maximum, so that it seldom has to again.
   }];
 }
 
@@ -78,7 +79,8 @@ def PartitionWarpsPass : GpuPass<"mla-partition-warps"> {
     `sums` partition has the dots that accumulate from one iteration to the
     next, and the `scores` partition has the other dots and what follows from
     them. `sums` has the kernel's `warps` and does its stores; the others add a
-    warp group each. Each works out for itself what depends on no dot.
+    warp group each. Each works out for itself what depends on no dot. In an
+    outer loop, `loads` also prefetches the tiles that `scores` loads.
 
     Tiles pass through channels: with `stages` slots from `loads`, and with two
     from `scores`, or one if they are large. The pass also shares out the

@@ -15,6 +15,10 @@ namespace mla {
 
 using namespace mla;
 
+/// A level is raised this far past its row's maximum. One branch serves 64
+/// rows, so with widely spread scores it would otherwise be taken often.
+static constexpr float headroom = 8;
+
 static Value spread(FormulaBuilder &b, Value row, Value like) {
   return b.make<BroadcastOp>(like.getType(), row, 1);
 }
@@ -47,7 +51,8 @@ static void split(OnlineSoftmaxOp op) {
   ValueRange raised = changeIf(b, rises, {old, b.real(old, 1), sums}, [&] {
     Value top = b.make<ReduceOp>(old.getType(), ReduceKind::Max, scores,
                                  b.getI32IntegerAttr(1));
-    Value level = b.select(isOverSlack(b, top, old), top, old);
+    Value level = b.select(isOverSlack(b, top, old),
+                           b.add(top, b.real(top, headroom)), old);
     Value shrink = b.make<math::Exp2Op>(b.subtract(old, level));
     return SmallVector<Value>{level, shrink,
                               b.multiply(sums, spread(b, shrink, sums))};

@@ -99,6 +99,17 @@ bool isInChannel(Value buffer) {
          });
 }
 
+Layout GpuConfig::prefetchLayout(Type tile) const {
+  // Memory is read 64 bytes at a time. A thread keeps to one row where it can,
+  // and so to one address.
+  TileShape shape = shapeOf(tile);
+  Bases order = splitBits(shape.mask(0));
+  llvm::append_range(
+      order,
+      llvm::reverse(splitBits(shape.mask(1) & -(8 * 64 / storageBits(tile)))));
+  return dealBits(order, 0, block);
+}
+
 unsigned GpuConfig::stripColumns(Type tile) const {
   // Half bytes are read a word at a time, and a swizzle must then be able to
   // reach all 32 banks.

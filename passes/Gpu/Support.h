@@ -57,6 +57,8 @@ struct GpuConfig {
   /// that holds it in `order`.
   Layout copyLayout(mlir::Type tile, unsigned bytes,
                     llvm::ArrayRef<uint32_t> order) const;
+  /// The first element of each piece of a tile that a lane prefetches.
+  Layout prefetchLayout(mlir::Type tile) const;
   /// The columns of a row that neighbouring lanes copy together.
   unsigned stripColumns(mlir::Type tile) const;
 };

@@ -308,6 +308,14 @@ func.func @f(%v: !mla.view<2, bf16>, %rows: tensor<16xi32>, %at: i32) {
 // -----
 
 func.func @f(%v: !mla.view<2, bf16>, %rows: tensor<8xi32>, %at: i32) {
+  // expected-error @+1 {{index 0 is 'tensor<8xi32>', which does not pick the rows}}
+  mla.block.prefetch %v[%rows, %at] as tensor<16x64xbf16> : !mla.view<2, bf16>[tensor<8xi32>, i32]
+  return
+}
+
+// -----
+
+func.func @f(%v: !mla.view<2, bf16>, %rows: tensor<8xi32>, %at: i32) {
   %b = mla.block.alloc : !mla.shared<1, tensor<16x64xbf16>>
   // expected-error @+1 {{index 0 is 'tensor<8xi32>', which does not pick the rows}}
   mla.block.copy %v[%rows, %at] into %b[%at] {bytes = 16 : i32} : !mla.view<2, bf16>[tensor<8xi32>, i32] -> !mla.shared<1, tensor<16x64xbf16>>

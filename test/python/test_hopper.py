@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from nvidia_tools import assemble, decode_kernel
 from places import PLACES
 
 import mla_jit
+from mla_jit._attention import variants
 
 pytestmark = pytest.mark.usefixtures("wide_tiles")
 
@@ -164,6 +166,30 @@ def test_a_maximum_that_keeps_rising_rescales_the_sums(place, kv_format):
     values[:400, 0, 0] = np.linspace(0, 40, 400)
     call["q"][:, :, 0] = np.resize([30, -30], 64)
     call["kv"], call["kv_scale"] = encode(np.nan_to_num(values), kv_format)
+    place.check(**call)
+
+
+@pytest.mark.parametrize("magnitude", [1e-35, 1e26])
+def test_a_level_above_the_maximum_keeps_extreme_values(place, magnitude):
+    options = {"kv_magnitude": magnitude, "q_magnitude": 1 / magnitude}
+    call = random_call([150, 1], heads=64, splits=2, **options)
+    assert mla_jit.plan(**call, target="sm_90").schedule["warp_specialize"]
+    place.check(**call)
+
+
+@pytest.mark.parametrize("splits", [1, 2])
+@pytest.mark.parametrize("kv_format", ["bf16", "v4"])
+def test_partitions_take_equal_items_in_turns(place, kv_format, splits, monkeypatch):
+    options = {"kv_format": kv_format, "page_size": 64, "addressing": "table", "splits": splits}
+    call = random_call([128] * 7, heads=128, **options)
+    # Without lengths, each sequence is as long as the table is wide.
+    call["block_table"] = call["block_table"][:, :2]
+    del call["kv_lens"]
+    persistent = variants.persistent
+    monkeypatch.setattr(
+        variants, "persistent", lambda *given: persistent(*given[:3], replace(given[3], units=6))
+    )
+    assert mla_jit.plan(**call, target="sm_90")._call.work.launched_workers == 3
     place.check(**call)
 
 

@@ -345,6 +345,10 @@ void LaneConverter::convert(Operation *op) {
                      copy.getEnabled() ? scalars.lookup(copy.getEnabled())
                                        : b.flag(true));
       })
+      .Case([&](PrefetchOp prefetch) {
+        prefetchGlobal(b, accessTo(prefetch.getView(), prefetch.getIndices()),
+                       prefetch.getTile());
+      })
       .Case([&](BulkCopyOp copy) {
         copyInBulk(
             b, copy, flatten(copy.getFirst()),

@@ -384,6 +384,18 @@ void storeGlobal(LaneBuilder &b, const GlobalAccess &access,
   });
 }
 
+void prefetchGlobal(LaneBuilder &b, const GlobalAccess &access,
+                    RankedTensorType tile) {
+  Layout layout = b.config.prefetchLayout(tile);
+  Addresser addresser(b, access, tile, layout.threads());
+  forEachVector(layout, {}, [&](uint32_t index) {
+    Address address = addresser.at(index);
+    Value pointer = b.offsetBy(
+        orZeroPage(b, address.valid, address.pointer, false), address.offset);
+    LLVM::Prefetch::create(b, pointer, /*rw=*/0, /*hint=*/2, /*cache=*/1);
+  });
+}
+
 Value arriveAt(LaneBuilder &b, const GlobalAccess &counter, Value count) {
   Bases everyThread(llvm::Log2_32(b.config.block.threads()), 0);
   auto single = RankedTensorType::get({1}, b.getI32Type());

@@ -104,6 +104,8 @@ LaneTile loadGlobal(LaneBuilder &b, const GlobalAccess &access,
                     mlir::Type result);
 void storeGlobal(LaneBuilder &b, const GlobalAccess &access,
                  const LaneTile &value);
+void prefetchGlobal(LaneBuilder &b, const GlobalAccess &access,
+                    mlir::RankedTensorType tile);
 /// True only in the first thread of the block that arrives last.
 mlir::Value arriveAt(LaneBuilder &b, const GlobalAccess &counter,
                      mlir::Value count);

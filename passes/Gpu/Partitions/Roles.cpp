@@ -174,6 +174,36 @@ void Roles::need(Role role, Value value) {
       need(role, source);
 }
 
+/// The loads come to an outer loop's next iteration some tiles before the
+/// scores do. They ask for the tiles that the scores will then wait for.
+void Roles::prefetchForScores(ArrayRef<Operation *> ops) {
+  SmallVector<PrefetchOp> made;
+  auto prefetch = [&](auto read, RankedTensorType tile) {
+    auto loop = read->template getParentOfType<scf::ForOp>();
+    auto isSame = [&](PrefetchOp other) {
+      return other.getView() == read.getView() && other.getTile() == tile &&
+             llvm::equal(other.getIndices(), read.getIndices());
+    };
+    if (!loop || isInnermostLoop(loop) || tile.getRank() != 2 ||
+        llvm::any_of(made, isSame) ||
+        llvm::any_of(read.getIndices(),
+                     [&](Value index) { return origins.contains(index); }))
+      return;
+    OpBuilder b(read);
+    made.push_back(PrefetchOp::create(b, read.getLoc(), read.getView(),
+                                      read.getIndices(), tile));
+    need(Role::Loads, made.back());
+  };
+  for (Operation *op : ops) {
+    if (!(*this)[Role::Scores].ops.contains(op))
+      continue;
+    if (auto load = dyn_cast<LoadOp>(op); load && isTile(load))
+      prefetch(load, tileType(load));
+    if (auto copy = dyn_cast<CopyOp>(op))
+      prefetch(copy, copy.getBuffer().getType().getTile());
+  }
+}
+
 LogicalResult Roles::assign(func::FuncOp kernel) {
   SmallVector<Operation *> ops = collect<Operation *>(kernel);
   for (Operation *op : ops) {
@@ -201,6 +231,7 @@ LogicalResult Roles::assign(func::FuncOp kernel) {
       for (Role role : allRoles)
         need(role, op);
   }
+  prefetchForScores(ops);
   for (Role role : {Role::Loads, Role::Scores})
     for (Value value : (*this)[role].values)
       if (origins.contains(value) && origins.at(value) > role)

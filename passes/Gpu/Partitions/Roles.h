@@ -38,6 +38,7 @@ private:
   void need(Role role, mlir::Value value);
   void needBuffer(Role role, mlir::Value buffer);
   void receive(Role reader, mlir::Value tile, Role writer);
+  void prefetchForScores(llvm::ArrayRef<mlir::Operation *> ops);
   void refuse(mlir::Location loc, llvm::StringRef cause);
 
   /// The last role whose dots a value or a buffer depends on. Any partition can

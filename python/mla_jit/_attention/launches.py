@@ -77,7 +77,8 @@ def decode_launch(
     # Workers past the last fill a round of the dies, and find no work.
     kv_heads, dies = inputs.problem.kv_heads, int(dict(variant.params).get("dies", 1))
     row_tiles = inputs.problem.row_tiles(_param(variant, "rows")) // kv_heads
-    return Launch(variant, ceil_div(work.workers * kv_heads, dies) * dies * row_tiles, arguments)
+    rounds = ceil_div(work.launched_workers * kv_heads, dies)
+    return Launch(variant, rounds * dies * row_tiles, arguments)
 
 
 def reduce_launch(

@@ -12,7 +12,15 @@ from .formats import MLIR_TYPES
 from .problem import Problem
 from .schedule import KERNEL_FIELDS, ReduceTiling, Schedule, dies_for
 from .sources import Sources
-from .work import CPU_SUM_TOKENS, GPU_SUM_TOKENS, Work, dealt_work, longest_item, work_for
+from .work import (
+    CPU_SUM_TOKENS,
+    GPU_SUM_TOKENS,
+    Work,
+    dealt_work,
+    longest_item,
+    persistent,
+    work_for,
+)
 
 _LENGTHS = ("entry_tokens", "tabled", "has_lengths", "indptr_type", "lens_type")
 _POOL = (*_LENGTHS, "record", "scale_in_memory", "page_size", "indexed", "list_type")
@@ -31,7 +39,10 @@ def own_work(sources: Sources, chip: Chip, problem: Problem, schedule: Schedule)
     has_equal_splits = problem.splits or schedule.fused or sources.are_unmarked
     if problem.deterministic and not has_equal_splits:
         return dealt_work(problem, schedule, chip)
-    return work_for(problem, schedule, owns_gpu_scratch=chip.is_gpu and not sources.are_unmarked)
+    if sources.are_unmarked:
+        return work_for(problem, schedule)
+    work = work_for(problem, schedule, owns_gpu_scratch=chip.is_gpu)
+    return persistent(work, problem, schedule, chip)
 
 
 def variants_for(
@@ -61,6 +72,8 @@ def decode_variant(
     params |= {name: value for name, value in _fields(schedule, KERNEL_FIELDS).items() if value}
     if (dies := dies_for(problem, chip, schedule.rows)) > 1:
         params["dies"] = dies
+    if work.stride:
+        params["stride"] = work.stride
     splits = work.cuts.long_splits if work.cuts else work.splits
     if not chip.is_gpu:
         params["chunk"] = CPU_SUM_TOKENS

@@ -1,6 +1,6 @@
 """How a batch is dealt out. Decode and reduce must agree on it; work.mlir explains it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._runtime.chips import CHIPS, Chip
 from .arithmetic import ceil_div
@@ -39,8 +39,9 @@ class Work:
     partial_dtype: str = "float32"
     # Whether each partial row has a scale, which lies beside its lse.
     scaled_partials: bool = False
-    # With `cuts`, a unit is a split with a slot of its own, and a worker takes every `stride`th.
+    # With `cuts`, a unit is a split with a slot of its own.
     cuts: Cuts | None = None
+    # Unless this is 0, a worker takes every `stride`th split.
     stride: int = 0
     split_slots: int = 0
 
@@ -51,6 +52,10 @@ class Work:
     @property
     def slots(self) -> int:
         return self.splits or self.split_slots or 2 * self.workers
+
+    @property
+    def launched_workers(self) -> int:
+        return min(self.workers, self.stride or self.workers)
 
     @property
     def teams(self) -> int:
@@ -102,6 +107,13 @@ def dealt_work(problem: Problem, schedule: Schedule, chip: Chip) -> Work:
         stride=stride,
         split_slots=slots,
     )
+
+
+def persistent(work: Work, problem: Problem, schedule: Schedule, chip: Chip) -> Work:
+    """Partitions begin an item while they end the last, so equal ones share the programs."""
+    places = chip.units // problem.row_tiles(schedule.rows)
+    shares = schedule.warp_specialize and problem.is_even and work.workers > places
+    return replace(work, stride=places) if shares else work
 
 
 def work_for(problem: Problem, schedule: Schedule, owns_gpu_scratch: bool = False) -> Work:

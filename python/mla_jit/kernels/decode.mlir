@@ -42,7 +42,7 @@ module attributes {mla.interface = 2 : i32, mla.params = {
 func.func private @own_rows() -> (i32, i32, !row_i32, !row_i32) attributes {mla.from = "rows.mlir"}
 func.func private @tokens_of(i32, !qo) -> (i1, i32, i32, !row_i32, !row_i32) attributes {mla.from = "rows.mlir"}
 func.func private @turns_of(i32, i32, !starts) -> (i32, i32, i32, i32) attributes {mla.from = "work.mlir"}
-func.func private @sequence_of(i32, i32, !starts) -> i32 attributes {mla.from = "work.mlir"}
+func.func private @sequence_of(i32, i32, i32, !starts) -> i32 attributes {mla.from = "work.mlir"}
 func.func private @item(i32, i32, i32, i32, i32, i32, i32, !starts) -> (i32, i32, i1, i32)
     attributes {mla.from = "work.mlir"}
 func.func private @entries_of(i32, !kv, !indptr, !lens, !list) -> (i32, i32) attributes {mla.from = "pages.mlir"}
@@ -131,7 +131,7 @@ func.func @decode(
       : (i32, i32, !starts) -> (i32, i32, i32, i32)
 
   scf.for %turn = %first_turn to %end_turn step %c1 : i32 {
-    %seq = func.call @sequence_of(%worker, %turn, %starts) : (i32, i32, !starts) -> i32
+    %seq = func.call @sequence_of(%worker, %turn, %slots, %starts) : (i32, i32, i32, !starts) -> i32
     %has_rows, %queries, %group, %token, %part_token = func.call @tokens_of(%seq, %qo_indptr)
         : (i32, !qo) -> (i1, i32, i32, !row_i32, !row_i32)
     %entry, %length = func.call @entries_of(%seq, %kv, %kv_indptr, %kv_lens, %kv_list)

@@ -15,7 +15,8 @@
 //     sequences  |0   |1                  |2   |3        |
 //     workers    |0   |1   |2   |0   |1   |2   |0   |1   |
 //
-// Unless `balanced`, each sequence has a worker for each slot. All cuts fall on multiples of 2^grain tokens.
+// Unless `balanced`, each sequence has a split for each slot, and each split a worker. With a `stride`, a worker again
+// takes every `stride`th. All cuts fall on multiples of 2^grain tokens.
 
 !starts = !mla.view<1, "starts_type">
 
@@ -41,7 +42,15 @@ func.func private @turns_of(%worker: i32, %slots: i32, %starts: !starts) -> (i32
   %stride = mla.param "stride" : i32
   %dealt = func.call @is_dealt() : () -> i1
   %turns:4 = scf.if %dealt -> (i32, i32, i32, i32) {
-    %splits, %line = func.call @line(%slots, %starts) : (i32, !starts) -> (i32, i32)
+    %balanced = mla.param "balanced" : i1
+    %splits = scf.if %balanced -> i32 {
+      %planned, %line = func.call @line(%slots, %starts) : (i32, !starts) -> (i32, i32)
+      scf.yield %planned : i32
+    } else {
+      %batch = func.call @batch(%starts) : (!starts) -> i32
+      %equal = arith.muli %batch, %slots : i32
+      scf.yield %equal : i32
+    }
     %ahead = arith.subi %splits, %worker : i32
     %left = arith.maxsi %ahead, %c0 : i32
     %count = arith.ceildivui %left, %stride : i32
@@ -60,14 +69,18 @@ func.func private @split_at(%worker: i32, %turn: i32) -> i32 {
   return %split : i32
 }
 
-func.func private @sequence_of(%worker: i32, %turn: i32, %starts: !starts) -> i32 {
+func.func private @sequence_of(%worker: i32, %turn: i32, %slots: i32, %starts: !starts) -> i32 {
   %dealt = func.call @is_dealt() : () -> i1
-  %seq = scf.if %dealt -> i32 {
-    %split = func.call @split_at(%worker, %turn) : (i32, i32) -> i32
+  %balanced = mla.param "balanced" : i1
+  %planned = arith.andi %dealt, %balanced : i1
+  %split = func.call @split_at(%worker, %turn) : (i32, i32) -> i32
+  %seq = scf.if %planned -> i32 {
     %found = func.call @sequence_at(%split, %starts) : (i32, !starts) -> i32
     scf.yield %found : i32
   } else {
-    scf.yield %turn : i32
+    %owner = arith.divui %split, %slots : i32
+    %own = arith.select %dealt, %owner, %turn : i32
+    scf.yield %own : i32
   }
   return %seq : i32
 }
@@ -107,12 +120,14 @@ func.func private @sequences_of(%worker: i32, %slots: i32, %starts: !starts) -> 
 func.func private @item(%worker: i32, %turn: i32, %slots: i32, %from: i32, %to: i32, %seq: i32, %span: i32,
                         %starts: !starts) -> (i32, i32, i1, i32) {
   %dealt = func.call @is_dealt() : () -> i1
-  %item:4 = scf.if %dealt -> (i32, i32, i1, i32) {
-    %split = func.call @split_at(%worker, %turn) : (i32, i32) -> i32
+  %balanced = mla.param "balanced" : i1
+  %planned = arith.andi %dealt, %balanced : i1
+  %split = func.call @split_at(%worker, %turn) : (i32, i32) -> i32
+  %item:4 = scf.if %planned -> (i32, i32, i1, i32) {
     %begin, %end, %whole = func.call @split(%split, %seq, %span, %starts) : (i32, i32, i32, !starts) -> (i32, i32, i1)
     scf.yield %begin, %end, %whole, %split : i32, i32, i1, i32
   } else {
-    %own:4 = func.call @part(%worker, %slots, %from, %to, %seq, %span, %starts)
+    %own:4 = func.call @part(%split, %slots, %from, %to, %seq, %span, %starts)
         : (i32, i32, i32, i32, i32, i32, !starts) -> (i32, i32, i1, i32)
     scf.yield %own#0, %own#1, %own#2, %own#3 : i32, i32, i1, i32
   }
