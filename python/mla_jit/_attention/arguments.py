@@ -107,6 +107,7 @@ def check_inputs(call: Signature, options: Options, planned: bool = False) -> In
         splits=_optional("splits", options.splits, 1, MAX_SPLITS, 0),
         deterministic=checks.flag("deterministic", options.deterministic),
         planned=planned,
+        has_totals=options.has_totals,
         heads=heads,
         kv_heads=kv_heads,
         q_len=q_len,

@@ -59,6 +59,8 @@ class Problem(Pool):
     deterministic: bool = False
     # Whether the call belongs to a Plan.
     planned: bool = False
+    # Whether the caller has the running total of kv_lens, in place of plan.mlir's `starts`.
+    has_totals: bool = False
     # The rest are the kernels' parameters of the same names.
     heads: int = 16
     kv_heads: int = 1

@@ -55,6 +55,8 @@ class Options(NamedTuple):
     extra_kv_format: str | Format | None = None
     extra_indices_are_slots: bool = False
     schedule: Mapping[str, int] | None = None
+    # Only the compatibility layers set the rest, which are a Problem's fields.
+    has_totals: bool = False
 
 
 def label_of(name: str) -> str:

@@ -135,12 +135,13 @@ def work_for(problem: Problem, schedule: Schedule, owns_gpu_scratch: bool = Fals
         grain = max(grain, _DETERMINISTIC_GRAIN)
     others = problem.tabled or problem.has_lengths or problem.window or problem.extra
     by_indptr = schedule.balanced and not others
+    by_totals = schedule.balanced and problem.has_totals
     return Work(
         batch=problem.batch,
         workers=workers,
         splits=schedule.splits,
         grain=grain,
-        start_tokens=problem.entry_tokens if by_indptr else 0,
+        start_tokens=problem.entry_tokens if by_indptr else int(by_totals),
         starts_type=problem.indptr_type if by_indptr else "i32",
         rounds=rounds,
         fused=schedule.fused,
