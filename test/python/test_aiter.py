@@ -109,7 +109,7 @@ def test_persistent_decode(anywhere, types):
     program = Program(anywhere, types=types).plan()
     partials, lse = program.forward(num_kv_splits=32, intra_batch_mode=True)
     program.check(lse)
-    assert partials.shape[1:] == (1, 16, 512)
+    assert partials is program.out
     assert program.forward(return_lse=False)[1] is None
 
 
@@ -163,6 +163,7 @@ def test_the_work_fits_the_callers_partials(native, slots):
     program.stage1(partials)
     program.reduce(partials, program.out, program.lse)
     program.check(program.lse)
+    assert program.forward(return_logits=True)[0].shape[1:] == (1, 16, 512)
 
 
 def test_two_batches_can_be_between_their_stages(native):
@@ -226,8 +227,9 @@ def test_pages_and_several_queries(native, causal):
     program.check(program.forward(causal=causal)[1])
 
 
-def test_qo_indptr_alone_gives_the_batch(native):
-    program = Program(native, page_size=16)
+@pytest.mark.parametrize("page_size", [1, 16])
+def test_qo_indptr_alone_gives_the_batch(native, page_size):
+    program = Program(native, page_size=page_size)
     for place in (1, 3):
         program.lists[place] = torch.nn.functional.pad(program.lists[place], (0, 5), value=-7)
     program.check(program.plan().forward()[1])
@@ -247,21 +249,51 @@ def test_scales_of_tensors_that_are_not_fp8_have_no_effect(native):
     program.check(program.forward(q_scale=scale, kv_scale=scale)[1])
 
 
-@pytest.mark.parametrize("persistent", [True, False])
-def test_a_graph_follows_lengths_and_zeroes_padding(native, persistent):
+@pytest.mark.parametrize("planned", [None, {}, {"uni_seqlen_qo": 1}], ids=str)
+def test_a_graph_follows_lengths_and_padding(native, planned):
+    """With `uni_seqlen_qo`, qo_indptr is not read, and the padding is sequences of no length."""
     program = Program(native, [150, 150, 150, 150])
     lse = program.lse
 
     def step():
-        lse.copy_((program.plan() if persistent else program).forward()[1])
+        lse.copy_((program if planned is None else program.plan(**planned)).forward()[1])
 
     replay = replayable(native, step)
     program.call["kv_indices"][400:] = -1
     program.call |= {"qo_indptr": bounds([1, 1, 0, 0]), "kv_indptr": bounds([1, 399, 0, 0])}
     for array, name in zip(program.lists, ("qo_indptr", "kv_indptr", "kv_indices"), strict=False):
         array.copy_(native.put(program.call[name]))
+    program.out.fill_(7)
     replay()
+    if not planned:
+        assert (program.out[2:] == 7).all()
+        program.out[2:] = 0
     program.check(lse)
+
+
+@pytest.mark.parametrize("return_logits", [False, True])
+def test_an_update_leaves_one_query_token_for_each_sequence(native, return_logits):
+    program = Program(native)
+    program.lists[0] = program.lists[0] * 4
+    program.plan(uni_seqlen_qo=4)
+    meta, indptr, info_set, *maps = program.work.values()
+    aiter.decode_update_mla_metadata_v1(
+        *program.lists[:2], program.lists[3], 16, 1, True, meta, info_set, indptr, *maps
+    )
+    program.check(program.forward(return_logits=return_logits)[1])
+
+
+def test_no_head_count_needs_padding(cpu):
+    def support(heads, **options):
+        found = aiter.get_mla_decode_shape_support(
+            heads, 3, torch.bfloat16, aiter.dtypes.fp8, **options
+        )
+        return found.native and found.supported
+
+    assert support(24, v_head_dim=512, return_lse=True, causal=False)
+    assert not support(144) and not support(24, v_head_dim=500)
+    program = Program(cpu, [70], [3], types=("bf16", "fp8"), heads=24)
+    program.check(program.forward()[1])
 
 
 def test_top_k(native):
@@ -286,12 +318,13 @@ def test_one_of_the_planners_ignores_top_k(anywhere, fast_mode, intra_batch_mode
     assert (program.out[0] == 1.5).all() and (program.out[1] == second).all()
 
 
-def test_an_output_over_the_queries_is_refused_before_it_is_cleared(cpu):
-    program = Program(cpu)
-    before, program.out = program.q.clone(), program.q[..., :512]
-    with pytest.raises(ValueError, match="o overlaps q"):
-        program.forward()
-    assert torch.equal(program.q, before)
+@pytest.mark.parametrize("return_logits", [False, True])
+def test_an_output_over_the_cache_is_refused_before_it_is_written(cpu, return_logits):
+    program = Program(cpu).plan()
+    before, program.out = program.kv.clone(), program.kv[:64, 0, 0, :512].view(4, 16, 512)
+    with pytest.raises(ValueError, match="out overlaps kv"):
+        program.forward(return_logits=return_logits)
+    assert torch.equal(program.kv.view(torch.int16), before.view(torch.int16))
 
 
 @pytest.mark.parametrize("persistent", [True, False])
@@ -323,7 +356,7 @@ def test_quantisers(native, dtype):
 
     aiter.static_per_tensor_quant(out, x, torch.full_like(scale, 0.125))
     assert out.float().tolist() == [[-largest, 6, 0, 40]]
-    out, scale = aiter.per_tensor_quant_hip(torch.zeros_like(x), quant_dtype=dtype)
+    out, scale = aiter.per_tensor_quant_hip(torch.zeros_like(x), None, dtype, num_rows_factor=8)
     assert out.dtype == dtype and not out.float().any() and scale.shape == (1,)
 
 

@@ -143,7 +143,7 @@ class Call:
         work, indptr = self.work, self.inputs.keys.addresses.indptr
         totals = indptr.view if indptr and work.start_tokens else None
         if starts is not None:
-            totals = View.of(self._own("starts", starts), work.batch + 1)
+            totals = View.of(self._own("starts", starts, alignment=4), work.batch + 1)
         if scratch is None:
             return Buffers(starts=totals)
         memory, counters = self._own("scratch", scratch), None
@@ -151,9 +151,9 @@ class Call:
             counters = View.of(memory.skip(self._partial_bytes, 1), self._counter_count)
         return Buffers(self._partials(memory), totals, counters)
 
-    def _own(self, name: str, array: Array) -> Operand:
+    def _own(self, name: str, array: Array, alignment: int = 16) -> Operand:
         self.signature[name] = array
-        return self.signature.operand(name, self.signature.describe(name), written=True)
+        return self.signature.operand(name, self.signature.describe(name), alignment, written=True)
 
     def _partials(self, scratch: Operand) -> Partials:
         slots, tokens, heads = self.work.slots, self._part_tokens, self.problem.heads

@@ -1,11 +1,19 @@
 """Makes another library's name find our functions, beside whatever else it has."""
 
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
+import logging
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
+
+# What a layer raises, before it writes any result, for a call that it cannot serve.
+REFUSALS = (NotImplementedError, TypeError, ValueError)
+
+_reported: set[str] = set()
 
 
 def module(name: str, substitute: ModuleType | None = None) -> ModuleType:
@@ -23,5 +31,43 @@ def module(name: str, substitute: ModuleType | None = None) -> ModuleType:
     return sys.modules[name]
 
 
-def lay_over(name: str, *members: Any) -> None:
-    vars(module(name)).update({member.__name__: member for member in members})
+def fill(name: str, *members: Any) -> None:
+    """Gives a module those that it lacks."""
+    found = module(name)
+    for member in members:
+        if not hasattr(found, member.__name__):
+            setattr(found, member.__name__, member)
+
+
+def lay_over(name: str, ours: Any, combine: Callable[[Any, Any], Any]) -> None:
+    """Where the module has a member of the same name, `combine(ours, theirs)` takes its place."""
+    fill(name, ours)
+    theirs = getattr(module(name), ours.__name__)
+    if not theirs.__module__.startswith("mla_jit."):
+        setattr(module(name), ours.__name__, combine(ours, theirs))
+
+
+def in_place_of(theirs: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Engines read a function's signature to learn what their library's version can do."""
+    return functools.wraps(theirs, ("__name__", "__qualname__", "__doc__"), ())
+
+
+def handing_on(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **named: Any) -> Any:
+        try:
+            return ours(*arguments, **named)
+        except REFUSALS as refusal:
+            report(theirs.__name__, refusal)
+            return theirs(*arguments, **named)
+
+    wrapped: Callable[..., Any] = in_place_of(theirs)(call)
+    return wrapped
+
+
+def report(name: str, reason: object) -> None:
+    """Once for each name, as a server makes the same call at every step."""
+    if name not in _reported:
+        _reported.add(name)
+        logging.getLogger("mla_jit").warning(
+            "mla-jit leaves a call of %s to its own library: %s", name, reason
+        )

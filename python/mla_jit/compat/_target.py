@@ -18,6 +18,10 @@ def set_target(target: str | None) -> None:
     _host_target = None if target is None else target_name(target)
 
 
+def host_target() -> str | None:
+    return _host_target
+
+
 def target_for(tensor: Array) -> str | None:
     return _host_target if tensor.is_cpu else None
 

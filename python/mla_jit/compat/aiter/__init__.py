@@ -1,14 +1,22 @@
 """AITER's MLA decode interface and its per-tensor quantisers."""
 
 from .. import _overlay
-from . import _direct, dtypes, mla
+from . import dtypes, mla
 from ._direct import mla_decode_stage1_asm_fwd, mla_reduce_v1
-from ._metadata import get_mla_metadata_info_v1, get_mla_metadata_v1
+from ._metadata import (
+    after_theirs,
+    decode_update_mla_metadata_v1,
+    get_mla_decode_shape_support,
+    get_mla_metadata_info_v1,
+    get_mla_metadata_v1,
+)
 from ._quant import dynamic_per_tensor_quant, per_tensor_quant_hip, static_per_tensor_quant
 
 __all__ = [
+    "decode_update_mla_metadata_v1",
     "dtypes",
     "dynamic_per_tensor_quant",
+    "get_mla_decode_shape_support",
     "get_mla_metadata_info_v1",
     "get_mla_metadata_v1",
     "install",
@@ -21,27 +29,21 @@ __all__ = [
 
 
 def install() -> None:
-    """Makes `import aiter` find this module's functions, over AITER's if it is there.
+    """Makes `import aiter` find this module's functions. Call it before anything imports them.
 
-    Call it before anything imports names from `aiter`.
+    If AITER is there, only `mla_decode_fwd` becomes ours, and AITER gets the calls that it refuses.
+    The two stages stay AITER's, as its other kernels read and write their partials.
     """
     package = _overlay.module("aiter")
-    present = getattr(package, "mla_reduce_v1", mla_reduce_v1)
-    if present is not mla_reduce_v1:
-        _direct.other_reduce = present
-
-    attention = (
-        get_mla_metadata_info_v1,
-        get_mla_metadata_v1,
-        mla_decode_stage1_asm_fwd,
-        mla_reduce_v1,
-    )
-    quantisers = dynamic_per_tensor_quant, per_tensor_quant_hip, static_per_tensor_quant
-    _overlay.lay_over("aiter", *attention, *quantisers)
-    _overlay.lay_over("aiter.ops.attention", *attention)
-    _overlay.lay_over("aiter.ops.quant", *quantisers)
-    _overlay.lay_over("aiter.mla", mla.get_meta_param, mla.mla_decode_fwd)
-    # AITER's own types are these and more, so they stay.
+    _overlay.lay_over("aiter.mla", mla.mla_decode_fwd, _overlay.handing_on)
+    _overlay.fill("aiter.mla", mla.get_meta_param)
+    for name in ("aiter", "aiter.ops.attention"):
+        _overlay.lay_over(name, get_mla_metadata_v1, after_theirs)
+        _overlay.lay_over(name, decode_update_mla_metadata_v1, after_theirs)
+        _overlay.fill(name, get_mla_metadata_info_v1, get_mla_decode_shape_support)
+        _overlay.fill(name, mla_decode_stage1_asm_fwd, mla_reduce_v1)
+    for name in ("aiter", "aiter.ops.quant"):
+        _overlay.fill(name, dynamic_per_tensor_quant, per_tensor_quant_hip, static_per_tensor_quant)
     if not hasattr(package, "dtypes"):
         _overlay.module("aiter.utility.dtypes", dtypes)
         _overlay.module("aiter.dtypes", dtypes)

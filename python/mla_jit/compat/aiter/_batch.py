@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..._runtime import checks
 from ..._runtime.checks import INT32_MAX
+from .._decoder import running_total
 from .._options import integers, tensor
 
 
@@ -48,7 +49,7 @@ def sparse(batch: Batch, tokens: int, topk: int) -> Batch:
     owner, later = _owners(batch, tokens)
     lengths = _counts("kv_indptr", batch.kv_indptr)[owner].clamp_max_(topk) * (later >= 0)
     bounds = _count_to(tokens + 1, lengths) * topk
-    return Batch(bounds, batch.kv_indices, lengths, None, 1, False, _running_total(lengths))
+    return Batch(bounds, batch.kv_indices, lengths, None, 1, False, running_total(lengths))
 
 
 def sharded(batch: Batch, tokens: int, g_kv_indptr: Tensor | None, ranks: int, rank: int) -> Batch:
@@ -79,7 +80,7 @@ def sharded(batch: Batch, tokens: int, g_kv_indptr: Tensor | None, ranks: int, r
         qo_indptr=(_count_to(2 * tokens, lengths) + 1) // 2,
         max_q_len=1,
         causal=False,
-        totals=_running_total(kv_lens),
+        totals=running_total(kv_lens),
         sharing=batch.max_q_len,
     )
 
@@ -98,7 +99,3 @@ def _counts(name: str, bounds: Tensor) -> Tensor:
 
 def _count_to(end: int, like: Tensor) -> Tensor:
     return torch.arange(end, dtype=torch.int32, device=like.device)
-
-
-def _running_total(lengths: Tensor) -> Tensor:
-    return torch.nn.functional.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))

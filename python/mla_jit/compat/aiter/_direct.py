@@ -1,23 +1,15 @@
 """The two stages of AITER's decode, with the signatures that they have had."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from ..._attention.records import FP8_TYPES
 from ..._attention.values import layer_values
 from .._options import require, tensor
 from . import _batch, _stages
 from ._metadata import plan_of, required_plan
 from ._notes import Notes
 from ._stages import Staged
-
-_FP8 = tuple(getattr(torch, name) for name in FP8_TYPES)
-
-# AITER's own reduce, if it is installed. Its prefill calls that with partials that are not ours.
-other_reduce: Callable[..., None] | None = None
 
 _staged: Notes[Staged] = Notes()
 
@@ -69,16 +61,8 @@ def mla_decode_stage1_asm_fwd(
         rest, named, tensor("output", output, "query tokens", "heads", "width")
     )
     tokens, _, width = tensor("Q", Q, "query tokens", "heads", "width").shape
-    if tensor("KV", KV).shape[1:] != (page_size, nhead_kv, width) or not KV.is_floating_point():
-        raise ValueError(
-            f"the KV buffer is {KV.dtype} of shape {tuple(KV.shape)}; expected bf16, fp16 or fp8 "
-            f"of shape (pages, {page_size}, {nhead_kv}, {width}), "
-            f"as page_size is {page_size} and nhead_kv is {nhead_kv}"
-        )
-    # Engines pass scales whatever the types are.
-    q_scale = options.q_scale if Q.dtype in _FP8 else None
-    kv_scale = options.kv_scale if KV.dtype in _FP8 else None
-    layer = layer_values(Q, KV, q_scale, kv_scale, softmax_scale)
+    check_cache(KV, page_size, nhead_kv, width)
+    layer = scaled_layer(Q, KV, options.q_scale, options.kv_scale, softmax_scale)
 
     plan = None
     if work_meta_data is not None:
@@ -97,6 +81,8 @@ def mla_decode_stage1_asm_fwd(
     batch = _batch.sharded(
         batch, tokens, options.g_kv_indptr, options.cp_world_size, options.cp_rank
     )
+    if plan is not None and batch.sharing == 1 and plan.is_even(tokens, qo_indptr, max_seqlen_q):
+        batch = batch._replace(qo_indptr=None)
 
     staged = _stages.first_stage(
         layer, batch, plan is not None, splitData, splitLse, output, options.lse
@@ -124,10 +110,7 @@ def mla_reduce_v1(
     `rest` is (final_output, final_lse), and in later AITER starts with the hint num_kv_splits.
     """
     plan = plan_of(reduce_indptr)
-    if other_reduce is not None and reduce_indptr is not None and plan is None:
-        maps = reduce_indptr, reduce_final_map, reduce_partial_map
-        other_reduce(partial_output, partial_lse, *maps, max_seqlen_q, *rest, **named)
-    elif staged := _staged.get(partial_lse) or (plan and plan.latest):
+    if staged := _staged.get(partial_lse) or (plan and plan.latest):
         has_hint = rest and not isinstance(rest[0], Tensor)
         _reduce(staged, partial_output, partial_lse, *rest[1 if has_hint else 0 :], **named)
     else:
@@ -135,6 +118,28 @@ def mla_reduce_v1(
             "partial_lse holds no partials; expected a call of this layer's "
             "mla_decode_stage1_asm_fwd with it first"
         )
+
+
+def check_cache(kv: Tensor, page_size: int, kv_heads: int, width: int) -> None:
+    if tensor("KV", kv).shape[1:] != (page_size, kv_heads, width) or not kv.is_floating_point():
+        raise ValueError(
+            f"the KV buffer is {kv.dtype} of shape {tuple(kv.shape)}; expected bf16, fp16 or fp8 "
+            f"of shape (pages, {page_size}, {kv_heads}, {width}), "
+            f"as page_size is {page_size} and nhead_kv is {kv_heads}"
+        )
+
+
+def scaled_layer(
+    q: Tensor, kv: Tensor, q_scale: Tensor | None, kv_scale: Tensor | None, sm_scale: float | None
+) -> tuple[Any, ...]:
+    """Engines pass scales whatever the types are."""
+    return layer_values(
+        q,
+        kv,
+        q_scale if q.itemsize == 1 else None,
+        kv_scale if kv.itemsize == 1 else None,
+        sm_scale,
+    )
 
 
 def _reduce(

@@ -17,6 +17,9 @@ class Notes(Generic[_Note]):
     def put(self, buffer: Tensor, note: _Note) -> None:
         self._notes.setdefault(buffer.untyped_storage(), {})[buffer.data_ptr()] = note
 
+    def forget(self, buffer: Tensor) -> None:
+        self._notes.get(buffer.untyped_storage(), {}).pop(buffer.data_ptr(), None)
+
     def get(self, buffer: object) -> _Note | None:
         if not isinstance(buffer, Tensor):
             return None

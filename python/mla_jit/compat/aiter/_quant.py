@@ -33,10 +33,12 @@ def per_tensor_quant_hip(
     num_rows: Tensor | None = None,
     num_rows_factor: int = 1,
 ) -> tuple[Tensor, Tensor]:
-    """Returns the quantised tensor and its scale, which is worked out unless it is given."""
+    """Returns the quantised tensor and its scale, which is worked out unless it is given.
+
+    As in AITER, `num_rows_factor` has no effect.
+    """
     require("quant_dtype", quant_dtype, *_LARGEST)
     require("num_rows", num_rows, None)
-    require("num_rows_factor", num_rows_factor, 1)
     out = tensor("x", x).new_empty(x.shape, dtype=quant_dtype)
     if scale is None:
         scale = x.new_empty(1, dtype=torch.float32)

@@ -2,24 +2,42 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ... import _core
 from ..._attention.arithmetic import ceil_div
 from ..._attention.problem import MAX_BATCH, MAX_Q_LEN, MAX_SPLITS
+from ..._attention.values import NO_ADDRESSES, Options
 from ..._runtime import checks
+from ..._runtime.checks import INT32_MAX
 from ..._runtime.chips import chip_for
-from .._options import require, tensor
-from .._target import default_chip, default_device, target_for
-from ._direct import mla_decode_stage1_asm_fwd, mla_reduce_v1
+from ..._runtime.memo import Memo, key_of
+from .._decoder import Decoder
+from .._options import integers, require, tensor
+from .._target import default_chip, default_device, host_target, target_for
+from ._direct import check_cache, mla_decode_stage1_asm_fwd, mla_reduce_v1, scaled_layer
+from ._metadata import Plan, required_plan
 
 __all__ = ["get_meta_param", "mla_decode_fwd"]
 
 # AITER's rule for splits: at most this many, each of which costs as much as that many tokens.
 _MOST_SPLITS = 16
 _SPLIT_COST = 84.1
+
+
+class _Whole(NamedTuple):
+    """How a call runs with partials of our own, which are half the size of AITER's."""
+
+    # None if it needs the two stages.
+    decoder: Decoder | None
+    is_even: bool
+    # The entries of kv_indptr that are the batch's, if it has more.
+    bounds: int | None
+
+
+_wholes: Memo[_Whole] = Memo()
 
 
 def mla_decode_fwd(
@@ -56,9 +74,26 @@ def mla_decode_fwd(
     """Fills `o`, and returns the partials and, if asked, the natural lse (query tokens, heads).
 
     With `work_meta_data` the batch is balanced and `num_kv_splits` is a hint; without it, that
-    count is exact. One split returns `o` itself, with the split's lse unless `return_lse`.
+    count is exact. One split returns `o` itself, with the split's lse unless `return_lse`. If
+    neither `return_logits` nor an exact count asks for partials, `o` may stand for them.
     """
-    require("logit_cap", max(checks.number("logit_cap", logit_cap), 0), 0)
+    plan = None if work_meta_data is None else required_plan("work_meta_data", work_meta_data)
+    if not return_logits and (num_kv_splits is None if plan is None else plan.topk < 0):
+        arrays = q, kv_buffer, o, qo_indptr, kv_indptr, kv_indices, q_scale, kv_scale
+        options = max_seqlen_q, page_size, nhead_kv, logit_cap, cp_world_size, cp_rank, causal
+        key = key_of(arrays, options, plan and plan.q_len, bool(return_lse), host_target())
+        whole = _wholes.get(key)
+        if whole is None:
+            whole = _whole(plan, q, kv_buffer, o, qo_indptr, kv_indptr, *options)
+            _wholes.put(key, whole)
+        decoder, is_even, bounds = whole
+        if decoder is not None:
+            starts = kv_indptr if bounds is None else kv_indptr[:bounds]
+            indices = starts, kv_indices, None, None, None if is_even else qo_indptr, *NO_ADDRESSES
+            layer = scaled_layer(q, kv_buffer, q_scale, kv_scale, sm_scale)
+            return decoder.run(layer, indices, o, None, return_lse)
+
+    _refuse_cap(logit_cap)
     tokens, heads, width = tensor("o", o, "query tokens", "heads", "width").shape
     q_len = checks.integer("max_seqlen_q", max_seqlen_q, 1, MAX_Q_LEN)
     if work_meta_data is not None:
@@ -76,13 +111,6 @@ def mla_decode_fwd(
     in_place = work_meta_data is None and outer[1] == 1
     rows = o.unsqueeze(1) if in_place else o.new_empty((*outer, heads, width), dtype=torch.float32)
     rows_lse = o.new_empty((*outer, heads, 1), dtype=torch.float32)
-    # The launch's own check of this would come after `o` is cleared.
-    cleared = checks.array("o", o)
-    for name, read in (("q", q), ("kv_buffer", kv_buffer)):
-        if _core.overlap(cleared, checks.array(name, read)):
-            raise ValueError(f"o overlaps {name}; expected memory of its own")
-    # Padding that qo_indptr gives to no sequence is never written.
-    o.zero_()
     lse = rows_lse.new_full((tokens, heads), -math.inf) if return_lse else None
     if in_place and lse is not None:
         rows_lse = lse.view(rows_lse.shape)
@@ -128,6 +156,41 @@ def get_meta_param(
         tile = 128 if 8 < rows <= 32 else 64 if rows <= 64 else 32
         splits = min(splits, int(max(0, length - max_seqlen_q) // tile) + 1)
     return splits, _split_bounds(bs, splits, default_device())
+
+
+def _whole(
+    plan: Plan | None,
+    q: Tensor,
+    kv: Tensor,
+    o: Tensor,
+    qo_indptr: Tensor,
+    kv_indptr: Tensor,
+    q_len: int,
+    page_size: int,
+    kv_heads: int,
+    logit_cap: float,
+    ranks: int,
+    rank: int,
+    causal: bool,
+) -> _Whole:
+    _refuse_cap(logit_cap)
+    tokens, heads, width = tensor("q", q, "query tokens", "heads", "width").shape
+    check_cache(kv, page_size, kv_heads, width)
+    tensor("o", o, tokens, heads, "width")
+    checks.integer("max_seqlen_q", q_len, 1, MAX_Q_LEN)
+    checks.integer("cp_rank", rank, 0, checks.integer("cp_world_size", ranks, 1, INT32_MAX) - 1)
+    bounds = len(integers("qo_indptr", qo_indptr, "batch + 1"))
+    is_longer = len(integers("kv_indptr", kv_indptr, "batch + 1")) > bounds
+    own_dtype = torch.float16 if q.dtype == torch.float16 else torch.bfloat16
+    if page_size > 1 or (ranks > 1 and q_len > 1 and causal) or o.dtype != own_dtype:
+        return _Whole(None, False, None)
+    options = Options(max_q_len=q_len, causal=causal, target=target_for(q), v_width=o.shape[-1])
+    is_even = plan is not None and plan.is_even(tokens, qo_indptr, q_len)
+    return _Whole(Decoder(options), is_even, bounds if is_longer else None)
+
+
+def _refuse_cap(logit_cap: float) -> None:
+    require("logit_cap", max(checks.number("logit_cap", logit_cap), 0), 0)
 
 
 @functools.lru_cache(1024)
