@@ -4,16 +4,23 @@ import pytest
 import test_aiter
 import test_flash_mla
 import test_flashinfer
-import torch
 from torch.overrides import TorchFunctionMode
 
 import mla_jit
 from mla_jit._runtime import launch
 from mla_jit.compat import _decoder, flash_mla
 
-# PyTorch's operations that launch nothing. `flatten` is among them only if it makes a view.
-FREE = {"__get__", "__len__", "dim", "empty", "new_empty", "stride", "view"}
-FREE |= {"data_ptr", "storage_offset", "untyped_storage"}
+# PyTorch's operations that launch nothing.
+FREE = {
+    "__get__",
+    "data_ptr",
+    "empty",
+    "new_empty",
+    "new_empty_strided",
+    "storage_offset",
+    "stride",
+}
+FREE |= {"untyped_storage", "view"}
 
 
 class Launches(TorchFunctionMode):
@@ -39,11 +46,9 @@ class Launches(TorchFunctionMode):
         monkeypatch.setattr(mla_jit.compat.aiter.mla._wholes, "_entries", {})
 
     def __torch_function__(self, function, types, arguments=(), named=None):
-        result = function(*arguments, **named or {})
-        is_view = isinstance(result, torch.Tensor) and function.__name__ == "flatten"
-        if function.__name__ not in FREE and not (is_view and result._base is not None):
+        if function.__name__ not in FREE:
             self.names.append(function.__name__)
-        return result
+        return function(*arguments, **named or {})
 
     def of_warm(self, call):
         call()

@@ -267,3 +267,15 @@ def test_sparse_prefill_skips_indices_outside_the_cache(native, log2, factor):
     assert peaks is None
     check_layout(native, out[:, None], lse[..., None] * factor, call)
     assert flash_mla.flash_mla_sparse_fwd(*arguments, return_log2_lse=False)[2] is None
+
+
+def test_sparse_arguments_with_gaps_and_an_empty_batch(native):
+    call, indices = sparse_call(80)
+    q = native.put(call["q"]).unflatten(0, (2, 2))
+    spaced = {"q": q.repeat(1, 2, 1, 1)[:, :2], "indices": np.tile(indices, (1, 2, 2))[:, :2, :80]}
+    for _ in range(2):
+        check_layout(native, *run(native, call, 2, **spaced), call)
+    out, lse = run(native, call, 2, q=q[:0], indices=indices[:0])
+    assert out.shape == (0, 2, 16, 512) and lse.shape == (0, 16, 2)
+    with pytest.raises(NotImplementedError, match="out's first stride"):
+        run(native, call, 2, indices=indices, out=spaced["q"][..., :512])

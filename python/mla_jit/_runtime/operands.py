@@ -82,6 +82,11 @@ class Signature:
         self._expected[name] = _core.Expect(described, alignment, written, label or name, replaced)
         return Operand(self._numbers[name], 0, strides)
 
+    def expect_base(self, name: str, base: object, written: bool) -> None:
+        """Later calls give `base`, of which the checked array is a view from the same address."""
+        if isinstance(checked := self._expected[name], _core.Expect):
+            self._expected[name] = _core.Expect(base, checked.alignment, written, name)
+
     def forget_values(self) -> None:
         """What is remembered of a call must not keep its arrays alive."""
         self._values = [None] * len(self._values)

@@ -3,7 +3,7 @@
 import enum
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +13,7 @@ from .. import _core
 from .._attention.call import Call
 from .._attention.indices import check_indices
 from .._attention.sources import sources_for
-from .._attention.values import NO_ADDITIONS, Options
+from .._attention.values import INDICES, NO_ADDITIONS, RESULTS, VALUES, Options
 from .._runtime.launch import prepare, run
 
 
@@ -22,6 +22,18 @@ class Lse(enum.Enum):
     BASE_2 = enum.auto()
     # Natural, but +inf for a query that sees nothing.
     EMPTY_IS_INF = enum.auto()
+
+
+class Reshaping(NamedTuple):
+    """For tensors that the caller has in other shapes than `decode` takes.
+
+    Making a view costs a twentieth of a call, so the launches take the caller's tensors.
+    """
+
+    # By a value's name: its view for `decode`, which starts at the same address.
+    views: Mapping[str, Callable[[Tensor], Tensor]]
+    new_out: Callable[[], Tensor]
+    new_lse: Callable[[], Tensor]
 
 
 class _Ready(NamedTuple):
@@ -39,9 +51,15 @@ class Decoder:
     """
 
     def __init__(
-        self, options: Options, lse_form: Lse = Lse.NATURAL, validate: bool = True
+        self,
+        options: Options,
+        lse_form: Lse = Lse.NATURAL,
+        validate: bool = True,
+        reshaping: Reshaping | None = None,
     ) -> None:
         self._options, self._lse_form, self._validate = options, lse_form, validate
+        self._reshaping = reshaping
+        self._views = reshaping.views if reshaping else {}
         self._ready: _Ready | None = None
 
     def run(
@@ -62,7 +80,7 @@ class Decoder:
             layer, indices, out, lse, return_lse, added, totals
         )
         if call.on_host and self._validate:
-            check_indices(call.inputs, indices)
+            check_indices(call.inputs, self._viewed(INDICES, indices))
         if out is None:
             out = new_out()
         if lse is None and return_lse:
@@ -86,20 +104,31 @@ class Decoder:
         added: tuple[object, ...],
         totals: Tensor | None,
     ) -> _Ready:
-        call = Call((*layer, out, lse, *added, *indices, 0.0), self._options, sources_for(None))
-        out = call.new_out() if out is None else out
-        lse = call.new_lse() if lse is None and return_lse else lse
+        given = self._viewed(VALUES, (*layer, None, None, *added, *indices, 0.0))
+        call = Call(given, self._options, sources_for(None))
+        new_out, new_lse = self._reshaping[1:] if self._reshaping else _allocators(call)
+        out = new_out() if out is None else out
+        lse = new_lse() if lse is None and return_lse else lse
         scratch = call.new_scratch()
-        launches = prepare(call.launches(out, lse, _starts(call, totals), scratch), call.signature)
-        like = out.new_empty(0, dtype=torch.float32)
+        filled_out, filled_lse = self._viewed(RESULTS, (out, lse))
+        launches = call.launches(filled_out, filled_lse, _starts(call, totals), scratch)
+        for name, value in zip(VALUES, (*layer, out, lse, *added, *indices), strict=False):
+            if name in self._views and value is not None:
+                call.signature.expect_base(name, value, written=name in RESULTS)
         self._ready = _Ready(
             call,
-            launches,
-            call.new_out if call.problem.ragged else _allocator(out, out.shape),
-            call.new_lse if call.problem.ragged else _allocator(like, out.shape[:-1]),
-            None if scratch is None else _allocator(scratch, scratch.shape),
+            prepare(launches, call.signature),
+            new_out,
+            new_lse,
+            None if scratch is None else allocator(scratch),
         )
         return self._ready
+
+    def _viewed(self, names: Sequence[str], values: Sequence[Any]) -> list[Any]:
+        return [
+            self._views[name](value) if name in self._views and value is not None else value
+            for name, value in zip(names, values, strict=False)
+        ]
 
 
 def running_total(lengths: Tensor) -> Tensor:
@@ -111,6 +140,16 @@ def _starts(call: Call, totals: Tensor | None) -> Tensor | None:
     return starts
 
 
-def _allocator(like: Tensor, shape: tuple[int, ...]) -> Callable[[], Tensor]:
-    """The quickest of PyTorch's ways, which does not keep `like`'s memory."""
-    return functools.partial(like.new_empty(0).new_empty, *shape)
+def _allocators(call: Call) -> tuple[Callable[[], Tensor], Callable[[], Tensor]]:
+    """With qo_indptr, rows of no sequence have to be filled."""
+    if call.problem.ragged:
+        return call.new_out, call.new_lse
+    return allocator(call.new_out()), allocator(call.new_lse())
+
+
+def allocator(like: Tensor) -> Callable[[], Tensor]:
+    """The quickest of PyTorch's ways to make more of a tensor. It does not keep `like`'s memory."""
+    empty = like.new_empty(0)
+    if like.is_contiguous():
+        return functools.partial(empty.new_empty, *like.shape)
+    return functools.partial(empty.new_empty_strided, tuple(like.shape), like.stride())

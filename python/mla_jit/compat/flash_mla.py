@@ -5,7 +5,7 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from .._attention.values import NO_ADDITIONS, NO_ADDRESSES, Options, layer_value
 from .._runtime import checks
 from .._runtime.memo import Memo, key_of
 from . import _overlay
-from ._decoder import Decoder, Lse, running_total
+from ._decoder import Decoder, Lse, Reshaping, allocator, running_total
 from ._options import integers, require, tensor
 from ._target import host_target, target_for
 
@@ -43,7 +43,16 @@ _NAMED_RECORDS = {
 # No schedule of FlashMLA's is empty, so this shape marks ours, in any copy or slice.
 _OWN_SCHEDULE = (0, 8)
 
-_decoders: Memo[tuple[Decoder, bool]] = Memo()
+
+class _Checked(NamedTuple):
+    decoder: Decoder
+    # What the scales are without `descale_q` and `descale_k`.
+    q_scale: Any
+    kv_scale: Any
+    queries: int
+
+
+_decoders: Memo[_Checked] = Memo()
 _sparse_prefills: Memo[Decoder] = Memo()
 
 
@@ -132,30 +141,26 @@ def flash_mla_with_kvcache(
         known = _checked(*arrays, *options)
         _check_metadata(tile_scheduler_metadata, num_splits)
         _decoders.put(key, known)
-    decoder, is_plain_fp8 = known
+    decoder, q_scale, kv_scale, queries = known
 
-    q_scale = 1.0 if descale_q is None and q.itemsize == 1 else descale_q
-    kv_scale = 1.0 if descale_k is None and is_plain_fp8 else descale_k
-    if indices is None:
-        layer = layer_values(q, k_cache, q_scale, kv_scale, softmax_scale)
-        added = NO_ADDITIONS if attn_sink is None else (attn_sink, *NO_ADDITIONS[1:])
-        lists = None, None, block_table, cache_seqlens, None, *NO_ADDRESSES
-        out, lse = decoder.run(layer, lists, out, None, True, added, totals)
-        return out, lse.mT
-
-    # Each query token is a sequence, whose row of a table lists single slots.
-    batch, queries, heads, _ = q.shape
-    layer = layer_values(q.flatten(0, 1), k_cache, q_scale, kv_scale, softmax_scale)
-    added, extra_lists = (attn_sink, *NO_ADDITIONS[1:]), NO_ADDRESSES
-    if extra_k_cache is not None:
-        added = attn_sink, extra_k_cache, None, None, *layer[-2:]
-        extra_lists = _slots(extra_indices_in_kvcache, extra_topk_length, queries)
-    lists = *_slots(indices, topk_length, queries), None, *extra_lists
-    rows = None if out is None else out.flatten(0, 1)
-    rows, lse = decoder.run(layer, lists, rows, None, True, added)
-    if out is None:
-        out = rows.view(batch, queries, heads, head_dim_v)
-    return out, lse.view(batch, queries, heads).mT
+    if indices is not None:
+        if queries > 1:
+            q, indices, extra_indices_in_kvcache = map(
+                _evenly_spaced, (q, indices, extra_indices_in_kvcache)
+            )
+            topk_length = _repeated(topk_length, queries)
+            extra_topk_length = _repeated(extra_topk_length, queries)
+        block_table, cache_seqlens = indices, topk_length
+    q_scale = q_scale if descale_q is None else descale_q
+    kv_scale = kv_scale if descale_k is None else descale_k
+    layer = layer_values(q, k_cache, q_scale, kv_scale, softmax_scale)
+    factors = (None, None) if extra_k_cache is None else layer[-2:]
+    added = attn_sink, extra_k_cache, None, None, *factors
+    lists = (
+        None, None, block_table, cache_seqlens, None,
+        None, None, extra_indices_in_kvcache, extra_topk_length,
+    )  # fmt: skip
+    return decoder.run(layer, lists, out, None, True, added, totals)
 
 
 def flash_mla_with_kvcache_fp8(
@@ -255,8 +260,7 @@ def _checked(
     batch_invariant: bool,
     use_legacy: bool,
     kv_format: str | None,
-) -> tuple[Decoder, bool]:
-    """Also returns whether the cache is plain fp8."""
+) -> _Checked:
     batch, queries, heads, width = tensor("q", q, "batch", "queries", "heads", "width").shape
     checks.integer("head_dim_v", head_dim_v, 1, width)
     require("kv_format", kv_format, None, *_NAMED_RECORDS)
@@ -307,7 +311,24 @@ def _checked(
         extra_indices_are_slots=True,
         has_totals=totals is not None,
     )
-    return Decoder(options, Lse.EMPTY_IS_INF), record == "fp8"
+    reshaping = _reshaping(q, head_dim_v, is_sparse=indices is not None)
+    decoder = Decoder(options, Lse.EMPTY_IS_INF, reshaping=reshaping)
+    return _Checked(
+        decoder, 1.0 if q.itemsize == 1 else None, 1.0 if record == "fp8" else None, queries
+    )
+
+
+def _reshaping(q: Tensor, head_dim_v: int, is_sparse: bool) -> Reshaping:
+    views: dict[str, Callable[[Tensor], Tensor]] = {"lse": lambda lse: lse.mT}
+    if is_sparse:
+        # Each query token is a sequence, whose row of a table lists single slots.
+        views = dict.fromkeys(("q", "out", "block_table", "extra_block_table"), _by_token)
+        views["lse"] = lambda lse: _by_token(lse.mT)
+    dtype = torch.float16 if q.dtype == torch.float16 else torch.bfloat16
+    out = q.new_empty((*q.shape[:3], head_dim_v), dtype=dtype)
+    return Reshaping(
+        views, allocator(out), allocator(q.new_empty(q.shape[:3], dtype=torch.float32).mT)
+    )
 
 
 def _record(
@@ -356,9 +377,9 @@ def _totals(metadata: object, num_splits: Tensor | None) -> Tensor | None:
 
 def _whole_rows(table: Tensor | None) -> Tensor | None:
     """FlashMLA ignores the width, so graphs get captured with the first columns of a wide table."""
-    if not isinstance(table, Tensor) or table.dim() != 2:
+    if not isinstance(table, Tensor) or len(shape := table.shape) != 2:
         return table
-    (batch, width), (stride, step) = table.shape, table.stride()
+    (batch, width), (stride, step) = shape, table.stride()
     if not batch or stride <= width or (width > 1 and step != 1):
         return table
     checks.computable("block_table", table)
@@ -366,8 +387,16 @@ def _whole_rows(table: Tensor | None) -> Tensor | None:
     return table.as_strided((batch, min(stride, held - (batch - 1) * stride)), (stride, 1))
 
 
-def _slots(indices: Any, lengths: Tensor | None, queries: int) -> tuple[Any, ...]:
-    """The values that ADDRESSES names."""
-    if lengths is not None and queries > 1:
-        lengths = lengths[:, None].expand(-1, queries).flatten().contiguous()
-    return None, None, indices.flatten(0, 1), lengths
+def _by_token(array: Tensor) -> Tensor:
+    return array.view(array.shape[0] * array.shape[1], *array.shape[2:])
+
+
+def _evenly_spaced(array: Any) -> Any:
+    """Copies it only if `_by_token` could not view it."""
+    if array is None or array.stride(0) == array.shape[1] * array.stride(1):
+        return array
+    return array.contiguous()
+
+
+def _repeated(lengths: Tensor | None, queries: int) -> Tensor | None:
+    return None if lengths is None else lengths[:, None].expand(-1, queries).contiguous().view(-1)

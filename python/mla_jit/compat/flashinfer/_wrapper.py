@@ -207,7 +207,7 @@ class BatchMLAPagedAttentionWrapper:
             indices = *indices[:4], None, *NO_ADDRESSES
         elif is_whole:
             # No row is left over for the decoder to fill.
-            rows = len(q_nope), geometry.heads
+            rows = q_nope.shape[0], geometry.heads
             out = q_nope.new_empty(*rows, geometry.latent) if out is None else out
             lse = totals.new_empty(rows, dtype=torch.float32) if lse is None and has_lse else lse
         if is_unequal and geometry.rope:
