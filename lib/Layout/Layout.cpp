@@ -100,6 +100,11 @@ Layout gatherInLanes(Layout layout, const TileShape &shape, unsigned count) {
     if (lane && lane < count && spare != layout.registers.end())
       std::swap(lane, *spare);
   }
+  // With more than that in a lane, its neighbour takes every other run.
+  auto *next = find(layout.registers, count);
+  if (next != layout.registers.end() && layout.lanes[0] > count &&
+      layout.lanes[0] < shape.columns())
+    std::swap(layout.lanes[0], *next);
   return layout;
 }
 

@@ -45,6 +45,7 @@ private:
   void propose(Value tile, const Layout &layout);
   Layout chosen(Value tile);
   Layout defaultLayout(Value tile) const;
+  Layout storeInPartition(StoreOp store);
   Layout storeLayout(StoreOp store);
   Layout reducedLayout(ReduceOp reduce, bool mayShare);
   void rewrite(Operation *op);
@@ -304,9 +305,7 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
     if (dot.isSwapped())
       propose(dot.getRhs(), layouts.rhs);
     else if (isTile(dot.getLhs()))
-      propose(dot.getLhs(),
-              gatherInLanes(layouts.lhs, shapeOf(dot.getLhsTile()),
-                            halvesInVector));
+      propose(dot.getLhs(), layouts.lhs);
   });
   SmallVector<BlockDotOp> dots = collect<BlockDotOp>(program);
   auto proposeResult = [&](BlockDotOp dot) {
@@ -385,6 +384,24 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
   });
 }
 
+/// Channels take the shared memory that a rearrangement would go through. So a
+/// partition's lanes trade words until each has 16 bytes, side by side.
+Layout LayoutAssigner::storeInPartition(StoreOp store) {
+  Value value = store.getValue();
+  TileShape shape = shapeOf(value.getType());
+  Layout own = chosen(value);
+  if (storageBits(value.getType()) != 16 || own.registers.empty())
+    return own;
+  // A swapped dot leaves pairs of rows.
+  if (own.registers.front() >= shape.columns()) {
+    own = transposePairs(own);
+    require(store.getValueMutable(), own);
+    llvm::sort(own.registers);
+    require(store.getValueMutable(), own);
+  }
+  return gatherInLanes(own, shape, halvesInVector);
+}
+
 /// A large tile is rearranged unless its lanes already store 16 bytes each,
 /// side by side.
 Layout LayoutAssigner::storeLayout(StoreOp store) {
@@ -393,15 +410,8 @@ Layout LayoutAssigner::storeLayout(StoreOp store) {
   Layout own = chosen(value);
   if (shape.rank() == 1 || storageBits(value.getType()) < 8)
     return own;
-  // Channels take the shared memory that a rearrangement would go through.
-  if (config.warpSpecialize) {
-    if (storageBits(value.getType()) != 16 || own.registers.empty())
-      return own;
-    if (own.registers.front() == 1)
-      return gatherInLanes(own, shape, halvesInVector);
-    // A swapped dot leaves pairs of rows.
-    return own.registers.front() >= shape.columns() ? transposePairs(own) : own;
-  }
+  if (config.warpSpecialize)
+    return storeInPartition(store);
   Layout wide =
       coalescedLayout(shape, storageBits(value.getType()),
                       config.stripColumns(value.getType()), config.block);

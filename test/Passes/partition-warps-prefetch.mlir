@@ -7,8 +7,10 @@
 // CHECK-NOT: mla.block.prefetch
 // CHECK: mla.block.partition "loads"
 // CHECK: scf.for %[[SEQ:.*]] =
-// CHECK: mla.block.prefetch %{{.*}}[%[[SEQ]], {{.*}}] as tensor<64x64xbf16>
-// CHECK-NEXT: scf.for
+// CHECK: %[[LATER:.*]] = arith.cmpi ne, %[[SEQ]], %c0
+// CHECK-NEXT: scf.if %[[LATER]]
+// CHECK-NEXT: mla.block.prefetch %{{.*}}[%[[SEQ]], {{.*}}] as tensor<64x64xbf16>
+// CHECK: scf.for
 
 // 128 threads take 64 bytes each.
 // LOWERED: llvm.nvvm.prefetch.global.L2

@@ -193,6 +193,19 @@ def test_partitions_take_equal_items_in_turns(place, kv_format, splits, monkeypa
     place.check(**call)
 
 
+@pytest.mark.parametrize("workers", [2, 5, 13, 60])
+@pytest.mark.parametrize("lengths", [[0, 700, 1, 64, 0, 130], [200] * 5], ids=["ragged", "equal"])
+@pytest.mark.parametrize("addressing", ["contiguous", "table"])
+def test_shares_may_end_in_the_gaps_between_sequences(place, addressing, lengths, workers):
+    options = {"addressing": addressing, "page_size": 64 if addressing == "table" else 1}
+    schedule = {"warp_specialize": True, "rows": 64, "workers": workers}
+    call = random_call(lengths, heads=40, width=128, v_width=64, schedule=schedule, **options)
+    work = mla_jit.plan(**call, target="sm_90")._call.work
+    assert work.gap > 0
+    assert (work.even_gap == 0) == (workers % len(lengths) == 0)
+    place.check(**call)
+
+
 @pytest.mark.parametrize(
     "schedule",
     [{"bulk": True}, {"tile": 32, "stages": 3}, {"stages": 1}, {"rows": 32, "warps": 4}],

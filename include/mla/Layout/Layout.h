@@ -85,7 +85,8 @@ unsigned contiguousElements(const Layout &layout, const TileShape &shape);
 Layout transposePairs(Layout layout);
 
 /// The layout after lanes have swapped words with one another, so that each has
-/// `count` neighbouring elements of a row, or as near that as it can.
+/// `count` neighbouring elements of a row, or as near that as it can, and
+/// neighbouring lanes have the next.
 Layout gatherInLanes(Layout layout, const TileShape &shape, unsigned count);
 
 /// What it takes to move a tile from one layout to another.

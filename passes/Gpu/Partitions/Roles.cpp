@@ -189,9 +189,14 @@ void Roles::prefetchForScores(ArrayRef<Operation *> ops) {
         llvm::any_of(read.getIndices(),
                      [&](Value index) { return origins.contains(index); }))
       return;
-    OpBuilder b(read);
-    made.push_back(PrefetchOp::create(b, read.getLoc(), read.getView(),
-                                      read.getIndices(), tile));
+    // In the first iteration it would only hold up the first tile.
+    ImplicitLocOpBuilder b(read.getLoc(), read);
+    auto later = scf::IfOp::create(
+        b, arith::CmpIOp::create(b, arith::CmpIPredicate::ne,
+                                 loop.getInductionVar(), loop.getLowerBound()));
+    b.setInsertionPointToStart(later.thenBlock());
+    made.push_back(
+        PrefetchOp::create(b, read.getView(), read.getIndices(), tile));
     need(Role::Loads, made.back());
   };
   for (Operation *op : ops) {

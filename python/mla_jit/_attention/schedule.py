@@ -15,7 +15,7 @@ MAX_WORKERS = 16_384
 # A deterministic call's splits for one tile of heads.
 _DETERMINISTIC_SPLITS = 16
 # Partitions take as long to begin a second sequence as to go through this many more tokens.
-_SECOND_ITEM_TOKENS = 128
+SECOND_ITEM_TOKENS = 128
 # Each worker has slots for the longest sequence's rows, however few sequences are that long.
 _RAGGED_PARTIAL_BYTES = 256 << 20
 
@@ -150,7 +150,7 @@ def _workers(problem: Problem, places: int, tiling: Tiling) -> int:
         rounder = [] if batch % each else [batch // each]
     worth = [count for count in rounder if count > 0.95 * places]
     if tiling.warp_specialize:
-        longest = problem.tokens / places + _SECOND_ITEM_TOKENS
+        longest = problem.tokens / places + SECOND_ITEM_TOKENS
         worth += [count for count in rounder[-1:] if problem.tokens / count <= longest]
     workers = worth[0] if worth else places
     tiles = batch * ceil_div(problem.tokens, batch * tiling.tile)

@@ -128,6 +128,7 @@ def _shared(problem: Problem, work: Work, out: str) -> dict[str, Any]:
         _fields(problem, _RESULTS)
         | (rounds if work.rounds > 1 else {})
         | ({"stride": work.stride} if work.cuts else {})
+        | (_fields(work, ("gap", "even_gap")) if work.gap else {})
         | _fields(work, _WORK)
         | {
             "lse_columns": work.lse_columns(problem.heads),

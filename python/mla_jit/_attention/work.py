@@ -6,18 +6,20 @@ from .._runtime.chips import CHIPS, Chip
 from .arithmetic import ceil_div
 from .cuts import Cuts, cuts_for
 from .problem import Problem
-from .schedule import Schedule
+from .schedule import SECOND_ITEM_TOKENS, Schedule
 
 # log2 of the shortest split of a deterministic call, if each sequence has as many.
 _DETERMINISTIC_GRAIN = 7
 # Splits differ in length. With more programs than fit at once, the GPU evens that out.
-_DEALT_PROGRAMS_PER_UNIT = 4
+_DEALT_PROGRAMS_PER_UNIT = 6
 # The most tokens that one f32 accumulator takes. The CPU adds them one by one, and a GPU's matrix
 # instructions 16 or more at a time.
 CPU_SUM_TOKENS = 1 << 12
 GPU_SUM_TOKENS = 1 << 19
 # Past this, more slots would take too much scratch, and long items are summed in chunks instead.
 _MOST_ROUNDS = 4
+# With more, the gaps alone could make the line too long.
+_WIDEST_GAP = 4
 # The launch may have this many more workers, less one, to fill a round of the dies.
 _MOST_DIES = max(chip.dies for chip in CHIPS.values())
 
@@ -33,6 +35,9 @@ class Work:
     # The tokens that a step of `starts` stands for, or 0 if plan.mlir writes it.
     start_tokens: int = 0
     starts_type: str = "i32"
+    # The units between two sequences, and the same if their lengths are equal.
+    gap: int = 0
+    even_gap: int = 0
     # `workers` counts this many rounds, of which the device uses as few as it can.
     rounds: int = 1
     fused: bool = False
@@ -119,7 +124,7 @@ def persistent(work: Work, problem: Problem, schedule: Schedule, chip: Chip) -> 
 def work_for(problem: Problem, schedule: Schedule, owns_gpu_scratch: bool = False) -> Work:
     """Scratch of our own may hold scaled partials, and slots for further rounds."""
     workers, rounds = problem.batch * schedule.splits, 1
-    grain = schedule.tile.bit_length() - 1
+    grain, gap = schedule.tile.bit_length() - 1, 0
     if schedule.balanced:
         # The line's length times the workers must stay under 2^32.
         workers = min(schedule.workers, (1 << 31) // max(1, problem.batch) // _MOST_ROUNDS)
@@ -128,7 +133,9 @@ def work_for(problem: Problem, schedule: Schedule, owns_gpu_scratch: bool = Fals
             rounds = needed if needed <= _MOST_ROUNDS else 1
         workers *= rounds
         tokens = sum(pool.capacity for pool in problem.pools)
-        fixed_units = problem.batch * len(problem.pools)
+        if owns_gpu_scratch and schedule.warp_specialize:
+            gap = min(SECOND_ITEM_TOKENS >> grain, _WIDEST_GAP)
+        fixed_units = problem.batch * (len(problem.pools) + gap)
         while (tokens >> grain) + fixed_units >= (1 << 32) // (workers + _MOST_DIES) and grain < 30:
             grain += 1
     elif problem.deterministic:
@@ -143,6 +150,8 @@ def work_for(problem: Problem, schedule: Schedule, owns_gpu_scratch: bool = Fals
         grain=grain,
         start_tokens=problem.entry_tokens if by_indptr else int(by_totals),
         starts_type=problem.indptr_type if by_indptr else "i32",
+        gap=gap,
+        even_gap=gap if workers % max(1, problem.batch) else 0,
         rounds=rounds,
         fused=schedule.fused,
         partial_dtype="float16" if owns_gpu_scratch else "float32",

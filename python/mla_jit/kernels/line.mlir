@@ -1,4 +1,5 @@
 // A batch's sequences laid end to end, in units of 2^grain tokens, with one more unit each for their fixed cost.
+// Where that cost is higher, each is followed by a gap of units, which are no worker's item.
 
 !probe_i1 = tensor<64xi1>
 !probe_i32 = tensor<64xi32>
@@ -8,7 +9,9 @@
 module attributes {mla.params = {
   // `starts` is a running total of the lengths, in steps of start_tokens tokens: kv_indptr itself, or what plan.mlir
   // wrote. 0 stands for 2^grain.
-  start_tokens = 1 : i32, grain = 5 : i32, starts_type = i32
+  start_tokens = 1 : i32, grain = 5 : i32, starts_type = i32,
+  // The second is for equal lengths, which a gap could keep from being cut alike.
+  gap = 0 : i32, even_gap = 0 : i32
 }} {
 
 func.func private @batch(%starts: !starts) -> i32 {
@@ -26,7 +29,32 @@ func.func private @holds(%seq: i32, %unit: i32, %starts: !starts) -> i1 {
   return %holds : i1
 }
 
-// Where a sequence starts and stops.
+func.func private @gap(%starts: !starts) -> i32 {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %gap = mla.param "gap" : i32
+  %even_gap = mla.param "even_gap" : i32
+  %batch = func.call @batch(%starts) : (!starts) -> i32
+  %origin = mla.load %starts[%c0] : !starts[i32] -> i32
+  %second = mla.load %starts[%c1] : !starts[i32] -> i32
+  %end = mla.load %starts[%batch] : !starts[i32] -> i32
+  %first_length = arith.subi %second, %origin : i32
+  %if_equal = arith.muli %first_length, %batch : i32
+  %total = arith.subi %end, %origin : i32
+  %seems_even = arith.cmpi eq, %total, %if_equal : i32
+  %units = arith.select %seems_even, %even_gap, %gap : i32
+  return %units : i32
+}
+
+// The units that a sequence has beside those of its tokens.
+func.func private @fixed_units(%starts: !starts) -> i32 {
+  %c1 = arith.constant 1 : i32
+  %gap = func.call @gap(%starts) : (!starts) -> i32
+  %units = arith.addi %gap, %c1 : i32
+  return %units : i32
+}
+
+// Where a sequence starts, and where the next one does.
 func.func private @extent(%seq: i32, %starts: !starts) -> (i32, i32) {
   %c1 = arith.constant 1 : i32
   %next_seq = arith.addi %seq, %c1 : i32
@@ -43,7 +71,9 @@ func.func private @start(%seq: i32, %starts: !starts) -> i32 {
   %tokens = arith.muli %wide, %step : i64
   %wide_units = arith.shrui %tokens, %shift : i64
   %units = arith.trunci %wide_units : i64 to i32
-  %start = arith.addi %units, %seq : i32
+  %each = func.call @fixed_units(%starts) : (!starts) -> i32
+  %fixed = arith.muli %seq, %each : i32
+  %start = arith.addi %units, %fixed : i32
   return %start : i32
 }
 
@@ -64,6 +94,12 @@ func.func private @scale(%starts: !starts) -> (i32, i64, i64) {
 
 // The sequence that holds a unit, or `batch` past the last, by a 64-way search.
 func.func private @sequence_at(%unit: i32, %starts: !starts) -> i32 {
+  %seq, %same = func.call @sequences_at(%unit, %unit, %starts) : (i32, i32, !starts) -> (i32, i32)
+  return %seq : i32
+}
+
+// Two searches at once, which wait for memory together.
+func.func private @sequences_at(%unit: i32, %other: i32, %starts: !starts) -> (i32, i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   %c6 = arith.constant 6 : i32
@@ -80,14 +116,15 @@ func.func private @sequence_at(%unit: i32, %starts: !starts) -> i32 {
   %middle = arith.addi %second, %third : i32
   %last_round = arith.addi %middle, %fourth : i32
   %rounds = arith.addi %last_round, %c1 : i32
-  %seq = scf.for %round = %c0 to %rounds step %c1 iter_args(%from = %c0) -> i32 : i32 {
+  %seq:2 = scf.for %round = %c0 to %rounds step %c1 iter_args(%from = %c0, %other_from = %c0) -> (i32, i32) : i32 {
     %left = arith.subi %last_round, %round : i32
     %bits = arith.muli %left, %c6 : i32
     %stride = arith.shli %c1, %bits : i32
     %nearer = func.call @advance(%from, %stride, %unit, %starts) : (i32, i32, i32, !starts) -> i32
-    scf.yield %nearer : i32
+    %other_nearer = func.call @advance(%other_from, %stride, %other, %starts) : (i32, i32, i32, !starts) -> i32
+    scf.yield %nearer, %other_nearer : i32, i32
   }
-  return %seq : i32
+  return %seq#0, %seq#1 : i32, i32
 }
 
 // Moves on from a sequence by as many strides, up to 64, as do not start past `unit`.
@@ -111,7 +148,10 @@ func.func private @advance(%from: i32, %stride: i32, %unit: i32, %starts: !start
   %tokens = arith.muli %wide, %step_p : !probe_i64
   %wide_units = arith.shrui %tokens, %shift_p : !probe_i64
   %units = arith.trunci %wide_units : !probe_i64 to !probe_i32
-  %start = arith.addi %units, %seq : !probe_i32
+  %each = func.call @fixed_units(%starts) : (!starts) -> i32
+  %each_p = mla.splat %each : !probe_i32
+  %fixed = arith.muli %seq, %each_p : !probe_i32
+  %start = arith.addi %units, %fixed : !probe_i32
   %started = arith.cmpi sle, %start, %unit_p : !probe_i32
   %exists = arith.cmpi sle, %seq, %batch_p : !probe_i32
   %passed = arith.andi %started, %exists : !probe_i1

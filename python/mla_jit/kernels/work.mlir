@@ -25,9 +25,11 @@
 module attributes {mla.params = {balanced = true, rounds = 1 : i32, longest_share = 16384 : i32, stride = 0 : i32}} {
 
 func.func private @batch(!starts) -> i32 attributes {mla.from = "line.mlir"}
+func.func private @gap(!starts) -> i32 attributes {mla.from = "line.mlir"}
 func.func private @extent(i32, !starts) -> (i32, i32) attributes {mla.from = "line.mlir"}
 func.func private @holds(i32, i32, !starts) -> i1 attributes {mla.from = "line.mlir"}
 func.func private @sequence_at(i32, !starts) -> i32 attributes {mla.from = "line.mlir"}
+func.func private @sequences_at(i32, i32, !starts) -> (i32, i32) attributes {mla.from = "line.mlir"}
 
 func.func private @is_dealt() -> i1 {
   %c0 = arith.constant 0 : i32
@@ -93,17 +95,19 @@ func.func private @sequences_of(%worker: i32, %slots: i32, %starts: !starts) -> 
   %first, %last, %share_from, %share_to = scf.if %balanced -> (i32, i32, i32, i32) {
     %workers, %line = func.call @line(%slots, %starts) : (i32, !starts) -> (i32, i32)
     %from, %to = func.call @share(%worker, %workers, %line) : (i32, i32, i32) -> (i32, i32)
+    // A share that begins in a gap has nothing of the sequence before it.
+    %gap = func.call @gap(%starts) : (!starts) -> i32
+    %past_gap = arith.addi %from, %gap : i32
     %final = arith.subi %to, %c1 : i32
     %even_first, %even_last = func.call @even_share(%worker, %workers, %batch) : (i32, i32, i32) -> (i32, i32)
-    %first_right = func.call @holds(%even_first, %from, %starts) : (i32, i32, !starts) -> i1
+    %first_right = func.call @holds(%even_first, %past_gap, %starts) : (i32, i32, !starts) -> i1
     %last_right = func.call @holds(%even_last, %final, %starts) : (i32, i32, !starts) -> i1
     %right = arith.andi %first_right, %last_right : i1
     %a, %b = scf.if %right -> (i32, i32) {
       scf.yield %even_first, %even_last : i32, i32
     } else {
-      %found_first = func.call @sequence_at(%from, %starts) : (i32, !starts) -> i32
-      %found_last = func.call @sequence_at(%final, %starts) : (i32, !starts) -> i32
-      scf.yield %found_first, %found_last : i32, i32
+      %found:2 = func.call @sequences_at(%past_gap, %final, %starts) : (i32, i32, !starts) -> (i32, i32)
+      scf.yield %found#0, %found#1 : i32, i32
     }
     scf.yield %a, %b, %from, %to : i32, i32, i32, i32
   } else {
@@ -166,7 +170,7 @@ func.func private @part(%worker: i32, %slots: i32, %from: i32, %to: i32, %seq: i
   %grain = mla.param "grain" : i32
   %first_unit, %end_unit, %whole, %slot = scf.if %balanced -> (i32, i32, i1, i32) {
     %workers = arith.shrui %slots, %c1 : i32
-    %start, %stop = func.call @extent(%seq, %starts) : (i32, !starts) -> (i32, i32)
+    %start, %stop = func.call @before_gap(%seq, %starts) : (i32, !starts) -> (i32, i32)
     %begins_here = arith.cmpi sge, %start, %from : i32
     %ends_here = arith.cmpi sle, %stop, %to : i32
     %all = arith.andi %begins_here, %ends_here : i1
@@ -191,13 +195,21 @@ func.func private @part(%worker: i32, %slots: i32, %from: i32, %to: i32, %seq: i
   return %begin, %end, %whole, %slot : i32, i32, i1, i32
 }
 
+// The ends of the units that are a sequence's items.
+func.func private @before_gap(%seq: i32, %starts: !starts) -> (i32, i32) {
+  %start, %next = func.call @extent(%seq, %starts) : (i32, !starts) -> (i32, i32)
+  %gap = func.call @gap(%starts) : (!starts) -> i32
+  %stop = arith.subi %next, %gap : i32
+  return %start, %stop : i32, i32
+}
+
 // A sequence's first worker and its number of workers, each of which has an item of it.
 func.func private @workers_of(%seq: i32, %slots: i32, %starts: !starts) -> (i32, i32) {
   %c1 = arith.constant 1 : i32
   %balanced = mla.param "balanced" : i1
   %first, %count = scf.if %balanced -> (i32, i32) {
     %workers, %line = func.call @line(%slots, %starts) : (i32, !starts) -> (i32, i32)
-    %start, %stop = func.call @extent(%seq, %starts) : (i32, !starts) -> (i32, i32)
+    %start, %stop = func.call @before_gap(%seq, %starts) : (i32, !starts) -> (i32, i32)
     %first_share = func.call @share_at(%start, %workers, %line) : (i32, i32, i32) -> i32
     %final = arith.subi %stop, %c1 : i32
     %last_share = func.call @share_at(%final, %workers, %line) : (i32, i32, i32) -> i32

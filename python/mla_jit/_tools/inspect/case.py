@@ -83,7 +83,8 @@ class Case:
             units = np.cumsum(-(-lengths // step) * step) >> work.grain
         else:
             units = np.cumsum(lengths >> work.grain)
-        starts = np.concatenate([[0], units]) + np.arange(work.batch + 1)
+        gap = work.even_gap if self.shape.is_uniform else work.gap
+        starts = np.concatenate([[0], units]) + np.arange(work.batch + 1) * (1 + gap)
         cuts = np.arange(work.workers + 1) * max(starts[-1], work.workers) // work.workers
         sequence = np.minimum(np.searchsorted(starts, cuts, "right") - 1, work.batch - 1)
         inside = np.minimum((cuts - starts[sequence]) << work.grain, lengths[sequence])
