@@ -12,7 +12,8 @@ def Mla_WidenOp : Mla_BlockOp<"widen", [Pure]> {
   let summary = "Converts stored floats for a matrix instruction";
   let description = [{
     Gives `values * scales * 2^-shift`, with `scales` and `order` as in
-    `mla.dequantize`. With a `shift` or `ignore_nan`, a NaN may become a number.
+    `mla.dequantize`. With `ignore_nan`, a NaN may become a number, and so
+    may that of an e4m3fn with a `shift`.
   }];
   let arguments = (ins Mla_Tile:$values, Optional<Mla_Tile>:$scales,
                        DefaultValuedAttr<I32Attr, "0">:$shift,
@@ -34,8 +35,8 @@ def Mla_BlockDotOp : Mla_BlockOp<"dot", [Pure, AllTypesMatch<["acc", "result"]>]
     that is transposed, they are applied to each block's sum, so nothing is
     rounded. If not, `lhs` holds `f32`, and is scaled and rounded for each block.
   }];
-  let arguments = (ins 2DTensorOf<[F32, BF16, F16, F8E4M3FN]>:$lhs,
-                       2DTensorOf<[BF16, F16, F8E4M3FN]>:$rhs,
+  let arguments = (ins 2DTensorOf<[F32, BF16, F16, F8E4M3FN, F8E4M3FNUZ]>:$lhs,
+                       2DTensorOf<[BF16, F16, F8E4M3FN, F8E4M3FNUZ]>:$rhs,
                        RankedTensorOf<[F32]>:$acc, Optional<Mla_FloatTile>:$scales,
                        StrAttr:$instruction,
                        ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<3>]>:$warps,

@@ -58,7 +58,7 @@ LogicalResult MmaOp::verify() {
       target->findMatrixInstruction(getInstruction());
   if (!instruction)
     return refuseInstruction(*this, getInstruction(), *target);
-  unsigned perWord = instruction->operands == NumberFormat::E4M3 ? 4 : 2;
+  unsigned perWord = instruction->operandsInWord();
   auto held = [](const Fragment &fragment) {
     return 1u << fragment.registers.size();
   };

@@ -146,7 +146,8 @@ def Mla_MatrixStoreOp : Mla_LaneOp<"matrix_store"> {
 }
 
 def Mla_AwaitReadsOp : Mla_LaneOp<"await_reads"> {
-  let summary = "Waits for all earlier reads of shared memory at once";
+  let summary = "Waits at once for all earlier reads of shared memory but the last `left`";
+  let arguments = (ins DefaultValuedAttr<I32Attr, "0">:$left);
   let assemblyFormat = "attr-dict";
 }
 

@@ -2,6 +2,7 @@
 // numbers are those of the pull requests to llvm-project about them.
 
 #include "AmdCodeGen.h"
+#include "SinkConstants.h"
 
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/StringExtras.h"
@@ -216,6 +217,8 @@ void AmdCodeGenerator::add(Pass *pass) {
     return;
   }
   PassManager::add(pass);
+  if (name == "si-shrink-instructions")
+    PassManager::add(mla::createSinkConstants());
   if (name == "si-insert-waitcnts")
     PassManager::add(new CorrectWaitCounts);
   if (name == "post-RA-hazard-rec")

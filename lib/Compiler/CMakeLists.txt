@@ -6,6 +6,7 @@ mla_add_library(MlaCompiler
   Kernel.cpp
   LaunchAttribute.cpp
   Link.cpp
+  SinkConstants.cpp
   Translate.cpp
   UnusedBackends.cpp
 )

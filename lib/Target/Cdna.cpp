@@ -43,12 +43,16 @@ GpuTarget gfx942() {
       .loadAlignment = 1,
       .countedAccesses = 63,
       .pairedFormats = {NumberFormat::F32},
+      .narrowestShift = 16,
       .swappingLanes = 0,
       .matrixInstructions = {mfma("llvm.amdgcn.mfma.f32.16x16x16bf16.1k",
                                   NumberFormat::BF16, 4,
                                   /*takesIntegers=*/true),
                              mfma("llvm.amdgcn.mfma.f32.16x16x16f16",
-                                  NumberFormat::F16, 4)},
+                                  NumberFormat::F16, 4),
+                             mfma("llvm.amdgcn.mfma.f32.16x16x32.fp8.fp8",
+                                  NumberFormat::E4M3Fnuz, 5,
+                                  /*takesIntegers=*/true)},
       .sharedReads = plainAccesses(),
       .sharedWrites = plainAccesses(),
       .conversions = {{"llvm.amdgcn.cvt.pk.f32.fp8", NumberFormat::E4M3Fnuz,
@@ -64,6 +68,8 @@ GpuTarget gfx950() {
   target.sharedBytes = 160 * 1024;
   target.copyBytes = {16, 4};
   target.swappingLanes = 16 | 32;
+  // Its fp8 is e4m3fn.
+  target.matrixInstructions.pop_back();
   target.matrixInstructions.insert(
       target.matrixInstructions.end(),
       {mfma("llvm.amdgcn.mfma.f32.16x16x32.bf16", NumberFormat::BF16, 5),
@@ -72,6 +78,8 @@ GpuTarget gfx950() {
        // along k.
        mfma("llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4", NumberFormat::E4M3,
             7)});
+  // AMD's own tests allow its fp8 sums several times the error of other types.
+  target.matrixInstructions.back().dropsBits = true;
   target.sharedReads[0] = {"", 16, {1, 2, 12, 20}, 64};
   target.sharedReads[1] = {"", 8, neighbours(32), 64};
   target.sharedReads.insert(

@@ -14,6 +14,7 @@ mla_add_library(MlaGpuPasses
   GpuPipeline.cpp
   GroupLayouts.cpp
   HoistInvariants.cpp
+  HoistReads.cpp
   HoldOperands.cpp
   InsertBarriers.cpp
   Lanes/Batches.cpp
@@ -26,6 +27,7 @@ mla_add_library(MlaGpuPasses
   Lanes/GroupDot.cpp
   Lanes/LaneBuilder.cpp
   Lanes/Numbers.cpp
+  Lanes/ReadAhead.cpp
   Lanes/SharedMemory.cpp
   Lanes/Shuffles.cpp
   Lanes/Signals.cpp

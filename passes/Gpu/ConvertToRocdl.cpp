@@ -68,19 +68,21 @@ static Lowered lowerExchange(LaneBuilder &b, ExchangeOp op) {
 static Lowered lowerMma(LaneBuilder &b, MmaOp op) {
   const MatrixInstruction &instruction =
       *b.target.findMatrixInstruction(op.getInstruction());
-  bool isFp8 = instruction.operands == NumberFormat::E4M3;
+  bool isFp8 = instruction.operandsInWord() == 4,
+       scales = isFp8 && !instruction.takesIntegers;
   auto operand = [&](ValueRange words) {
     Value vector = b.vectorOf(words);
-    return isFp8 ? vector
-                 : b.reinterpret(vector, VectorType::get(2 * words.size(),
-                                                         operandElementType(
-                                                             b, instruction)));
+    if (isFp8)
+      return scales ? vector : b.reinterpret(vector, b.getI64Type());
+    return b.reinterpret(
+        vector,
+        VectorType::get(2 * words.size(), operandElementType(b, instruction)));
   };
   Value sums = b.vectorOf(op.getC()), none = b.word(0);
   SmallVector<Value> operands{
       operand(op.getA()), operand(op.getB()), sums, none, none, none};
   // Here the first two flags say e4m3, and a scale byte s means 2^(s - 127).
-  if (isFp8)
+  if (scales)
     operands.append({b.word(127 - op.getShift()), none, b.word(127)});
   return b.scalarsOf(
       callIntrinsic(b, instruction.name, sums.getType(), operands).front());
@@ -208,8 +210,9 @@ static Lowered lower(LaneBuilder &b, Operation *op) {
                   maxLgkmcnt);
         return SmallVector<Value>();
       })
-      .Case([&](AwaitReadsOp) {
-        waitUntil(b, maxVmcnt, 0);
+      .Case([&](AwaitReadsOp wait) {
+        ROCDL::SchedBarrier::create(b, allButMemory);
+        waitUntil(b, maxVmcnt, std::min(wait.getLeft(), maxLgkmcnt - 1));
         ROCDL::SchedBarrier::create(b, 0);
         return SmallVector<Value>();
       })

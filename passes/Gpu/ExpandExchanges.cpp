@@ -54,7 +54,12 @@ static void expandReduce(ReduceOp reduce, const GpuConfig &config) {
   Value partial = reduceInWarps(reduce, b);
   Layout gathered = isTile(reduce) ? layoutOf(reduce.getType())
                                    : dealBits({}, 0, config.block);
-  gathered.registers.append(splitBits(shapeOf(partial.getType()).mask(0)));
+  Bases warps = splitBits(shapeOf(partial.getType()).mask(0));
+  // A vote of the lanes takes fewer instructions than reading all the flags.
+  if (reduce.getKind() == ReduceKind::Any && !isTile(reduce))
+    llvm::copy(warps, gathered.lanes.begin());
+  else
+    gathered.registers.append(warps);
   reduce.getSourceMutable().set(ConvertLayoutOp::create(
       b, reduce.getLoc(), withLayout(partial.getType(), gathered), partial));
   if (isTile(reduce))

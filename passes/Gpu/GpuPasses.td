@@ -50,10 +50,10 @@ def SelectInstructionsPass : GpuPass<"mla-select-instructions"> {
     Where a warp can transpose in registers, two dots that take the same
     narrow tile, each the other way round, share one widening.
 
-    With the `fp8_products` parameter, an e4m3 `rhs` goes unwidened to an fp8
-    instruction where the chip has one, and `lhs` is split into two fp8 terms.
-    Elements of `lhs` far below its largest are then lost. With
-    `warp_specialize`, a transposed e4m3 `rhs` and an e4m3 `lhs` take the fp8 `wgmma`.
+    An fp8 `lhs` and a transposed `rhs` of its type take the chip's fp8
+    instruction, if that keeps all the bits of f32 sums. With the `fp8_products`
+    parameter they take it regardless, and up to 32 rows of another `lhs` are
+    split into two fp8 terms. Elements far below their row's largest are then lost.
   }];
 }
 
@@ -65,9 +65,10 @@ def StageOperandsPass : GpuPass<"mla-stage-operands"> {
     So is `lhs`, unless it is loop-invariant and small enough for registers.
     Dots on `wgmma` become `mla.block.group_dot`.
 
-    Where several dots need one widening that takes several instructions, and the
-    chip cannot transpose it in registers, it is made once into shared memory, if
-    there is room.
+    Where several dots need one widening, and the chip cannot transpose it in
+    registers, it is made once into shared memory, if there is room. That is for
+    one that takes several instructions, or has scales and would be repeated by
+    several warps.
   }];
 }
 
@@ -80,7 +81,7 @@ def PartitionWarpsPass : GpuPass<"mla-partition-warps"> {
     next, and the `scores` partition has the other dots and what follows from
     them. `sums` has the kernel's `warps` and does its stores; the others add a
     warp group each. Each works out for itself what depends on no dot. In an
-    outer loop, `loads` also prefetches the tiles that `scores` loads.
+    outer loop's later iterations, `loads` also prefetches what `scores` loads.
 
     Tiles pass through channels: with `stages` slots from `loads`, and with two
     from `scores`, or one if they are large. The pass also shares out the
@@ -218,6 +219,15 @@ def OrderGlobalAccessesPass : GpuPass<"mla-order-global-accesses"> {
     those where it can. A store that moves on with its loop's counter needs none
     between its own iterations, nor do stores to different columns of the same
     rows.
+  }];
+}
+
+def HoistReadsPass : GpuPass<"mla-hoist-reads"> {
+  let summary = "Starts reads of shared memory ahead of a loop's last barrier";
+  let description = [{
+    Runs after the barriers are placed, for chips whose waits are explicit. A
+    read moves if an earlier barrier has made its buffer readable, and a lane has
+    the registers to hold it.
   }];
 }
 

@@ -42,6 +42,8 @@ void buildGpuPipeline(OpPassManager &passes, const GpuTarget &target) {
   passes.addPass(createAllocateSharedPass());
   passes.addPass(createInsertBarriersPass());
   passes.addPass(createOrderGlobalAccessesPass());
+  if (target.countedAccesses)
+    passes.addPass(createHoistReadsPass());
   if (target.groupInstruction)
     passes.addPass(createOverlapDotsPass());
   passes.addPass(createConvertToLanesPass());

@@ -67,6 +67,9 @@ struct DotPlan {
   NumberFormat operands = NumberFormat::BF16;
   /// Both operands are fp8 already, and are multiplied as they are.
   bool isNative = false;
+  /// The fp8 `rhs` becomes bf16 by moving its bits, so `lhs` must make up for a
+  /// shift.
+  bool movesBits = false;
   /// Null for the group instruction.
   const MatrixInstruction *instruction = nullptr;
 
@@ -74,9 +77,9 @@ struct DotPlan {
   /// Whether `lhs` must be brought to fp8.
   bool isFp8() const { return operands == NumberFormat::E4M3 && !isNative; }
   bool needsRowScale() const {
-    return isFp8() ? exact
-                   : operands == NumberFormat::F16 &&
-                         lhsFormat == NumberFormat::BF16;
+    return isFp8() || movesBits ? exact
+                                : operands == NumberFormat::F16 &&
+                                      lhsFormat == NumberFormat::BF16;
   }
   bool needsTwoTerms() const {
     return isFp8() || (exact && operands == NumberFormat::BF16 &&
@@ -141,16 +144,36 @@ static bool isZero(Value tile) {
 /// An fp8 term has four significant bits, and holds numbers up to 2^8.
 static constexpr int fp8Bits = 4, fp8Exponent = 8;
 
+/// The instruction that multiplies the fp8 `rhs` as it is, if there is one.
+static const MatrixInstruction *findFp8Instruction(DotPlan &plan,
+                                                   const GpuTarget &target) {
+  for (const MatrixInstruction &instruction : target.matrixInstructions)
+    if (instruction.operands == plan.rhs.format() && !plan.rhs.scales &&
+        storageBits(plan.rhs.values.getType()) == 8 &&
+        instruction.k <= plan.k())
+      return &instruction;
+  return nullptr;
+}
+
+static bool isNative(DotPlan &plan, const GpuConfig &config) {
+  if (!plan.dot.getTransposed() || plan.lhsFormat != plan.rhs.format())
+    return false;
+  if (config.warpSpecialize)
+    return config.fp8Products && plan.lhsFormat == NumberFormat::E4M3 &&
+           !plan.rhs.scales && plan.k() >= 32;
+  const MatrixInstruction *instruction =
+      findFp8Instruction(plan, *config.target);
+  return instruction && (config.fp8Products || !instruction->dropsBits);
+}
+
+/// Whether `lhs` becomes two terms of fp8. With many rows, making those costs
+/// more than widening `rhs` does.
 static bool takesFp8(DotPlan &plan, const GpuConfig &config) {
   int64_t bound = plan.dot.getLhsBelowExp2().value_or(INT_MAX);
   return config.fp8Products && plan.rhs.format() == NumberFormat::E4M3 &&
-         !plan.rhs.scales &&
+         plan.dot.getType().getDimSize(0) <= 32 &&
          (plan.exact || (bound <= fp8Exponent && bound > -64)) &&
-         llvm::any_of(config.target->matrixInstructions,
-                      [&](const MatrixInstruction &instruction) {
-                        return instruction.operands == NumberFormat::E4M3 &&
-                               instruction.k <= plan.k();
-                      });
+         findFp8Instruction(plan, *config.target);
 }
 
 /// Every chip has an instruction whose N and K are no longer than this.
@@ -182,13 +205,13 @@ static DotPlan planDot(DotOp dot, const GpuConfig &config) {
       rhs == NumberFormat::F16 || target.findConversion(rhs, NumberFormat::F16);
   if (plan.exact && fitsF16 && prefersF16)
     plan.operands = NumberFormat::F16;
-  bool hasFp8 = takesFp8(plan, config);
-  plan.isNative = config.fp8Products && dot.getTransposed() &&
-                  rhs == NumberFormat::E4M3 && plan.lhsFormat == rhs &&
-                  !plan.rhs.scales &&
-                  (config.warpSpecialize ? plan.k() >= 32 : hasFp8);
-  if (plan.isNative || hasFp8)
-    plan.operands = NumberFormat::E4M3;
+  plan.isNative = isNative(plan, config);
+  if (plan.isNative || takesFp8(plan, config))
+    plan.operands = rhs;
+  // Where bf16 come in pairs, a multiplication undoes the shift.
+  plan.movesBits = rhs == NumberFormat::E4M3Fnuz && !plan.rhs.scales &&
+                   !target.pairs(NumberFormat::BF16) &&
+                   !target.findConversion(rhs, NumberFormat::F32);
   return plan;
 }
 
@@ -196,6 +219,14 @@ ChainRewriter::ChainRewriter(ArrayRef<DotOp> dots, const GpuConfig &config)
     : config(config), b(dots.front()->getLoc(), dots.front()->getContext()) {
   for (DotOp dot : dots)
     plans.push_back(planDot(dot, config));
+  // Scaling all of lhs into f16's range does not pay for a short piece of fp8.
+  DotPlan &longest = *llvm::max_element(
+      plans, [](DotPlan &a, DotPlan &b) { return a.k() < b.k(); });
+  for (DotPlan &plan : plans)
+    if (longest.operands == NumberFormat::BF16 && plan.needsRowScale() &&
+        plan.operands == NumberFormat::F16 &&
+        plan.rhs.format() != NumberFormat::F16 && config.warpSpecialize)
+      plan.operands = NumberFormat::BF16;
   m = plans.front().dot.getType().getDimSize(0);
   n = plans.front().dot.getType().getDimSize(1);
 }
@@ -353,9 +384,11 @@ Value ChainRewriter::findRowExponents() {
       arith::BitcastOp::create(b, rowType.clone(b.getI32Type()), largest);
   Value exponents =
       arith::ShRUIOp::create(b, bits, splat(b.getI32IntegerAttr(23), rowType));
-  int top = llvm::any_of(plans, [](DotPlan &plan) { return plan.isFp8(); })
-                ? fp8Exponent
-                : 15;
+  int top =
+      llvm::any_of(plans,
+                   [](DotPlan &plan) { return plan.isFp8() || plan.movesBits; })
+          ? fp8Exponent
+          : 15;
   return arith::SubIOp::create(
       b, splat(b.getI32IntegerAttr(2 * 127 + top - 1), rowType), exponents);
 }
@@ -393,19 +426,21 @@ unsigned ChainRewriter::fp4Shift(const DotPlan &plan) const {
 
 /// How much smaller `rhs` may be left, with `lhs` making up for it.
 unsigned ChainRewriter::shiftFor(DotPlan &plan, bool scalesRows) const {
-  unsigned shift = canShift(plan) && !plan.rhs.scales
+  unsigned shift = plan.movesBits || (canShift(plan) && !plan.rhs.scales)
                        ? widenShift(plan.rhs.format())
                        : fp4Shift(plan);
-  int64_t bound = scalesRows ? 16 : plan.dot.getLhsBelowExp2().value_or(127);
+  int64_t bound = !scalesRows      ? plan.dot.getLhsBelowExp2().value_or(127)
+                  : plan.movesBits ? fp8Exponent
+                                   : 16;
   return bound <= 127 - int64_t(shift) ? shift : 0;
 }
 
 Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
                                 std::array<unsigned, 3> warps) {
-  Type element = plan.operands == NumberFormat::E4M3
-                     ? Type(b.getType<Float8E4M3FNType>())
-                 : plan.operands == NumberFormat::F16 ? Type(b.getF16Type())
-                                                      : b.getBF16Type();
+  Type element = plan.operands == NumberFormat::F16 ? b.getF16Type()
+                 : plan.operands == NumberFormat::BF16
+                     ? b.getBF16Type()
+                     : tileType(plan.rhs.values).getElementType();
   Value lhs = plan.dot.getLhs();
   RankedTensorType wide = tileType(lhs), narrow = wide.clone(element);
   auto shiftUp = [&](Value tile, unsigned shift) {
@@ -445,10 +480,13 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
   if (dotScales && formatOf(dotScales.getType()) != NumberFormat::F32)
     dotScales = arith::ExtFOp::create(
         b, tileType(dotScales).clone(b.getF32Type()), dotScales);
+  bool ignoresNan = plan.movesBits
+                        ? rhsShift && plan.dot.getIgnoreRhsNan()
+                        : canShift(plan) && (rhsShift || !plan.instruction);
   if (scales || tileType(rhs).getElementType() != element)
-    rhs = WidenOp::create(
-        b, tileType(rhs).clone(element), rhs, scales, rhsShift + sumsShift,
-        scales ? plan.rhs.order : nullptr, !plan.instruction && canShift(plan));
+    rhs = WidenOp::create(b, tileType(rhs).clone(element), rhs, scales,
+                          rhsShift + sumsShift,
+                          scales ? plan.rhs.order : nullptr, ignoresNan);
   for (auto [term, shift] : terms)
     acc = BlockDotOp::create(
         b, term, rhs, acc, dotScales,

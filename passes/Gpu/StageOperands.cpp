@@ -111,30 +111,45 @@ static void widenBeside(BlockDotOp dot) {
     widen.erase();
 }
 
-/// The widenings that are made once, into shared memory: those that take
-/// several instructions, on a chip whose dots cannot share one in registers.
+/// Whether `later` gives what `earlier` does, but perhaps for NaN.
+static bool repeats(WidenOp later, WidenOp earlier) {
+  return later->getBlock() == earlier->getBlock() &&
+         later.getType() == earlier.getType() &&
+         llvm::equal(later->getOperands(), earlier->getOperands()) &&
+         later.getShift() == earlier.getShift() &&
+         later.getOrder() == earlier.getOrder() &&
+         (later.getIgnoreNan() || !earlier.getIgnoreNan());
+}
+
+/// Whether warps with different rows of the result each need the same `rhs`.
+static bool sharesOutRows(Operation *dot) {
+  return cast<BlockDotOp>(dot).getWarps()[0] > 1;
+}
+
+/// The widenings that are made once, into shared memory, on a chip whose dots
+/// cannot share one in registers. They are those that take several
+/// instructions, and those with scales that several warps would repeat.
 static SmallVector<WidenOp> shareCostlyWidenings(func::FuncOp kernel,
                                                  const GpuConfig &config) {
   const GpuTarget &target = *config.target;
   if (!target.transposition.empty() || target.copyBytes.empty())
     return {};
   SmallVector<WidenOp> costly;
-  SmallVector<std::pair<WidenOp, WidenOp>> repeats;
+  SmallVector<std::pair<WidenOp, WidenOp>> repeated;
   unsigned bytes = 0;
   for (WidenOp widen : collect<WidenOp>(kernel)) {
     if (!llvm::all_of(widen->getUsers(), llvm::IsaPred<BlockDotOp>) ||
-        !findLoad(widen) || findConversion(widen, target) ||
-        storageBits(widen.getValues().getType()) > 8)
+        !findLoad(widen) || storageBits(widen.getValues().getType()) > 8)
       continue;
-    auto *first = llvm::find_if(costly, [&](WidenOp other) {
-      return other->getBlock() == widen->getBlock() &&
-             OperationEquivalence::isEquivalentTo(
-                 other, widen, OperationEquivalence::IgnoreLocations);
-    });
+    auto *first = llvm::find_if(
+        costly, [&](WidenOp earlier) { return repeats(widen, earlier); });
     if (first != costly.end()) {
-      repeats.emplace_back(widen, *first);
+      repeated.emplace_back(widen, *first);
       continue;
     }
+    if (findConversion(widen, target) &&
+        !(widen.getScales() && llvm::any_of(widen->getUsers(), sharesOutRows)))
+      continue;
     costly.push_back(widen);
     bytes += widen.getType().getNumElements() *
              (storageBits(widen.getType()) +
@@ -142,9 +157,9 @@ static SmallVector<WidenOp> shareCostlyWidenings(func::FuncOp kernel,
              8;
   }
   // Scales, weights and exchanges need room too.
-  if (repeats.empty() || bytes > target.sharedBytes / 10 * 9)
+  if (repeated.empty() || bytes > target.sharedBytes / 10 * 9)
     return {};
-  for (auto [repeat, first] : repeats) {
+  for (auto [repeat, first] : repeated) {
     repeat.replaceAllUsesWith(first.getResult());
     repeat.erase();
   }
@@ -178,8 +193,14 @@ struct StageOperands
     for (auto &[tile, uses] : stored)
       if (!loads.contains(tile.getDefiningOp<LoadOp>()))
         stage(tile, uses, config);
-    for (WidenOp widen : shared)
-      stage(widen, usesInOrder(widen), config);
+    for (WidenOp widen : shared) {
+      SmallVector<OpOperand *> uses = usesInOrder(widen);
+      // Warps that each take their own part of it can widen just that.
+      if (!sharesOutRows(uses.front()->getOwner()))
+        uses.erase(uses.begin());
+      if (!uses.empty())
+        stage(widen, uses, config);
+    }
     for (LoadOp load : loads)
       stage(load, usesInOrder(load), config);
     for (BlockDotOp dot : collect<BlockDotOp>(kernel))

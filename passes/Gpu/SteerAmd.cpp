@@ -3,6 +3,7 @@
 // Nothing here changes what a kernel computes.
 
 #include "SteerAmd.h"
+#include "Lanes/Lanes.h"
 
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
 
@@ -128,18 +129,81 @@ static void groupScalarLoads(Block *block) {
   }
 }
 
+/// The chip cannot divide integers, and LLVM's way takes twelve instructions
+/// and as many for the divisor. (x + 1/2) / d is 2^-33 of itself away from any
+/// integer, so in f64 a product with 1 / d has the same whole part.
+static void divideInF64(func::FuncOp kernel, const GpuConfig &config) {
+  LaneBuilder b(kernel, config);
+  Type f64 = b.getF64Type();
+  for (Operation *op : collect<Operation *>(kernel)) {
+    if (!isa<arith::DivUIOp, arith::RemUIOp>(op) ||
+        !op->getResult(0).getType().isInteger(32) ||
+        matchPattern(op->getOperand(1), m_Constant()))
+      continue;
+    b.setInsertionPoint(op);
+    Value x = op->getOperand(0), d = op->getOperand(1);
+    Value inverse = arith::DivFOp::create(b, b.constant(b.getF64FloatAttr(1)),
+                                          arith::UIToFPOp::create(b, f64, d),
+                                          arith::FastMathFlags::afn);
+    Value half =
+        arith::MulFOp::create(b, inverse, b.constant(b.getF64FloatAttr(0.5)));
+    Value result = arith::FPToUIOp::create(
+        b, x.getType(),
+        math::FmaOp::create(b, arith::UIToFPOp::create(b, f64, x), inverse,
+                            half));
+    if (isa<arith::RemUIOp>(op))
+      result = arith::SubIOp::create(b, x, arith::MulIOp::create(b, result, d));
+    op->getResult(0).replaceAllUsesWith(result);
+    op->erase();
+  }
+}
+
+/// The first tile is asked for as soon as its indices have come. The loop's
+/// other operands and its addresses then overlap the wait for that.
+static void copyFirst(scf::ForOp loop) {
+  auto commits = loop->getBlock()->getOps<CommitOp>();
+  if (commits.empty() || loop->isBeforeInBlock(*commits.begin()))
+    return;
+  OpBuilder b(*commits.begin());
+  SmallVector<Operation *> ops{
+      ROCDL::SchedBarrier::create(b, loop.getLoc(), 0)};
+  auto writesMemory = [](Operation *op) {
+    auto barrier = dyn_cast<BarrierOp>(op);
+    return (barrier && barrier.getForGlobal()) ||
+           llvm::any_of(collect<LLVM::StoreOp>(op), [](LLVM::StoreOp store) {
+             return store.getAddr().getType().getAddressSpace() == 1;
+           });
+  };
+  for (Operation *op = ops.back()->getPrevNode(); op && !writesMemory(op);
+       op = op->getPrevNode())
+    ops.push_back(op);
+  std::reverse(ops.begin(), ops.end());
+  ops.push_back(*commits.begin());
+  // With more tiles under way, the indices that the loop starts with can wait.
+  DenseSet<Operation *> idle(llvm::from_range, ops);
+  for (Operation &op :
+       llvm::make_range(ops.front()->getIterator(), loop->getIterator()))
+    if (isa<LaneCopyOp>(op) && !idle.contains(&op))
+      takeSources(&op, idle, [](Operation *) {});
+  bool hasMore = llvm::count_if(commits, [&](CommitOp commit) {
+                   return commit->isBeforeInBlock(loop);
+                 }) > 1;
+  sinkToUsers(ops, [&](Operation *op) {
+    auto load = dyn_cast<LLVM::LoadOp>(op);
+    if (!load)
+      return !op->getNumRegions() && isPure(op);
+    return !isSharedRead(op) && !load.getInvariant() &&
+           (isa<VectorType>(load.getType()) || (hasMore && idle.contains(op)));
+  });
+}
+
 void steerAmd(func::FuncOp kernel, const GpuConfig &config) {
   separateStretches(kernel, config);
-  kernel.walk(groupScalarLoads);
-  // The sums are zeroed, and the loop's addresses made, behind the first
-  // copies.
+  divideInF64(kernel, config);
   for (scf::ForOp loop : collect<scf::ForOp>(kernel))
     if (isInnermostLoop(loop) && holdsMainLoop(loop))
-      if (auto commits = loop->getBlock()->getOps<CommitOp>();
-          !commits.empty()) {
-        OpBuilder b(*commits.begin());
-        ROCDL::SchedBarrier::create(b, loop.getLoc(), 0);
-      }
+      copyFirst(loop);
+  kernel.walk(groupScalarLoads);
 }
 
 } // namespace mla

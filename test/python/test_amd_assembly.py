@@ -8,8 +8,9 @@ import re
 
 import pytest
 
-from mla_jit._attention.formats import NAMES
+from mla_jit._attention.formats import FORMATS, NAMES
 from mla_jit._runtime import cache
+from mla_jit._tools.geometry import usual_page_size
 from mla_jit._tools.inspect import report
 from mla_jit._tools.inspect.case import Case
 from mla_jit._tools.shapes import LEADERBOARD, SERVING
@@ -17,11 +18,11 @@ from mla_jit._tools.shapes import LEADERBOARD, SERVING
 LARGEST = LEADERBOARD[-1]
 MANY_HEADS = next(shape for shape in SERVING if shape.heads == 128)
 # gfx942's own fp8 is the fnuz encoding.
-FORMATS = {"gfx950": ("bf16", "fp8", "mxfp4"), "gfx942": ("bf16", "fp8_fnuz", "mxfp4")}
-KERNELS = [(target, name) for target, names in FORMATS.items() for name in names]
+USUAL = {"gfx950": ("bf16", "fp8", "mxfp4"), "gfx942": ("bf16", "fp8_fnuz", "mxfp4")}
+KERNELS = [(target, name) for target, names in USUAL.items() for name in names]
 
 each_kernel = pytest.mark.parametrize(("target", "kv_format"), KERNELS)
-each_gfx950_format = pytest.mark.parametrize("kv_format", FORMATS["gfx950"])
+each_gfx950_format = pytest.mark.parametrize("kv_format", USUAL["gfx950"])
 each_addressing = pytest.mark.parametrize("page_size", [0, 1], ids=["contiguous", "indexed"])
 
 
@@ -55,9 +56,18 @@ def test_every_unit_fits_in_the_time_that_memory_allows(kv_format, page_size):
     assert {unit: each for unit, each in cycles.items() if each > cycles["memory"]} == {}
 
 
+@pytest.mark.parametrize("kv_format", NAMES)
+def test_every_format_fits_and_starts_soon(kv_format):
+    found = report_on("gfx950", kv_format, usual_page_size(FORMATS[kv_format]) or 1)
+    cycles = found["model"]["cycles_per_token"]
+    assert max(cycles.values()) == cycles["memory"], cycles
+    assert found["entry"]["memory_waits"] <= 6
+    assert found["entry"]["instructions"] <= 300
+
+
 @pytest.mark.parametrize("kv_format", ["fp8", "fp8_fnuz"])
 def test_gfx942s_vector_unit_widens_either_fp8_in_the_time_that_memory_allows(kv_format):
-    """With e4m3fn the wave's own time does not fit: its issue takes 322 cycles against 278."""
+    """With e4m3fn the wave's issue does not fit."""
     cycles = report_on("gfx942", kv_format, 1)["model"]["cycles_per_token"]
     assert cycles["vector"] < cycles["memory"]
 
@@ -96,7 +106,7 @@ def test_no_scratch(target, kv_format, page_size):
 
 
 @pytest.mark.parametrize("kv_format", NAMES)
-@pytest.mark.parametrize("target", FORMATS)
+@pytest.mark.parametrize("target", USUAL)
 def test_no_format_has_scratch(target, kv_format):
     for shape in LARGEST, MANY_HEADS:
         for variant in Case(target, shape, kv_format, 64).call.variants.values():
@@ -110,7 +120,7 @@ def test_no_format_has_scratch(target, kv_format):
         ("gfx950", "fp8", 100),
         *(("gfx950", name, 115) for name in ("packed", "v4", "mxfp4", "nvfp4", "v41_fp4")),
         ("gfx942", "bf16", 125),
-        ("gfx942", "fp8_fnuz", 146),
+        ("gfx942", "fp8_fnuz", 145),
     ],
 )
 def test_128_heads(target, kv_format, limit):
@@ -128,11 +138,10 @@ def test_an_fp8_q_goes_to_the_fp8_mfma_as_it_is():
     assert found["resources"]["scratch_bytes"] == 0
 
 
-@each_gfx950_format
-def test_the_way_to_the_first_tile_is_short(kv_format):
-    entry = report_on("gfx950", kv_format, 1)["entry"]
-    assert entry["memory_waits"] <= 6
-    assert entry["instructions"] < 390
+def test_gfx942_multiplies_its_own_fp8_q_as_it_is():
+    found = report.report(Case("gfx942", MANY_HEADS, "fp8_fnuz", 1, q_dtype="float8_e4m3fnuz"))
+    assert "v_mfma_f32_16x16x32_fp8_fp8" in found["loop"]["opcodes_per_token"]
+    assert found["loop"]["instructions_per_token"] < 90
 
 
 @pytest.mark.parametrize("stage", ["decode", "reduce"])
@@ -141,7 +150,7 @@ def test_arguments_are_preloaded(stage):
     assert re.search(r"\.amdhsa_user_sgpr_kernarg_preload_length 1[34]", assembly)
 
 
-@pytest.mark.parametrize("target", FORMATS)
+@pytest.mark.parametrize("target", USUAL)
 @pytest.mark.parametrize("nontemporal", [False, True])
 def test_nontemporal_marks_the_loads_of_tiles(target, nontemporal):
     case = Case(target, LARGEST, "bf16", 1, schedule={"nontemporal": nontemporal})
@@ -175,7 +184,7 @@ def test_the_main_loop_multiplies_with_mfma(target, kv_format):
 @pytest.mark.parametrize(
     ("kv_format", "pattern"),
     [
-        *[(name, "(global_load_lds|buffer_load)_dwordx4") for name in FORMATS["gfx950"]],
+        *[(name, "(global_load_lds|buffer_load)_dwordx4") for name in USUAL["gfx950"]],
         # mxfp4 is read along its rows, where eight elements share a scale.
         ("bf16", "ds_read_b64_tr_b16"),
         ("fp8", "ds_read_b64_tr_b8"),
@@ -199,6 +208,6 @@ def test_fp8_products_take_fewer_instructions_on_the_fp8_mfma():
 
 @pytest.mark.parametrize("pattern", [r"v_permlane(16|32)_swap", r"v_\w+_dpp"])
 def test_gfx950_instructions_in_some_kernel(pattern):
-    cases = [Case("gfx950", LARGEST, name, 1) for name in FORMATS["gfx950"]]
+    cases = [Case("gfx950", LARGEST, name, 1) for name in USUAL["gfx950"]]
     variants = [variant for case in cases for variant in case.call.variants.values()]
     assert any(re.search(pattern, cache.kernel(variant).assembly()) for variant in variants)

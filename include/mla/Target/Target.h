@@ -39,6 +39,13 @@ struct MatrixInstruction {
   Fragment a, b, c;
   /// The intrinsic takes its operands' bits as integers.
   bool takesIntegers = false;
+  /// It may keep fewer bits of its sums than f32 has.
+  bool dropsBits = false;
+
+  unsigned operandsInWord() const {
+    return operands == NumberFormat::BF16 || operands == NumberFormat::F16 ? 2
+                                                                           : 4;
+  }
 };
 
 /// A matrix instruction that a group of warps issues together, and that reads
@@ -114,6 +121,8 @@ struct GpuTarget {
   unsigned countedAccesses = 0;
   /// The formats in which two sums or products take one instruction.
   std::vector<NumberFormat> pairedFormats;
+  /// The bits of the narrowest integers that one instruction shifts apart.
+  unsigned narrowestShift = 32;
   // Each of these instructions is empty if the chip lacks it.
   /// Transposes 8 x 8 halves of words across a warp.
   llvm::StringRef transposition;

@@ -13,18 +13,12 @@ using namespace mlir;
 
 namespace mla {
 
-static bool isRead(Operation *op) {
-  auto load = dyn_cast<LLVM::LoadOp>(op);
-  return isa<MatrixLoadOp>(op) ||
-         (load && load.getAddr().getType().getAddressSpace() == 3);
-}
-
 static bool isArithmetic(Operation *op) {
   return !op->getNumRegions() && isPure(op);
 }
 
 static bool canBePassed(Operation *op) {
-  return isRead(op) || isArithmetic(op) ||
+  return isSharedRead(op) || isArithmetic(op) ||
          isa<OpenBatchOp, GroupMmaOp, CloseBatchOp, AwaitDotsOp, LLVM::LoadOp>(
              op);
 }
@@ -32,7 +26,7 @@ static bool canBePassed(Operation *op) {
 static void interleave(ArrayRef<Operation *> ops) {
   DenseSet<Operation *> left, sources;
   for (Operation *op : ops)
-    if (isRead(op) || isArithmetic(op))
+    if (isSharedRead(op) || isArithmetic(op))
       left.insert(op);
   SmallVector<std::pair<Operation *, Operation *>> readsAhead;
   Operation *previous = nullptr;
@@ -40,7 +34,7 @@ static void interleave(ArrayRef<Operation *> ops) {
        llvm::make_filter_range(ops, llvm::IsaPred<OpenBatchOp>)) {
     takeSources(batch, left, [&](Operation *source) {
       sources.insert(source);
-      if (previous && isRead(source))
+      if (previous && isSharedRead(source))
         readsAhead.emplace_back(source, previous);
     });
     previous = batch;

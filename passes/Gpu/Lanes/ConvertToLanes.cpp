@@ -434,6 +434,8 @@ struct ConvertToLanes
     kernel.erase();
     eraseDeadOps(result);
     result.walk(interleaveBatches);
+    if (config.target->countedAccesses)
+      result.walk(readAhead);
     return success();
   }
 };

@@ -69,6 +69,7 @@ private:
 
   LaneBuilder &b;
   const GlobalAccess &access;
+  SmallVector<Value> sizes;
   unsigned bits;
   /// The elements along the view's last dimension: 1 if each is picked singly.
   uint32_t columns = 1;
@@ -85,17 +86,24 @@ private:
 
 Addresser::Addresser(LaneBuilder &b, const GlobalAccess &access,
                      RankedTensorType tile, ArrayRef<uint32_t> threads)
-    : b(b), access(access), bits(storageBits(tile)),
+    : b(b), access(access), sizes(access.sizes), bits(storageBits(tile)),
       columnLimit(access.sizes.back()), common{access.base, b.flag(true)} {
-  bool gathers = llvm::any_of(access.indices, [](auto index) {
+  auto isTileIndex = [](auto index) {
     return !std::holds_alternative<Value>(index);
-  });
+  };
+  bool gathers = llvm::any_of(access.indices, isTileIndex);
   if (tile.getRank() == 2 || !gathers)
     columns = tile.getShape().back();
   for (auto [dimension, index] :
        llvm::enumerate(ArrayRef(access.indices).drop_back(columns > 1)))
     if (const Value *scalar = std::get_if<Value>(&index))
       common = step(common, dimension, *scalar);
+  // One select then does for what would be an AND for each row.
+  if (auto *picked = llvm::find_if(access.indices, isTileIndex); gathers) {
+    Value &size = sizes[picked - access.indices.begin()];
+    size = b.createOrFold<arith::SelectOp>(
+        std::exchange(common.valid, b.flag(true)), size, b.word(0));
+  }
   if (columns == 1)
     return;
 
@@ -113,7 +121,16 @@ Address Addresser::step(Address from, unsigned dimension, Value index) {
   auto wide = [&](Value value) {
     return b.createOrFold<arith::ExtSIOp>(b.getI64Type(), value);
   };
-  Value bytes;
+  Value inside = isBelow(b, index, sizes[dimension]), bytes;
+  // Neighbours share an address. A sum that wraps is outside the view.
+  if (auto sum = index.getDefiningOp<arith::AddIOp>();
+      sum && columns == 1 && bits >= 8 && dimension == access.strides.size())
+    if (int64_t ahead =
+            getConstantIntValue(sum.getRhs()).value_or(0) * bits / 8;
+        ahead > 0 && ahead < zeroPageBytes) {
+      index = sum.getLhs();
+      from.offset = ahead;
+    }
   if (dimension < access.strides.size())
     bytes = b.createOrFold<arith::MulIOp>(wide(index),
                                           wide(access.strides[dimension]));
@@ -121,8 +138,8 @@ Address Addresser::step(Address from, unsigned dimension, Value index) {
     bytes = wide(b.with<arith::ShRSIOp>(index, 1));
   else
     bytes = b.createOrFold<arith::MulIOp>(wide(index), wide(b.word(bits / 8)));
-  Value inside = isBelow(b, index, access.sizes[dimension]);
-  return {b.offsetBy(from.pointer, bytes), b.both(inside, from.valid)};
+  return {b.offsetBy(from.pointer, bytes), b.both(inside, from.valid),
+          from.offset};
 }
 
 Address Addresser::at(uint32_t index) {
@@ -144,7 +161,7 @@ Address Addresser::at(uint32_t index) {
       if (auto *tile = std::get_if<const LaneTile *>(&picked))
         row = step(row, dimension, (*tile)->at(index / columns).value);
   }
-  Address address{row.pointer, row.valid, constant * bits / 8};
+  Address address{row.pointer, row.valid, row.offset + constant * bits / 8};
   if (columnsFit)
     return address;
   address.column = columnAt(index);
@@ -410,7 +427,9 @@ Value arriveAt(LaneBuilder &b, const GlobalAccess &counter, Value count) {
   b.setInsertionPointToStart(branch.thenBlock());
   Value others = b.with<arith::SubIOp>(count, 1);
   scf::YieldOp::create(
-      b, LaneArriveOp::create(b, address.pointer, others).getResult());
+      b, LaneArriveOp::create(b, b.offsetBy(address.pointer, address.offset),
+                              others)
+             .getResult());
   return branch.getResult(0);
 }
 

@@ -31,6 +31,8 @@ LaneTile widen(LaneBuilder &b, WidenOp op, const LaneTile &values,
 /// Has each batch of group instructions follow closely on the reads and the
 /// widening of its words, which are all converted ahead of their dot.
 void interleaveBatches(mlir::Block *block);
+/// Batches the reads that feed a block's matrix instructions.
+void readAhead(mlir::Block *block);
 
 // Flatten.cpp
 
@@ -68,6 +70,7 @@ struct SharedSlot {
   bool isForGroups;
 };
 
+bool isSharedRead(mlir::Operation *op);
 LaneTile loadShared(LaneBuilder &b, SharedSlot slot, mlir::Type result);
 void storeShared(LaneBuilder &b, SharedSlot slot, const LaneTile &value);
 

@@ -33,6 +33,13 @@ static Value align(LaneBuilder &b, const Element &element, unsigned bits,
 /// small by widenShift.
 static Value shiftPair(LaneBuilder &b, Value word, unsigned pair,
                        unsigned bits) {
+  if (bits == 8 && b.target.narrowestShift == 16) {
+    auto halves = VectorType::get(2, b.getI16Type());
+    Value high = b.reinterpret(b.shiftLeft(word, pair ? 0 : 8), halves);
+    Value lowered = arith::ShRSIOp::create(
+        b, high, b.reinterpret(b.word(0x00040004), halves));
+    return b.mask(b.reinterpret(lowered, b.getI32Type()), 0x87f087f0);
+  }
   if (bits == 8) {
     // Each byte is extended by its sign, so that after the shift bit 15 has it.
     Value bytes = PermuteOp::create(b, word, word, pair ? 0xb391 : 0xa280);
@@ -171,8 +178,9 @@ SmallVector<Element> extendToF32(LaneBuilder &b, ArrayRef<Element> elements,
 
 SmallVector<Element> truncateTo(LaneBuilder &b, ArrayRef<Element> elements,
                                 Type type) {
-  // Packing rounds to the types that the matrix instructions take.
-  if (llvm::any_of(b.target.matrixInstructions,
+  // Packing rounds to the types that an lhs is brought to.
+  if (formatOf(type) != NumberFormat::E4M3Fnuz &&
+      llvm::any_of(b.target.matrixInstructions,
                    [&](const MatrixInstruction &instruction) {
                      return instruction.operands == formatOf(type);
                    }))
@@ -306,8 +314,8 @@ Value Widener::exponents(unsigned reg) {
 
 LaneTile Widener::byShifting(bool smallScales) {
   unsigned missing = widenShift(formatOf(values.type)) - op.getShift();
-  bool keepsNan = formatOf(values.type) == NumberFormat::E4M3Fnuz &&
-                  !op.getShift() && !op.getIgnoreNan();
+  bool keepsNan =
+      formatOf(values.type) == NumberFormat::E4M3Fnuz && !op.getIgnoreNan();
   // An e4m3 is under 2^9.
   bool fitsScales = scales && formatOf(scales->type) == NumberFormat::E4M3 &&
                     missing + 9 <= 128;

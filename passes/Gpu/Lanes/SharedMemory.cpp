@@ -34,6 +34,12 @@ static void forEachPiece(LaneBuilder &b, SharedSlot slot, const Layout &layout,
   }
 }
 
+bool isSharedRead(Operation *op) {
+  auto load = dyn_cast<LLVM::LoadOp>(op);
+  return isa<MatrixLoadOp>(op) ||
+         (load && load.getAddr().getType().getAddressSpace() == 3);
+}
+
 LaneTile loadShared(LaneBuilder &b, SharedSlot slot, Type resultType) {
   LaneTile result(resultType);
   AccessPlan plan = planAccess(b.target.sharedReads, result.layout,
@@ -54,11 +60,6 @@ LaneTile loadShared(LaneBuilder &b, SharedSlot slot, Type resultType) {
             index, plan.inner,
             b.unpack(words, result.elementType(), 1u << plan.inner.size()));
       });
-  // Holding a whole tile at once is for waves that have a SIMD's registers to
-  // themselves.
-  if (b.target.countedAccesses && plan.outer.size() >= 3 &&
-      b.config.warpsPerSimd() == 1)
-    AwaitReadsOp::create(b);
   return result;
 }
 

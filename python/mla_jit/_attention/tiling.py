@@ -90,6 +90,8 @@ _CANDIDATES: dict[str, list[tuple[str, Tiling]]] = {
         ("one-term converts tokens>=128", Tiling(16, 128, warps=4, stages=3, k_warps=1)),
         ("one-term converts tokens>=128", Tiling(16, 128, warps=4, stages=2, k_warps=1)),
         ("one-term converts tokens>=64", Tiling(16, 64, warps=4, stages=3, k_warps=1)),
+        # A tile that is widened into shared memory needs a second wave to fill its waits.
+        ("one-term narrow tokens>=64", Tiling(16, 64, warps=8, stages=2, k_warps=2)),
         ("one-term tokens>=64", Tiling(16, 64, warps=4, stages=2, k_warps=1)),
         ("tokens>=32", Tiling(16, 32, warps=4, stages=3, replicate=True)),
         ("tokens>=32", Tiling(16, 32, warps=4, stages=2, k_warps=4)),

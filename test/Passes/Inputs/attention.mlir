@@ -27,7 +27,7 @@ func.func @attention(%queries: !mla.ptr, %cache: !mla.ptr, %out: !mla.ptr, %tota
     %k = mla.load %kv_view[%tokens, %c0] : !mla.view<2, "kv_type">[tensor<64xi32>, i32] -> !q
     %s = mla.dot %q, transposed %k, %zeros : !q, !q -> !s
     %p, %new_level, %new_sums, %rescaled = mla.online_softmax %s, %level, %sums, %acc : !s, !row, !q
-    %new_acc = mla.dot %p, %k, %rescaled : !s, !q -> !q
+    %new_acc = mla.dot %p, %k, %rescaled {lhs_below_exp2 = 6} : !s, !q -> !q
     scf.yield %new_level, %new_sums, %new_acc : !row, !s, !q
   }
   %total = mla.reduce add %last#1 along 1 : !s -> !row

@@ -4,6 +4,8 @@ No kernel is one instruction alone, so the simplest come first. Of several probe
 first is the one to suspect.
 """
 
+from dataclasses import replace
+
 from ..._attention.records import FP4
 from .probes import Probe
 
@@ -13,8 +15,12 @@ _MI355, _MI300, _HOPPER = ("gfx950",), ("gfx942",), ("sm_90",)
 _AMD, _NVIDIA = _MI355 + _MI300, (*_HOPPER, "sm_80")
 
 
+def _widened(instruction: str, rhs: str) -> Probe:
+    return Probe(instruction, "scores", _BF16, rhs, rows=128, columns=128, warps=4, every_code=True)
+
+
 def _scaled(instruction: str, rhs: str) -> Probe:
-    return Probe(instruction, "scores", _BF16, rhs, rows=128, columns=128, warps=4, scaled=True)
+    return replace(_widened(instruction, rhs), scaled=True)
 
 
 def _group(instruction: str, dtype: str, *flags: str) -> Probe:
@@ -53,6 +59,9 @@ _PROBES = (
     (_MI355, Probe("global_load_lds_dword ... offset", "scores", _BF16, _BF16, columns=48)),
     (_AMD, Probe("v_mfma_f32_16x16x16_bf16", "scores", _BF16, _BF16)),
     (_AMD, Probe("v_mfma_f32_16x16x16_f16", "scores", _F16, _F16)),
+    (_MI300, Probe("v_mfma_f32_16x16x32_fp8_fp8", "scores", _FNUZ, _FNUZ, columns=32)),
+    # The moved bits of small values are subnormal in bf16, which the MFMA must not flush.
+    (_MI355, _widened("v_pk_ashrrev_i16", _FNUZ)),
     (_MI355, _scaled("v_cvt_scalef32_pk_bf16_fp8", _E4M3)),
     (_MI355, _scaled("v_cvt_scalef32_pk_bf16_bf8", _E5M2)),
     (_MI355, _scaled("v_cvt_scalef32_pk_bf16_fp4", FP4)),

@@ -32,6 +32,8 @@ class Probe:
     warps: int = 1
     k_warps: int = 0
     scaled: bool = False
+    # `rhs` holds every finite value, and each result is one of them, widened.
+    every_code: bool = False
     # Further parameters that are true.
     flags: tuple[str, ...] = ()
 
@@ -83,12 +85,11 @@ class Probe:
         """The sums are short enough in bits to be exact in any order."""
         tokens = _TILES * self.tokens
         scales = (127 + draw.integers(tokens, _BLOCKS, "int32", 20 * self.scaled)).byte()
-        if self.scaled or self.rhs == FP4:
+        if self.every_code or self.rhs == FP4:
             rhs = draw.codes(tokens, self.columns, self.rhs, finite=True)
         else:
             rhs = draw.integers(tokens, self.columns, self.rhs, 3)
-        if self.scaled:
-            # Each result is then one widened element.
+        if self.every_code:
             lhs = torch.eye(self.rows, self.columns).to(getattr(torch, self.lhs))
         else:
             # Five bits need both terms of an fp8 product, and so the instruction's scale.
