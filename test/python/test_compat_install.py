@@ -5,6 +5,7 @@ import inspect
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import test_aiter
@@ -17,15 +18,21 @@ from compat_places import check
 from mla_jit.compat import _overlay, aiter, flash_mla, flashinfer
 
 
-@pytest.fixture(autouse=True)
-def nothing_installed(monkeypatch, tmp_path):
-    """Only packages in `tmp_path` can be found, and none stays imported."""
-    monkeypatch.setattr(sys, "path", [str(tmp_path)])
-    monkeypatch.setattr(_overlay, "_reported", set())
-    yield
+def forget_the_libraries():
     for name in list(sys.modules):
         if name.partition(".")[0] in ("aiter", "flash_mla", "flashinfer"):
             del sys.modules[name]
+
+
+@pytest.fixture(autouse=True)
+def nothing_installed(monkeypatch, tmp_path):
+    """Beside Python's own, only packages in `tmp_path` can be found, and none stays imported."""
+    own = [path for path in sys.path if "-packages" not in path]
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *own])
+    monkeypatch.setattr(_overlay, "_reported", set())
+    forget_the_libraries()
+    yield
+    forget_the_libraries()
 
 
 def test_aiter_alone():
@@ -104,8 +111,11 @@ def test_flash_mla_keeps_its_metadata_and_its_layout(cpu, tmp_path, monkeypatch,
         flash_mla_sparse_fwd="",
         get_mla_decoding_metadata="",
     )
+    before = set(vars(real))
     flash_mla.install()
     flash_mla.install()
+    assert set(vars(real)) - before == {"flash_mla_interface"}
+    real.get_mla_metadata = lambda *_: (SimpleNamespace(tile_scheduler_metadata=None), None)
     monkeypatch.setattr(test_flash_mla, "flash_mla", real)
     call = random_call([24], addressing="slots", kv_format=record, kv_heads=1, page_size=4)
     indices = call["kv_indices"].reshape(1, 1, 24)
@@ -134,10 +144,11 @@ class BatchMLAPagedAttentionWrapper:
 
 @pytest.fixture
 def paired(tmp_path):
-    (tmp_path / "flashinfer.py").write_text(WRAPPER)
+    library(tmp_path, "flashinfer", "decode", trtllm_batch_decode_with_kv_cache_mla="*_")
+    (tmp_path / "flashinfer" / "mla.py").write_text(WRAPPER)
     flashinfer.install()
     flashinfer.install()
-    return importlib.import_module("flashinfer").BatchMLAPagedAttentionWrapper
+    return importlib.import_module("flashinfer.mla").BatchMLAPagedAttentionWrapper
 
 
 def test_flashinfers_wrapper_gets_the_plans_and_runs_that_we_refuse(cpu, paired):
@@ -150,6 +161,7 @@ def test_flashinfers_wrapper_gets_the_plans_and_runs_that_we_refuse(cpu, paired)
     assert plan(wrapper, prefill).run(*rows) == "theirs, after 2"
     check(cpu, plan(wrapper, call).run(*rows), None, call)
     assert plan(paired(torch.empty(0), backend="cutlass"), call).run(*rows) == "theirs, after 1"
+    assert sys.modules["flashinfer.decode"].trtllm_batch_decode_with_kv_cache_mla(*rows) == "theirs"
     assert "their_option" in inspect.signature(paired.run).parameters
 
     # What only we can serve still runs, and what neither can raises an error.

@@ -20,7 +20,7 @@ FREE = {
     "storage_offset",
     "stride",
 }
-FREE |= {"untyped_storage", "view"}
+FREE |= {"get_device", "untyped_storage", "view"}
 
 
 class Launches(TorchFunctionMode):

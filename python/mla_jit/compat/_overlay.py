@@ -24,25 +24,32 @@ def module(name: str, substitute: ModuleType | None = None) -> ModuleType:
     parent = module(parent_name) if parent_name else None
     if (parent is None or hasattr(parent, "__path__")) and importlib.util.find_spec(name):
         return importlib.import_module(name)
-    spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
-    sys.modules[name] = substitute or importlib.util.module_from_spec(spec)
+    if substitute is None:
+        # module_from_spec would give it a `__file__` of None, which can upset `inspect`.
+        spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+        substitute = ModuleType(name)
+        vars(substitute).update(__spec__=spec, __path__=[])
+    sys.modules[name] = substitute
     if parent is not None:
         setattr(parent, own_name, sys.modules[name])
     return sys.modules[name]
 
 
 def fill(name: str, *members: Any) -> None:
-    """Gives a module those that it lacks."""
+    """Only for a library that is not there: beside one, our metadata could reach its kernels."""
     found = module(name)
     for member in members:
         if not hasattr(found, member.__name__):
             setattr(found, member.__name__, member)
 
 
+def has(name: str, ours: Any) -> bool:
+    return hasattr(module(name), ours.__name__)
+
+
 def lay_over(name: str, ours: Any, combine: Callable[[Any, Any], Any]) -> None:
-    """Where the module has a member of the same name, `combine(ours, theirs)` takes its place."""
-    fill(name, ours)
-    theirs = getattr(module(name), ours.__name__)
+    """Where the library has a member of the same name, `combine(ours, theirs)` takes its place."""
+    theirs = getattr(module(name), ours.__name__, ours)
     if not theirs.__module__.startswith("mla_jit."):
         setattr(module(name), ours.__name__, combine(ours, theirs))
 

@@ -225,11 +225,13 @@ def install() -> None:
 
     FlashMLA keeps its own metadata and prefill, and gets the calls that are refused here.
     """
-    metadata = get_mla_decoding_metadata, get_mla_metadata, get_mla_metadata_dense_fp8
+    is_there = _overlay.has("flash_mla", flash_mla_with_kvcache)
     for name in ("flash_mla", "flash_mla.flash_mla_interface"):
-        _overlay.lay_over(name, flash_mla_with_kvcache, _in_their_layout)
-        _overlay.lay_over(name, flash_mla_with_kvcache_fp8, _overlay.handing_on)
-        _overlay.fill(name, FlashMLASchedMeta, flash_mla_sparse_fwd, *metadata)
+        if is_there:
+            _overlay.lay_over(name, flash_mla_with_kvcache, _in_their_layout)
+            _overlay.lay_over(name, flash_mla_with_kvcache_fp8, _overlay.handing_on)
+        else:
+            _overlay.fill(name, *(globals()[each] for each in __all__ if each != "install"))
 
 
 def _in_their_layout(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:

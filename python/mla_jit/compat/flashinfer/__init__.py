@@ -19,8 +19,12 @@ def install() -> None:
 
     FlashInfer gets the calls that are refused here.
     """
-    for name in ("flashinfer", "flashinfer.mla"):
-        _overlay.lay_over(name, BatchMLAPagedAttentionWrapper, paired)
-    for name in ("flashinfer.decode", "flashinfer.mla"):
-        _overlay.lay_over(name, trtllm_batch_decode_with_kv_cache_mla, _overlay.handing_on)
-    _overlay.fill("flashinfer.mla", MLAPlanMetadata)
+    wrapper, decode = BatchMLAPagedAttentionWrapper, trtllm_batch_decode_with_kv_cache_mla
+    if _overlay.has("flashinfer.mla", wrapper):
+        for name in ("flashinfer", "flashinfer.decode", "flashinfer.mla"):
+            _overlay.lay_over(name, wrapper, paired)
+            _overlay.lay_over(name, decode, _overlay.handing_on)
+    else:
+        _overlay.fill("flashinfer", wrapper)
+        _overlay.fill("flashinfer.decode", decode)
+        _overlay.fill("flashinfer.mla", wrapper, decode, MLAPlanMetadata)
