@@ -11,16 +11,8 @@ from mla_jit._runtime import launch
 from mla_jit.compat import _decoder, flash_mla
 
 # PyTorch's operations that launch nothing.
-FREE = {
-    "__get__",
-    "data_ptr",
-    "empty",
-    "new_empty",
-    "new_empty_strided",
-    "storage_offset",
-    "stride",
-}
-FREE |= {"get_device", "untyped_storage", "view"}
+FREE = {"empty", "new_empty", "new_empty_strided", "view"}
+FREE |= {"__get__", "data_ptr", "get_device", "storage_offset", "stride", "untyped_storage"}
 
 
 class Launches(TorchFunctionMode):
@@ -41,7 +33,7 @@ class Launches(TorchFunctionMode):
 
         monkeypatch.setattr(_decoder, "prepare", prepare)
         monkeypatch.setattr(_decoder, "run", run)
-        for module in (flash_mla, mla_jit.compat.flashinfer._wrapper):
+        for module in (flash_mla._decode, mla_jit.compat.flashinfer._wrapper):
             monkeypatch.setattr(module._decoders, "_entries", {})
         monkeypatch.setattr(mla_jit.compat.aiter.mla._wholes, "_entries", {})
 

@@ -1,47 +1,19 @@
-"""FlashMLA's decode interface, dense and sparse, with what vLLM's and SGLang's forks add."""
+"""FlashMLA's decode calls."""
 
-import functools
-import inspect
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._attention.formats import FORMATS, LATENT, WIDTH
-from .._attention.values import NO_ADDITIONS, NO_ADDRESSES, Options, layer_values
-from .._runtime import checks
-from .._runtime.memo import Memo, key_of
-from . import _overlay
-from ._decoder import Decoder, Lse, Reshaping, allocator, running_total
-from ._options import integers, require, tensor
-from ._target import host_target, target_for
-
-__all__ = [
-    "FlashMLASchedMeta",
-    "flash_mla_sparse_fwd",
-    "flash_mla_with_kvcache",
-    "flash_mla_with_kvcache_fp8",
-    "get_mla_decoding_metadata",
-    "get_mla_metadata",
-    "get_mla_metadata_dense_fp8",
-    "install",
-]
-
-# FlashMLA takes a cache's record from the width of q and the bytes of a token.
-_RECORDS = {WIDTH: ("packed", "nvfp4"), LATENT: ("v4", "v41", "v41_fp4")}
-_LEGACY_RECORDS = {"v41": "v41_planar", "v41_fp4": "v41_fp4_planar"}
-_NAMED_RECORDS = {
-    "V32": "packed",
-    "V32_NO_ROPE": "packed_no_rope",
-    "V4": "v4",
-    "V41": "v41",
-    "V41_FP4": "v41_fp4",
-}
-# No schedule of FlashMLA's is empty, so this shape marks ours, in any copy or slice.
-_OWN_SCHEDULE = (0, 8)
+from ..._attention.values import Options, layer_values
+from ..._runtime import checks
+from ..._runtime.memo import Memo, key_of
+from .._decoder import Decoder, Lse, Reshaping, allocator
+from .._options import integers, require, tensor
+from .._target import host_target, target_for
+from ._metadata import FlashMLASchedMeta, check_metadata, totals_of
+from ._records import NAMED_RECORDS, record_of
 
 
 class _Checked(NamedTuple):
@@ -53,45 +25,6 @@ class _Checked(NamedTuple):
 
 
 _decoders: Memo[_Checked] = Memo()
-_sparse_prefills: Memo[Decoder] = Memo()
-
-
-@dataclass
-class FlashMLASchedMeta:
-    """Empty, or holding the tensors of `get_mla_decoding_metadata`."""
-
-    have_initialized: bool = False
-    config: object = None
-    tile_scheduler_metadata: Tensor | None = None
-    num_splits: Tensor | None = None
-
-
-def get_mla_metadata(*args: object, **kwargs: object) -> tuple[FlashMLASchedMeta, None]:
-    """As in FlashMLA, the arguments of its earlier interface have no effect."""
-    return FlashMLASchedMeta(), None
-
-
-def get_mla_decoding_metadata(
-    seqlens_k: Tensor,
-    num_q_tokens_per_head_k: int,
-    h_k: int,
-    h_q: int | None = None,
-    is_fp8_kvcache: bool = False,
-    topk: int | None = None,
-    use_legacy: bool = False,
-) -> tuple[Tensor, Tensor]:
-    """Returns (tile_scheduler_metadata, num_splits) for these lengths. The rest are hints.
-
-    The first is empty, and the second is the running total of the lengths.
-    """
-    totals = running_total(integers("seqlens_k", seqlens_k, "batch"))
-    return totals.new_empty(_OWN_SCHEDULE), totals
-
-
-def get_mla_metadata_dense_fp8(
-    cache_seqlens: Tensor, num_q_tokens_per_head_k: int, num_heads_k: int
-) -> tuple[Tensor, Tensor]:
-    return get_mla_decoding_metadata(cache_seqlens, num_q_tokens_per_head_k, num_heads_k)
 
 
 def flash_mla_with_kvcache(
@@ -127,7 +60,7 @@ def flash_mla_with_kvcache(
     totals = None
     if indices is None:
         block_table = _whole_rows(block_table)
-        totals = _totals(tile_scheduler_metadata, num_splits)
+        totals = totals_of(tile_scheduler_metadata, num_splits)
     else:
         block_table = cache_seqlens = None
     arrays = (
@@ -139,7 +72,7 @@ def flash_mla_with_kvcache(
     known = _decoders.get(key)
     if known is None:
         known = _checked(*arrays, *options)
-        _check_metadata(tile_scheduler_metadata, num_splits)
+        check_metadata(tile_scheduler_metadata, num_splits)
         _decoders.put(key, known)
     decoder, q_scale, kv_scale, queries = known
 
@@ -185,62 +118,6 @@ def flash_mla_with_kvcache_fp8(
     )
 
 
-def flash_mla_sparse_fwd(
-    q: Tensor,
-    kv: Tensor,
-    indices: Tensor,
-    sm_scale: float,
-    d_v: int = LATENT,
-    attn_sink: Tensor | None = None,
-    topk_length: Tensor | None = None,
-    *,
-    out: Tensor | None = None,
-    use_legacy: bool = False,
-    return_log2_lse: bool | None = None,
-) -> tuple[Tensor, None, Tensor | None]:
-    """Returns (out, None, lse): the kernels do not keep the largest logits.
-
-    An index outside `kv` is skipped. With `return_log2_lse=False` the lse is None too.
-    """
-    arrays = q, kv, indices, attn_sink, topk_length, out
-    key = key_of(arrays, d_v, return_log2_lse, host_target())
-    decoder = _sparse_prefills.get(key)
-    if decoder is None:
-        tokens, _, width = tensor("q", q, "query tokens", "heads", "width").shape
-        tensor("kv", kv, "slots", 1, width)
-        integers("indices", indices, tokens, 1, "top k")
-        options = Options(causal=False, indices_are_slots=True, v_width=d_v, target=target_for(q))
-        decoder = Decoder(options, Lse.EMPTY_IS_INF, validate=False)
-        _sparse_prefills.put(key, decoder)
-    out, lse = decoder.run(
-        layer_values(q, kv, None, None, sm_scale),
-        (None, None, indices[:, 0], topk_length, None, *NO_ADDRESSES),
-        *(out, None, return_log2_lse is not False, (attn_sink, *NO_ADDITIONS[1:])),
-    )
-    return out, None, lse.mul_(math.log2(math.e)) if return_log2_lse else lse
-
-
-def install() -> None:
-    """Makes `import flash_mla` find this module's decode calls, over FlashMLA's if it is there.
-
-    FlashMLA keeps its own metadata and prefill, and gets the calls that are refused here.
-    """
-    is_there = _overlay.has("flash_mla", flash_mla_with_kvcache)
-    for name in ("flash_mla", "flash_mla.flash_mla_interface"):
-        if is_there:
-            _overlay.lay_over(name, flash_mla_with_kvcache, _in_their_layout)
-            _overlay.lay_over(name, flash_mla_with_kvcache_fp8, _overlay.handing_on)
-        else:
-            _overlay.fill(name, *(globals()[each] for each in __all__ if each != "install"))
-
-
-def _in_their_layout(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
-    """The release that added `enable_batch_invariant` also moved V4.1's scales into the rows."""
-    if "enable_batch_invariant" not in inspect.signature(theirs).parameters:
-        ours = functools.partial(ours, use_legacy=True)
-    return _overlay.handing_on(ours, theirs)
-
-
 def _checked(
     q: Tensor,
     k_cache: Tensor,
@@ -265,13 +142,13 @@ def _checked(
 ) -> _Checked:
     batch, queries, heads, width = tensor("q", q, "batch", "queries", "heads", "width").shape
     checks.integer("head_dim_v", head_dim_v, 1, width)
-    require("kv_format", kv_format, None, *_NAMED_RECORDS)
-    record = _record("k_cache", k_cache, width, is_fp8, kv_format, use_legacy)
+    require("kv_format", kv_format, None, *NAMED_RECORDS)
+    record = record_of("k_cache", k_cache, width, is_fp8, kv_format, use_legacy)
     extra_record = None
     if indices is not None and extra_k_cache is not None:
         # Only V4.1 has two records in a call, so any other name holds for both caches.
         named = None if kv_format == "V41" else kv_format
-        extra_record = _record("extra_k_cache", extra_k_cache, width, is_fp8, named, use_legacy)
+        extra_record = record_of("extra_k_cache", extra_k_cache, width, is_fp8, named, use_legacy)
         require("a plain fp8 cache with extra_k_cache", "fp8" in (record, extra_record), False)
         integers("extra_indices_in_kvcache", extra_indices, batch, queries, "top k")
     else:
@@ -331,50 +208,6 @@ def _reshaping(q: Tensor, head_dim_v: int, is_sparse: bool) -> Reshaping:
     return Reshaping(
         views, allocator(out), allocator(q.new_empty(q.shape[:3], dtype=torch.float32).mT)
     )
-
-
-def _record(
-    name: str, value: object, width: int, is_fp8: bool | None, named: str | None, legacy: bool
-) -> str | None:
-    """The name of a cache's format, or None if it has 16-bit values."""
-    cache = tensor(name, value, "pages", "page size", "KV heads", "width")
-    has_bytes, columns = cache.itemsize == 1, cache.shape[-1]
-    if is_fp8 is not None and has_bytes != bool(is_fp8):
-        wanted = "bytes" if is_fp8 else "bfloat16 or float16"
-        raise TypeError(
-            f"{name} has dtype {cache.dtype}; expected {wanted}, as is_fp8_kvcache is {is_fp8}"
-        )
-    if not has_bytes:
-        require(f"kv_format with {name} of {cache.dtype}", named, None)
-        tensor(name, cache, "pages", "page size", "KV heads", width)
-        return None
-    choices = (_NAMED_RECORDS[named],) if named else _RECORDS.get(width, ())
-    records = {FORMATS[each].columns: each for each in choices} | ({} if named else {width: "fp8"})
-    require(f"the bytes of a token in {name}, for q of width {width},", columns, *records)
-    record = records[columns]
-    return _LEGACY_RECORDS.get(record, record) if legacy else record
-
-
-def _check_metadata(metadata: object, num_splits: object) -> None:
-    """FlashMLA's own class is as good as ours."""
-    if isinstance(metadata, Tensor):
-        tensor("num_splits", num_splits)
-    elif hasattr(metadata, "tile_scheduler_metadata"):
-        require("num_splits", num_splits, None)
-    else:
-        raise TypeError(
-            f"tile_scheduler_metadata is a {type(metadata).__name__}; "
-            "expected what get_mla_metadata or get_mla_decoding_metadata returns"
-        )
-
-
-def _totals(metadata: object, num_splits: Tensor | None) -> Tensor | None:
-    """Tensors that FlashMLA made are never read."""
-    if num_splits is None:
-        num_splits = getattr(metadata, "num_splits", None)
-        metadata = getattr(metadata, "tile_scheduler_metadata", None)
-    is_ours = metadata is not None and getattr(metadata, "shape", None) == _OWN_SCHEDULE
-    return num_splits if is_ours else None
 
 
 def _whole_rows(table: Tensor | None) -> Tensor | None:
