@@ -1,6 +1,7 @@
 # make          installs what is missing (on Debian 12), builds, and sets up .venv
 # make demo     decodes a batch on the best device present
 # make test     runs every test; with REQUIRE_GPU=1 it fails if PyTorch sees no GPU
+# make test-engines  installs vLLM and SGLang beside .venv's packages, and tests our back ends there
 # make sanitize runs tests in a second build, with assertions, ASan and UBSan
 # make lint     runs the linters; `make format` fixes what can be fixed
 # make docs     refreshes the reference pages that are generated from .td files
@@ -11,12 +12,15 @@ PYTHONS ?= $(shell .ci/find-pythons)
 BIN := .venv/bin
 PIP := $(BIN)/pip --disable-pip-version-check
 INSTALL := $(PIP) install --quiet
+ENGINE_PYTHON := .venv/engines/bin/python
+SITE_PACKAGES := -c 'import site; print(site.getsitepackages()[0])'
 CXX_FILES = $(shell find dialect examples include lib passes python test tools \
                          -not -path 'test/released/*' \( -name '*.cpp' -o -name '*.h' \))
 # Random calls and random kernels, which these compile for every target and run.
 SANITIZED_TESTS = test/python/test_properties.py test/python/test_random_kernels.py
 
-.PHONY: build system demo test-build test sanitize lint format lint-tools docs wheel
+.PHONY: build system demo test-build test test-engines test-vllm test-sglang
+.PHONY: sanitize lint format lint-tools docs wheel
 
 # The package in .venv is python/mla_jit itself, with links to what was built.
 build: .venv/package.stamp build/build.ninja
@@ -54,6 +58,21 @@ test: test-build
 	$(BIN)/lit --succinct --verbose test
 	build/bin/mla-unit-tests --gtest_brief=1
 	$(BIN)/pytest -n2 $(if $(filter 1,$(REQUIRE_GPU)),--require-gpu)
+
+# The engines pin transformers, so they have an environment of their own, which borrows from .venv.
+.venv/engines.stamp: .venv/group-test.stamp
+	$(BIN)/python -m venv --clear --without-pip .venv/engines
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE_PACKAGES))')" \
+	  > "$$($(ENGINE_PYTHON) $(SITE_PACKAGES))/borrowed.pth"
+	$(ENGINE_PYTHON) -m pip install --quiet --no-compile --group engine-imports
+	$(ENGINE_PYTHON) -m pip install --quiet --no-compile --no-deps --group engines
+	@touch $@
+
+test-engines: build .venv/engines.stamp
+	$(MAKE) --jobs 2 --output-sync test-vllm test-sglang
+
+test-vllm test-sglang: test-%:
+	$(ENGINE_PYTHON) -m pytest test/engines/test_$*_*.py
 
 # Debian's LLVM is not instrumented, so it would not undo the poisoning that its
 # inlined containers and allocators do in our code.
