@@ -70,7 +70,7 @@ def test_through_aiter(native, launches, persistent):
     assert found == of_plan(native, program.call) == ["decode", "reduce"]
 
 
-@pytest.mark.parametrize("lse", [{}, {"return_lse": True, "return_lse_base_on_e": True}], ids=str)
+@pytest.mark.parametrize("lse", [{}, {"return_lse": True}], ids=str)
 @pytest.mark.parametrize("graph", [False, True])
 def test_through_flashinfer(native, launches, graph, lse):
     call = test_flashinfer.paged_call(q_lens=[1, 1, 1])
@@ -97,5 +97,4 @@ def test_through_flash_mla(native, launches, form):
     if sparse:
         call = {"q": call["q"], "kv": call["kv"], "block_table": indices.reshape(4, -1)}
         call["indices_are_slots"] = True
-    # The kernels can neither give an lse of +inf, nor follow lengths that have grown since a plan.
-    assert found == ["plan"] * (form == "object") + of_plan(native, call) + ["nan_to_num_"]
+    assert found == of_plan(native, call)

@@ -117,20 +117,21 @@ def test_a_sink_scales_the_output_and_leaves_the_lse(native):
     assert torch.equal(lse, plain_lse)
 
 
-def test_a_graph_follows_the_lengths(native):
-    call, results = dense_call(), []
-    arrays = native.put(call)
-    q, cache = arrays["q"].unsqueeze(1), arrays["kv"].unsqueeze(2)
+@pytest.mark.parametrize(("first", "later"), [([200, 0, 1], [77, 0, 0]), ([70, 0, 0], [200, 0, 1])])
+def test_a_graph_follows_the_lengths(anywhere, first, later):
+    call, results = dense_call(q_lens=2, causal=False), []
+    arrays = anywhere.put(call | {"kv_lens": ints(first)})
+    q, cache = arrays["q"].unflatten(0, (3, 2)), arrays["kv"].unsqueeze(2)
     arguments = arrays["block_table"], arrays["kv_lens"], 512, *flash_mla.get_mla_metadata()
 
     def step():
         results[:] = flash_mla.flash_mla_with_kvcache(q, cache, *arguments)
 
-    replay = replayable(native, step)
-    call["kv_lens"] = ints([77, 0, 0])
-    arrays["kv_lens"].copy_(native.put(call["kv_lens"]))
+    replay = replayable(anywhere, step)
+    call["kv_lens"] = ints(later)
+    arrays["kv_lens"].copy_(anywhere.put(call["kv_lens"]))
     replay()
-    check_layout(native, *results, call)
+    check_layout(anywhere, *results, call)
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,9 @@ class Problem(Pool):
     q_record: str = _PLAIN_RECORD
     q_scale_in_memory: bool = False
     qo_type: str = "i32"
+    stale_starts: bool = False
+    lse_in_base2: bool = False
+    empty_lse_is_inf: bool = False
 
     @property
     def width(self) -> int:

@@ -57,6 +57,9 @@ class Options(NamedTuple):
     schedule: Mapping[str, int] | None = None
     # Only the compatibility layers set the rest, which are a Problem's fields.
     has_totals: bool = False
+    stale_starts: bool = False
+    lse_in_base2: bool = False
+    empty_lse_is_inf: bool = False
 
 
 def label_of(name: str) -> str:

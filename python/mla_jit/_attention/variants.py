@@ -27,6 +27,8 @@ _POOL = (*_LENGTHS, "record", "scale_in_memory", "page_size", "indexed", "list_t
 _RESULTS = ("heads", "q_len", "ragged", "batched", "qo_type", "v_width", "has_sinks")
 _SCORES = ("kv_heads", "width", "window", "causal", "capped", "q_record", "q_scale_in_memory")
 _WORK = ("balanced", "start_tokens", "starts_type", "grain", "scaled_partials")
+# Given only if set, as a user's copy of the kernels may be older than they are.
+_FOR_LAYERS = ("stale_starts", "lse_in_base2", "empty_lse_is_inf")
 
 # The reduce's tiles for sequences that leave more partials than expected.
 _TALLER = {"tall": 4, "tallest": 16}
@@ -126,6 +128,7 @@ def _shared(problem: Problem, work: Work, out: str) -> dict[str, Any]:
     rounds = {"rounds": work.rounds, "longest_share": max(1, GPU_SUM_TOKENS >> work.grain)}
     return (
         _fields(problem, _RESULTS)
+        | {name: True for name in _FOR_LAYERS if getattr(problem, name)}
         | (rounds if work.rounds > 1 else {})
         | ({"stride": work.stride} if work.cuts else {})
         | (_fields(work, ("gap", "even_gap")) if work.gap else {})

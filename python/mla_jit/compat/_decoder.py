@@ -1,8 +1,6 @@
 """Decode for callers that bring no plan, and have no time for more than its launches."""
 
-import enum
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,13 +13,6 @@ from .._attention.indices import check_indices
 from .._attention.sources import sources_for
 from .._attention.values import INDICES, NO_ADDITIONS, RESULTS, VALUES, Options
 from .._runtime.launch import prepare, run
-
-
-class Lse(enum.Enum):
-    NATURAL = enum.auto()
-    BASE_2 = enum.auto()
-    # Natural, but +inf for a query that sees nothing.
-    EMPTY_IS_INF = enum.auto()
 
 
 class Reshaping(NamedTuple):
@@ -39,6 +30,8 @@ class Reshaping(NamedTuple):
 class _Ready(NamedTuple):
     call: Call
     launches: _core.Prepared
+    # Without the planning kernel, if there is one.
+    planned_launches: _core.Prepared | None
     new_out: Callable[[], Tensor]
     new_lse: Callable[[], Tensor]
     new_scratch: Callable[[], Tensor] | None
@@ -53,11 +46,10 @@ class Decoder:
     def __init__(
         self,
         options: Options,
-        lse_form: Lse = Lse.NATURAL,
         validate: bool = True,
         reshaping: Reshaping | None = None,
     ) -> None:
-        self._options, self._lse_form, self._validate = options, lse_form, validate
+        self._options, self._validate = options, validate
         self._reshaping = reshaping
         self._views = reshaping.views if reshaping else {}
         self._ready: _Ready | None = None
@@ -71,13 +63,15 @@ class Decoder:
         return_lse: bool,
         added: tuple[object, ...] = NO_ADDITIONS,
         totals: Tensor | None = None,
+        plans: "dict[Decoder, Tensor] | None" = None,
     ) -> tuple[Tensor, Any]:
         """Returns out and the lse, if any. The tuples hold LAYER, INDICES and ADDITIONS.
 
-        `totals` goes with `Options.has_totals`, and spares the planning kernel.
+        `totals` goes with `Options.has_totals`, and spares the planning kernel. So does
+        `plans`, with `Options.stale_starts`, once a first call has left its planning there.
         """
-        call, launches, new_out, new_lse, new_scratch = self._ready or self._prepare(
-            layer, indices, out, lse, return_lse, added, totals
+        call, launches, planned_launches, new_out, new_lse, new_scratch = (
+            self._ready or self._prepare(layer, indices, out, lse, return_lse, added, totals)
         )
         if call.on_host and self._validate:
             check_indices(call.inputs, self._viewed(INDICES, indices))
@@ -85,13 +79,17 @@ class Decoder:
             out = new_out()
         if lse is None and return_lse:
             lse = new_lse()
-        starts = _starts(call, totals)
+        starts = totals
+        if planned_launches is not None:
+            starts = plans.get(self) if plans else None
+            if starts is None:
+                starts = call.new_starts()
+            else:
+                launches = planned_launches
         scratch = new_scratch and new_scratch()
         run(launches, (*layer, out, lse, *added, *indices, 0.0, starts, scratch), call.framework)
-        if lse is not None and self._lse_form is Lse.BASE_2:
-            lse.mul_(math.log2(math.e))
-        elif lse is not None and self._lse_form is Lse.EMPTY_IS_INF:
-            lse.nan_to_num_(math.nan, math.inf, neginf=math.inf)
+        if plans is not None and planned_launches is not None and starts is not None:
+            plans[self] = starts
         return out, lse
 
     def _prepare(
@@ -111,13 +109,15 @@ class Decoder:
         lse = new_lse() if lse is None and return_lse else lse
         scratch = call.new_scratch()
         filled_out, filled_lse = self._viewed(RESULTS, (out, lse))
-        launches = call.launches(filled_out, filled_lse, _starts(call, totals), scratch)
+        starts = call.new_starts() if call.work.needs_plan else totals
+        launches = call.launches(filled_out, filled_lse, starts, scratch)
         for name, value in zip(VALUES, (*layer, out, lse, *added, *indices), strict=False):
             if name in self._views and value is not None:
                 call.signature.expect_base(name, value, written=name in RESULTS)
         self._ready = _Ready(
             call,
             prepare(launches, call.signature),
+            prepare(launches[1:], call.signature) if call.work.needs_plan else None,
             new_out,
             new_lse,
             None if scratch is None else allocator(scratch),
@@ -133,11 +133,6 @@ class Decoder:
 
 def running_total(lengths: Tensor) -> Tensor:
     return torch.nn.functional.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))
-
-
-def _starts(call: Call, totals: Tensor | None) -> Tensor | None:
-    starts: Tensor | None = call.new_starts() if call.work.needs_plan else totals
-    return starts
 
 
 def _allocators(call: Call) -> tuple[Callable[[], Tensor], Callable[[], Tensor]]:

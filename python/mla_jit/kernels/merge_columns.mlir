@@ -13,7 +13,7 @@
 
 module attributes {mla.params = {
   out_type = bf16, partial_type = bf16, scaled_partials = false, has_sinks = false,
-  parts = 8 : i32, columns = 256 : i32
+  parts = 8 : i32, columns = 256 : i32, lse_in_base2 = false, empty_lse_is_inf = false
 }} {
 
 func.func private @slot_of(i32, i32, i32) -> i32 attributes {mla.from = "work.mlir"}
@@ -38,10 +38,26 @@ func.func private @merge_columns(%seq: i32, %nth_row: i32, %column: i32, %first:
     mla.store %row, %out[%group, %token, %head, %column] : !row -> !out[i32, i32, i32, i32]
     %has_lse = arith.cmpi eq, %column, %c0 : i32
     scf.if %has_lse {
-      mla.store %row_lse, %lse[%group, %token, %head] : f32 -> !lse[i32, i32, i32]
+      %given_lse = func.call @in_lse_form(%row_lse) : (f32) -> f32
+      mla.store %given_lse, %lse[%group, %token, %head] : f32 -> !lse[i32, i32, i32]
     }
   }
   return
+}
+
+// As in results.mlir, for one row.
+func.func private @in_lse_form(%lse: f32) -> f32 {
+  %log2e = arith.constant 1.44269504 : f32
+  %minus_inf = arith.constant 0xFF800000 : f32
+  %in_base2 = mla.param "lse_in_base2" : i1
+  %empty_is_inf = mla.param "empty_lse_is_inf" : i1
+  %base2 = arith.mulf %lse, %log2e : f32
+  %based = arith.select %in_base2, %base2, %lse : f32
+  %empty = arith.cmpf oeq, %lse, %minus_inf : f32
+  %size = math.absf %lse : f32
+  %marked = arith.select %empty, %size, %based : f32
+  %result = arith.select %empty_is_inf, %marked, %based : f32
+  return %result : f32
 }
 
 func.func private @merge(%token: i32, %head: i32, %column: i32, %first: i32, %count: i32, %parts: !parts,

@@ -1,6 +1,7 @@
 // Stores a tile of rows, each times its factor: as the result, or as partials.
 
 !row_i32 = tensor<?xi32, ["rows"]>
+!row_i1 = tensor<?xi1, ["rows"]>
 !row = tensor<?xf32, ["rows"]>
 !acc = tensor<?x?xf32, ["rows", "v_width"]>
 !floats = !mla.view<1, f32>
@@ -11,7 +12,9 @@
 module attributes {mla.params = {
   heads = 16 : i32, rows = 16 : i32, v_width = 512 : i32, out_type = bf16, partial_type = bf16, has_sinks = false,
   // Whether each partial row has a scale. A token's scales follow its lse, so they double `lse_columns`.
-  scaled_partials = false, lse_columns = 16 : i32
+  scaled_partials = false, lse_columns = 16 : i32,
+  // Other libraries' forms of the result's lse: in base 2, or with +inf for a row that saw nothing.
+  lse_in_base2 = false, empty_lse_is_inf = false
 }} {
 
 func.func private @store_rows(%acc: !acc, %norm: !row, %row_lse: !row, %group: i32, %token: !row_i32, %head: !row_i32,
@@ -36,8 +39,25 @@ func.func private @store_rows(%acc: !acc, %norm: !row, %row_lse: !row, %group: i
   }
   %rows = func.call @times(%acc, %factor) : (!acc, !row) -> !acc
   mla.store %rows, %out[%group, %token, %head, %c0] : !acc -> !out[i32, !row_i32, !row_i32, i32]
-  mla.store %row_lse, %lse[%group, %token, %head] : !row -> !lse[i32, !row_i32, !row_i32]
+  %given_lse = func.call @in_lse_form(%row_lse) : (!row) -> !row
+  mla.store %given_lse, %lse[%group, %token, %head] : !row -> !lse[i32, !row_i32, !row_i32]
   return
+}
+
+func.func private @in_lse_form(%lse: !row) -> !row {
+  %log2e = arith.constant 1.44269504 : f32
+  %minus_inf = arith.constant 0xFF800000 : f32
+  %in_base2 = mla.param "lse_in_base2" : i1
+  %empty_is_inf = mla.param "empty_lse_is_inf" : i1
+  %log2e_r = mla.splat %log2e : !row
+  %minus_inf_r = mla.splat %minus_inf : !row
+  %base2 = arith.mulf %lse, %log2e_r : !row
+  %based = arith.select %in_base2, %base2, %lse : !row
+  %empty = arith.cmpf oeq, %lse, %minus_inf_r : !row
+  %size = math.absf %lse : !row
+  %marked = arith.select %empty, %size, %based : !row_i1, !row
+  %result = arith.select %empty_is_inf, %marked, %based : !row
+  return %result : !row
 }
 
 // Each row's largest magnitude. Its cross-warp reduction is quickest beside the denominators'.

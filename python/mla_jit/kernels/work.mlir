@@ -22,7 +22,10 @@
 
 // An f32 accumulator is accurate for `longest_share` units. If the line could be too long for that, there are slots and
 // programs for several `rounds` of workers, and only as many as the line needs get a share.
-module attributes {mla.params = {balanced = true, rounds = 1 : i32, longest_share = 16384 : i32, stride = 0 : i32}} {
+// With `stale_starts`, sequences may have grown since the line was laid, and their last item takes the rest.
+module attributes {mla.params = {
+  balanced = true, rounds = 1 : i32, longest_share = 16384 : i32, stride = 0 : i32, stale_starts = false
+}} {
 
 func.func private @batch(!starts) -> i32 attributes {mla.from = "line.mlir"}
 func.func private @gap(!starts) -> i32 attributes {mla.from = "line.mlir"}
@@ -179,7 +182,17 @@ func.func private @part(%worker: i32, %slots: i32, %from: i32, %to: i32, %seq: i
     %low = arith.maxsi %from, %start : i32
     %high = arith.minsi %to, %stop : i32
     %a = arith.subi %low, %start : i32
-    %b = arith.subi %high, %start : i32
+    %planned = arith.subi %high, %start : i32
+    %stale = mla.param "stale_starts" : i1
+    %b = scf.if %stale -> i32 {
+      %whole_units = arith.shrui %span, %grain : i32
+      %past_span = arith.addi %whole_units, %c1 : i32
+      %rest = arith.maxsi %planned, %past_span : i32
+      %own = arith.select %ends_here, %rest, %planned : i32
+      scf.yield %own : i32
+    } else {
+      scf.yield %planned : i32
+    }
     scf.yield %a, %b, %all, %own_slot : i32, i32, i1, i32
   } else {
     %split = arith.remui %worker, %slots : i32

@@ -9,10 +9,10 @@ from torch import Tensor
 from ..._attention.values import Options, layer_values
 from ..._runtime import checks
 from ..._runtime.memo import Memo, key_of
-from .._decoder import Decoder, Lse, Reshaping, allocator
+from .._decoder import Decoder, Reshaping, allocator
 from .._options import integers, require, tensor
 from .._target import host_target, target_for
-from ._metadata import FlashMLASchedMeta, check_metadata, totals_of
+from ._metadata import check_metadata, totals_of
 from ._records import NAMED_RECORDS, record_of
 
 
@@ -33,7 +33,7 @@ def flash_mla_with_kvcache(
     block_table: Tensor | None,
     cache_seqlens: Tensor | None,
     head_dim_v: int,
-    tile_scheduler_metadata: FlashMLASchedMeta | Tensor,
+    tile_scheduler_metadata: Any,
     num_splits: Tensor | None = None,
     softmax_scale: float | None = None,
     causal: bool = False,
@@ -75,6 +75,10 @@ def flash_mla_with_kvcache(
         check_metadata(tile_scheduler_metadata, num_splits)
         _decoders.put(key, known)
     decoder, q_scale, kv_scale, queries = known
+    # As in FlashMLA, the first call with empty metadata plans for the others.
+    plans = None
+    if num_splits is None and tile_scheduler_metadata.tile_scheduler_metadata is None:
+        plans = vars(tile_scheduler_metadata).setdefault("_mla_jit_plans", {})
 
     if indices is not None:
         if queries > 1:
@@ -93,7 +97,7 @@ def flash_mla_with_kvcache(
         None, None, block_table, cache_seqlens, None,
         None, None, extra_indices_in_kvcache, extra_topk_length,
     )  # fmt: skip
-    return decoder.run(layer, lists, out, None, True, added, totals)
+    return decoder.run(layer, lists, out, None, True, added, totals, plans)
 
 
 def flash_mla_with_kvcache_fp8(
@@ -189,9 +193,11 @@ def _checked(
         extra_kv_format=extra_record,
         extra_indices_are_slots=True,
         has_totals=totals is not None,
+        stale_starts=True,
+        empty_lse_is_inf=True,
     )
     reshaping = _reshaping(q, head_dim_v, is_sparse=indices is not None)
-    decoder = Decoder(options, Lse.EMPTY_IS_INF, reshaping=reshaping)
+    decoder = Decoder(options, reshaping=reshaping)
     return _Checked(
         decoder, 1.0 if q.itemsize == 1 else None, 1.0 if record == "fp8" else None, queries
     )

@@ -1,13 +1,11 @@
 """FlashMLA's sparse prefill, which is a decode of each query token."""
 
-import math
-
 from torch import Tensor
 
 from ..._attention.formats import LATENT
 from ..._attention.values import NO_ADDITIONS, NO_ADDRESSES, Options, layer_values
 from ..._runtime.memo import Memo, key_of
-from .._decoder import Decoder, Lse
+from .._decoder import Decoder
 from .._options import integers, tensor
 from .._target import host_target, target_for
 
@@ -38,12 +36,19 @@ def flash_mla_sparse_fwd(
         tokens, _, width = tensor("q", q, "query tokens", "heads", "width").shape
         tensor("kv", kv, "slots", 1, width)
         integers("indices", indices, tokens, 1, "top k")
-        options = Options(causal=False, indices_are_slots=True, v_width=d_v, target=target_for(q))
-        decoder = Decoder(options, Lse.EMPTY_IS_INF, validate=False)
+        options = Options(
+            causal=False,
+            indices_are_slots=True,
+            target=target_for(q),
+            v_width=d_v,
+            lse_in_base2=bool(return_log2_lse),
+            empty_lse_is_inf=True,
+        )
+        decoder = Decoder(options, validate=False)
         _sparse_prefills.put(key, decoder)
     out, lse = decoder.run(
         layer_values(q, kv, None, None, sm_scale),
         (None, None, indices[:, 0], topk_length, None, *NO_ADDRESSES),
         *(out, None, return_log2_lse is not False, (attn_sink, *NO_ADDITIONS[1:])),
     )
-    return out, None, lse.mul_(math.log2(math.e)) if return_log2_lse else lse
+    return out, None, lse

@@ -9,7 +9,7 @@ from ..._attention.problem import MAX_WIDTH
 from ..._attention.values import NO_ADDITIONS, NO_ADDRESSES, Options
 from ..._runtime import checks
 from ..._runtime.memo import Memo, key_of
-from .._decoder import Decoder, Lse
+from .._decoder import Decoder
 from .._options import integers, require, tensor
 from .._target import host_target, target_for
 
@@ -151,9 +151,10 @@ def _checked(
         deterministic=batch_invariant,
         target=target_for(query),
         v_width=latent,
+        lse_in_base2=base == "base2",
     )
     # A sequence may be longer than its list, and the kernel then takes the whole list.
-    return Decoder(options, Lse.BASE_2 if base == "base2" else Lse.NATURAL, validate=not top_k)
+    return Decoder(options, validate=not top_k)
 
 
 def _seen_lengths(seq_lens: Tensor, queries: int) -> Tensor:

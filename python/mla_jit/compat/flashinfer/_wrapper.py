@@ -12,7 +12,7 @@ from ..._attention.records import PLAIN_TYPES
 from ..._attention.values import NO_ADDITIONS, NO_ADDRESSES, Options, layer_values, pair_of
 from ..._runtime import checks
 from ..._runtime.memo import Memo, key_of
-from .._decoder import Decoder, Lse, running_total
+from .._decoder import Decoder, running_total
 from .._options import integers, require, tensor
 from .._target import host_target, target_for
 from ._metadata import LISTS, MLAPlanMetadata, as_lists
@@ -292,8 +292,11 @@ def _checked(
         kv_format=kv_format,
         v_width=found.latent,
         has_totals=True,
+        # The caller owns a graph's kv_len_arr.
+        stale_starts=True,
+        lse_in_base2=not is_natural,
     )
-    return Decoder(options, Lse.NATURAL if is_natural else Lse.BASE_2)
+    return Decoder(options)
 
 
 def _check_pair(
