@@ -330,3 +330,15 @@ def test_queries_that_pad_the_batch_see_nothing(make_runner, name):
         q = random(count, HEADS, 576)
         out = backend.forward(q, None, None, layer, batch, False)
         assert_attends(out, q, [*sequences, q[0, :0], q[0, :0]][:count])
+
+
+def test_deterministic_inference_is_batch_invariant(make_runner, own_lines):
+    runner = dense_runner(make_runner, "fa3")
+    get_context().override("test", enable_deterministic_inference=True)
+    (layer,) = give_layers(runner)
+    backend = taken_over(runner)
+    assert "batch-invariant" in own_lines[0]
+    batch, tokens, slots = step(runner, DECODE, [250, 65, 4])
+    backend.init_forward_metadata(batch)
+    together, q, _ = forward(backend, layer, batch, tokens, slots, True)
+    assert torch.equal(backend.forward(q[:1], None, None, layer, batch, False), together[:1])

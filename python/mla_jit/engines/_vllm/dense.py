@@ -89,3 +89,8 @@ class DenseBackend(MLACommonBackend):
     @classmethod
     def supports_batch_invariance(cls) -> bool:
         return True
+
+    @classmethod
+    def supports_device_cpu_query_lens_mismatch(cls) -> bool:
+        """Query tokens are shared evenly among the sequences, whatever the device's counts say."""
+        return False
