@@ -347,6 +347,15 @@ bool isSingular(Value size, Value index) {
   return isOneInteger(size) && isZeroInteger(index);
 }
 
+bool hasKnownColumns(Value view, ValueRange indices, RankedTensorType tile) {
+  std::optional<int64_t> size =
+      getConstantIntValue(view.getDefiningOp<ViewOp>().getSizes().back());
+  int64_t first = getConstantIntValue(indices.back()).value_or(-1);
+  int64_t firstBits = first * storageBits(tile);
+  return first >= 0 && firstBits % 128 == 0 && firstBits < INT32_MAX &&
+         size >= first + tile.getDimSize(1);
+}
+
 bool suitsBulkCopies(Value viewValue, ValueRange indices,
                      RankedTensorType tile) {
   constexpr int64_t longestBox = 256, swizzledRows = 8;
@@ -367,11 +376,8 @@ bool suitsBulkCopies(Value viewValue, ValueRange indices,
       return false;
   }
   int64_t rowBytes = tile.getDimSize(1) * storageBits(tile) / 8;
-  std::optional<int64_t> size = getConstantIntValue(view.getSizes().back());
-  int64_t first = getConstantIntValue(indices.back()).value_or(-1);
-  int64_t firstBits = first * storageBits(tile);
-  return first >= 0 && firstBits % 128 == 0 && firstBits < INT32_MAX &&
-         size >= first + tile.getDimSize(1) && rowBytes >= 32 &&
+  return (hasKnownColumns(view, indices, tile) || storageBits(tile) >= 8) &&
+         storageBits(tile) <= 32 && rowBytes >= 32 &&
          rowBytes <= 128 * longestBox && tile.getDimSize(0) >= swizzledRows &&
          tile.getDimSize(0) <= longestBox;
 }

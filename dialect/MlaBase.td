@@ -97,6 +97,12 @@ def Mla_ReduceKind : I32EnumAttr<"ReduceKind", "how elements are combined", [
   let cppNamespace = "::mla";
 }
 
+def Mla_Precision : I32EnumAttr<"Precision", "what a dot's operands may be rounded to", [
+    I32EnumAttrCase<"Bf16", 0, "bf16">, I32EnumAttrCase<"Bf16x2", 1, "bf16x2">,
+    I32EnumAttrCase<"Fp8", 2, "fp8">]> {
+  let cppNamespace = "::mla";
+}
+
 def Mla_Scalar : AnyTypeOf<[AnySignlessInteger, AnyFloat], "scalar">;
 def Mla_Tile : RankedTensorOf<[Mla_Scalar], [], "tile">;
 def Mla_Value : AnyTypeOf<[Mla_Scalar, Mla_Tile], "scalar or tile">;

@@ -249,6 +249,33 @@ LogicalResult DotOp::verify() {
                                           {"acc", getAcc(), 1})));
 }
 
+/// The result must have the shape of `source` without an axis, or without any.
+static LogicalResult verifyReduced(Operation *op, Value source,
+                                   std::optional<uint32_t> axis) {
+  Value result = op->getResult(0);
+  int64_t rank = rankOf(source.getType());
+  if (!axis) {
+    if (isTile(result))
+      return op->emitOpError("result must be a scalar when there is no axis, "
+                             "but is ")
+             << result.getType();
+    return success();
+  }
+
+  if (rank == 1)
+    return op->emitOpError(
+        "a source of rank 1 gives a scalar, and takes no axis");
+  if (failed(verifyAxis(op, static_cast<int32_t>(*axis), rank)) ||
+      failed(verifyRank(op, "result", result, rank - 1)))
+    return failure();
+  for (unsigned kept = 0; kept < rank - 1; ++kept)
+    if (failed(verifySameSize(op,
+                              {"source", source, kept < axis ? kept : kept + 1},
+                              {"result", result, kept})))
+      return failure();
+  return success();
+}
+
 LogicalResult ReduceOp::verify() {
   RankedTensorType source = getSource().getType();
   Type element = source.getElementType();
@@ -267,26 +294,36 @@ LogicalResult ReduceOp::verify() {
   int64_t highest = isScheduled ? 3 : 2;
   if (rank < 1 || rank > highest)
     return emitOpError("source must have rank 1 or 2, but has rank ") << rank;
-  if (!getAxis()) {
-    if (isTile(getResult()))
-      return emitOpError("result must be a scalar when there is no axis, but "
-                         "is ")
-             << getType();
-    return success();
-  }
+  return verifyReduced(*this, getSource(), getAxis());
+}
 
-  if (rank == 1)
-    return emitOpError("a source of rank 1 gives a scalar, and takes no axis");
-  unsigned axis = *getAxis();
-  if (failed(verifyAxis(*this, static_cast<int32_t>(axis), rank)) ||
-      failed(verifyRank(*this, "result", getResult(), rank - 1)))
+LogicalResult ArgmaxOp::verify() {
+  return verifyReduced(*this, getSource(), getAxis());
+}
+
+LogicalResult ScanOp::verify() {
+  return verifyAxis(*this, static_cast<int32_t>(getAxis()), rankOf(getType()));
+}
+
+LogicalResult ReshapeOp::verify() {
+  RankedTensorType source = getSource().getType();
+  if (source.hasStaticShape() && getType().hasStaticShape() &&
+      source.getNumElements() != getType().getNumElements())
+    return emitOpError("source and result must have equally many elements, "
+                       "but have ")
+           << source.getNumElements() << " and " << getType().getNumElements();
+  return verifySameElements(*this, getSource(), getResult());
+}
+
+LogicalResult TransposeTileOp::verify() {
+  if (failed(verifyRank(*this, "source", getSource(), 2)) ||
+      failed(verifyRank(*this, "result", getResult(), 2)))
     return failure();
-  for (unsigned kept = 0; kept < rank - 1; ++kept)
-    if (failed(verifySameSize(
-            *this, {"source", getSource(), kept < axis ? kept : kept + 1},
-            {"result", getResult(), kept})))
+  for (unsigned axis : {0, 1})
+    if (failed(verifySameSize(*this, {"source", getSource(), axis},
+                              {"result", getResult(), 1 - axis})))
       return failure();
-  return success();
+  return verifySameElements(*this, getSource(), getResult());
 }
 
 LogicalResult OnlineSoftmaxOp::verify() {

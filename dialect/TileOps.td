@@ -254,6 +254,11 @@ def Mla_DotOp : Mla_Op<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
     loaded value is not rounded again for its scale, if blocks have 16 elements
     or more: the scale goes on the sums, or on `lhs` before that is rounded.
 
+    That is `precision bf16`, the default. With `bf16x2`, what would be rounded
+    is split into two `bf16` terms instead, which keeps 16 bits of a finite number
+    and takes up to three times the products. With `fp8`, loaded fp8 operands go to
+    the chip's fp8 instruction if `rhs` is transposed. Its sums may keep as few as 14 bits.
+
     Two promises make narrow `rhs` types cheaper to widen: `lhs_below_exp2 = e`
     says that |lhs| <= 2^e, and `ignore_rhs_nan` lets a NaN in `rhs` count as
     any number.
@@ -266,11 +271,12 @@ def Mla_DotOp : Mla_Op<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
   let arguments = (ins Mla_FloatTile:$lhs, Mla_FloatTile:$rhs,
                        Mla_FloatTile:$acc, UnitAttr:$transposed,
                        OptionalAttr<I64Attr>:$lhs_below_exp2,
-                       UnitAttr:$ignore_rhs_nan);
+                       UnitAttr:$ignore_rhs_nan,
+                       DefaultValuedAttr<Mla_Precision, "Precision::Bf16">:$precision);
   let results = (outs Mla_FloatTile:$result);
   let assemblyFormat = [{
-    $lhs `,` (`transposed` $transposed^)? $rhs `,` $acc attr-dict `:`
-    type($lhs) `,` type($rhs) `->` type($result)
+    $lhs `,` (`transposed` $transposed^)? $rhs `,` $acc (`precision` $precision^)?
+    attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
   let hasVerifier = 1;
 }
@@ -293,6 +299,69 @@ def Mla_ReduceOp : Mla_Op<"reduce", [Pure]> {
   let assemblyFormat = [{
     $kind $source (`along` $axis^)? attr-dict `:` type($source) `->` type($result)
   }];
+  let hasVerifier = 1;
+}
+
+def Mla_ArgmaxOp : Mla_Op<"argmax", [Pure]> {
+  let summary = "Where a tile's largest number is, along one axis or in all of it";
+  let description = [{
+    Gives the first such place, as an `i32`; without an axis, the place in
+    row-major order. It passes over NaN, and gives 0 if there is nothing else.
+    The tile's sizes are powers of two.
+
+    ```mlir
+    %best = mla.argmax %x along 1 : tensor<16x64xf32> -> tensor<16xi32>
+    ```
+  }];
+  let arguments = (ins RankedTensorOf<[F32, I32, I64]>:$source, OptionalAttr<I32Attr>:$axis);
+  let results = (outs Mla_Index:$result);
+  let assemblyFormat = "$source (`along` $axis^)? attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Mla_ScanOp : Mla_Op<"scan", [Pure, AllTypesMatch<["source", "result"]>]> {
+  let summary = "Running sums along an axis";
+  let description = [{
+    Each element becomes the sum, in any order, of itself and those before it.
+    The tile's sizes are powers of two.
+
+    ```mlir
+    %totals = mla.scan %x along 1 : tensor<16x64xi32>
+    ```
+  }];
+  let arguments = (ins RankedTensorOf<[F32, I32, I64]>:$source, I32Attr:$axis);
+  let results = (outs RankedTensorOf<[F32, I32, I64]>:$result);
+  let assemblyFormat = "$source `along` $axis attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Mla_ReshapeOp : Mla_Op<"reshape", [Pure]> {
+  let summary = "The same elements in another shape, in row-major order";
+  let description = [{
+    All sizes are powers of two. On a GPU, each element stays in its register.
+
+    ```mlir
+    %pairs = mla.reshape %x : tensor<128xf32> to tensor<64x2xf32>
+    ```
+  }];
+  let arguments = (ins Mla_Tile:$source);
+  let results = (outs Mla_Tile:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+def Mla_TransposeTileOp : Mla_Op<"transpose", [Pure]> {
+  let summary = "Exchanges a tile's rows and columns";
+  let description = [{
+    Both sizes are powers of two. On a GPU, each element stays in its register.
+
+    ```mlir
+    %turned = mla.transpose %x : tensor<16x64xf32> to tensor<64x16xf32>
+    ```
+  }];
+  let arguments = (ins Mla_Tile:$source);
+  let results = (outs Mla_Tile:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
   let hasVerifier = 1;
 }
 

@@ -76,6 +76,7 @@ void mla::buildPipeline(OpPassManager &passes, const PipelineConfig &config) {
   passes.addPass(createLinkImportsPass());
   passes.addPass(createSpecializePass(
       {config.target, config.entry, llvm::to_vector(config.params)}));
+  passes.addPass(createNormalizePass());
   passes.addPass(createExpandArgumentsPass());
   // mla-specialize reports a target that is neither a GPU nor the CPU.
   const GpuTarget *gpu = findGpuTarget(config.target);

@@ -97,6 +97,9 @@ MlaError *mlaKernelAssembly(const MlaKernel *kernel, MlaString **assembly);
 /// JSON with the `arguments` as the source declares them, and the `words` of a
 /// launch: each an argument itself, or one of its sizes, bases or strides.
 MlaString *mlaKernelSignature(const MlaKernel *kernel);
+/// A line for each thing that the compiler did or declined, with its place in
+/// the source. The wording may change.
+MlaString *mlaKernelRemarks(const MlaKernel *kernel);
 /// A JSON list of the tensor maps that an sm_90 binary takes after its
 /// arguments. Only a host that launches the binary by itself needs it.
 MlaString *mlaKernelTensorMaps(const MlaKernel *kernel);

@@ -46,6 +46,10 @@ MlaString *mlaKernelSignature(const MlaKernel *kernel) {
   return new MlaString{kernel->value.signature};
 }
 
+MlaString *mlaKernelRemarks(const MlaKernel *kernel) {
+  return new MlaString{kernel->value.remarks};
+}
+
 static llvm::Error simulate(const Kernel &simulated, const MlaLaunch *launch,
                             MlaStatistics *statistics) {
   auto program = sim::Program::load(simulated.bitcode);

@@ -10,6 +10,7 @@
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/AsmParser/AsmParserState.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Remarks.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassInstrumentation.h"
@@ -19,6 +20,7 @@
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/ROCDL/ROCDLToLLVMIRTranslation.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
@@ -91,16 +93,49 @@ static llvm::Error drivePipeline(const Source &source, Driver drive) {
   return llvm::createStringError(StringRef(messages).rtrim());
 }
 
+namespace {
+
+/// Writes a line for each remark, but only once for the copies of an op.
+struct RemarkLines : remark::detail::MLIRRemarkStreamerBase {
+  explicit RemarkLines(std::string &lines) : lines(lines) {}
+
+  void streamOptimizationRemark(const remark::detail::Remark &made) override {
+    std::string line;
+    llvm::raw_string_ostream stream(line);
+    if (auto place = made.getLocation()->findInstanceOf<FileLineColLoc>())
+      stream << place.getFilename().getValue() << ':' << place.getLine() << ':'
+             << place.getColumn() << ": ";
+    stream << made.getRemarkName()
+           << (made.getRemarkType() == llvm::remarks::Type::Passed
+                   ? ": "
+                   : " declined: ")
+           << made.getArgs().front().val << '\n';
+    if (seen.insert(line).second)
+      lines += line;
+  }
+
+  std::string &lines;
+  llvm::StringSet<> seen;
+};
+
+} // namespace
+
 llvm::Expected<Kernel> mla::compile(const Source &source) {
   FailureOr<Kernel> kernel;
+  std::string remarks;
   auto drive = [&](PassManager &passes, ModuleOp module) {
-    if (succeeded(passes.run(module)))
+    if (succeeded(remark::enableOptimizationRemarks(
+            *module.getContext(), std::make_unique<RemarkLines>(remarks),
+            std::make_unique<remark::RemarkEmittingPolicyAll>(),
+            {.passed = "mla", .missed = "mla"})) &&
+        succeeded(passes.run(module)))
       kernel = translateKernel(module);
     return success(succeeded(kernel));
   };
   if (llvm::Error error =
           catchFatalErrors([&] { return drivePipeline(source, drive); }))
     return error;
+  kernel->remarks = std::move(remarks);
   return std::move(*kernel);
 }
 

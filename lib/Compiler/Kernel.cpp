@@ -51,8 +51,8 @@ std::string Kernel::serialize() const {
   static_assert(std::has_unique_object_representations_v<TensorMap>);
   std::string maps(reinterpret_cast<const char *>(tensorMaps.data()),
                    tensorMaps.size() * sizeof(TensorMap));
-  for (const std::string &field :
-       {target, maker(target), name, signature, kinds, maps, binary, bitcode}) {
+  for (const std::string &field : {target, maker(target), name, signature,
+                                   remarks, kinds, maps, binary, bitcode}) {
     writer.write<uint64_t>(field.size());
     stream << field;
   }
@@ -77,6 +77,7 @@ Expected<Kernel> Kernel::deserialize(StringRef bytes) {
   StringRef madeBy = field();
   kernel.name = field();
   kernel.signature = field();
+  kernel.remarks = field();
   for (char kind : field())
     kernel.arguments.push_back(static_cast<MlaArgumentKind>(kind));
   for (StringRef maps = field(); maps.size() >= sizeof(TensorMap);

@@ -57,6 +57,7 @@ private:
   void lowerScalar(Operation *op);
   void lower(StoreOp op);
   void lower(DotOp op);
+  void lower(ReshapeOp op);
   void lower(scf::ForOp op);
   void lower(scf::IfOp op);
   void lowerBody(Block &body, Block &newBody, ArrayRef<Buffer> targets);
@@ -70,6 +71,7 @@ private:
     return b.allocate(Shape::of(tile), laneType(tile.getType()));
   }
   Buffer bufferFor(Value tile, Operation *op, ValueRange candidates);
+  Buffer transposedCopy(Value tile);
   Buffer transposedCopy(Value tile, Operation *user);
   void write(Value tile, const Buffer &target);
   void writeAll(ValueRange tiles, ArrayRef<Buffer> targets);
@@ -184,17 +186,21 @@ void KernelLowering::lower(scf::IfOp op) {
   bind(op.getResults(), branch.getResults(), targets);
 }
 
-/// The copy is made outside the loops in which `tile` does not change.
-Buffer KernelLowering::transposedCopy(Value tile, Operation *user) {
-  OpBuilder::InsertionGuard guard(b);
-  if (Operation *loop = outermostLoopSince(tile, user))
-    b.setInsertionPoint(lowered.scalars.lookup(loop));
+Buffer KernelLowering::transposedCopy(Value tile) {
   Buffer turned = lowered.buffers.at(tile).transposed();
   Buffer copy = b.allocate(turned.shape, turned.element);
   b.fill(copy, [&](Value row, Value column, int64_t width) {
     return b.read(turned, row, column, width);
   });
   return copy;
+}
+
+/// The copy is made outside the loops in which `tile` does not change.
+Buffer KernelLowering::transposedCopy(Value tile, Operation *user) {
+  OpBuilder::InsertionGuard guard(b);
+  if (Operation *loop = outermostLoopSince(tile, user))
+    b.setInsertionPoint(lowered.scalars.lookup(loop));
+  return transposedCopy(tile);
 }
 
 /// Vectors run along the result's rows, so a transposed dot has to turn one of
@@ -227,6 +233,22 @@ void KernelLowering::lower(DotOp op) {
                   /*accumulate=*/true}
         .build(b);
   }
+  lowered.buffers[op] = result;
+}
+
+void KernelLowering::lower(ReshapeOp op) {
+  Buffer source = lowered.buffers.at(op.getSource()), result = allocateFor(op);
+  int64_t width = std::min(b.widthFor(source.shape), b.widthFor(result.shape));
+  b.loop(0, op.getType().getNumElements(), width, [&](Value at) {
+    auto row = [&](const Buffer &buffer) {
+      return b.with<arith::DivUIOp>(at, buffer.shape.columns);
+    };
+    auto column = [&](const Buffer &buffer) {
+      return b.with<arith::RemUIOp>(at, buffer.shape.columns);
+    };
+    b.write(result, row(result), column(result),
+            b.read(source, row(source), column(source), width));
+  });
   lowered.buffers[op] = result;
 }
 
@@ -272,8 +294,12 @@ void KernelLowering::lowerAny(Operation *op) {
   TypeSwitch<Operation *>(op)
       // Accesses look through a view, and launches on the cpu do not overlap.
       .Case<ViewOp, AwaitPreviousOp>([](auto) {})
-      .Case<StoreOp, DotOp, scf::ForOp, scf::IfOp>(
+      .Case<StoreOp, DotOp, ReshapeOp, scf::ForOp, scf::IfOp>(
           [&](auto known) { lower(known); })
+      .Case([&](TransposeTileOp turn) {
+        Buffer copy = transposedCopy(turn.getSource());
+        lowered.buffers[turn] = copy;
+      })
       .Case([&](ArriveOp arrive) {
         ViewAccess counter = accessAt(b, lowered, arrive.getView(),
                                       arrive.getIndex(), b.index(0));

@@ -25,13 +25,13 @@ Operation *cpu::outermostLoopSince(Value value, Operation *op) {
   return loop;
 }
 
-/// Whether the user reads each element many times.
+/// Whether the user reads each element many times, or out of order.
 static bool rereads(OpOperand &use) {
   if (auto dot = dyn_cast<DotOp>(use.getOwner()))
     return &use != &dot.getAccMutable();
   if (auto dequantize = dyn_cast<DequantizeOp>(use.getOwner()))
     return &use == &dequantize.getScalesMutable();
-  return isa<BroadcastOp>(use.getOwner());
+  return isa<BroadcastOp, ReshapeOp, TransposeTileOp>(use.getOwner());
 }
 
 /// Whether a read of the device's memory by `op` can wait until `user`.

@@ -27,6 +27,8 @@ using namespace mla;
 static constexpr unsigned maxElementsPerLane = 1024;
 /// Ops are unrolled over a lane's elements, so this bounds the code's length.
 static constexpr uint64_t maxUnrolledOps = 1 << 18;
+/// The most elements of a tile of rank 1 that every warp holds by default.
+static constexpr unsigned longestInWarp = 1024;
 /// The 16-bit elements in a lane's widest access to memory.
 static constexpr unsigned halvesInVector = 8;
 
@@ -69,6 +71,19 @@ private:
 static bool isElementwise(Operation *op) {
   return op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1 &&
          isTile(op->getResult(0));
+}
+
+/// Whether the op only gives each element another index.
+static bool renumbers(Operation *op) {
+  return isa<ReshapeOp, TransposeTileOp>(op);
+}
+
+/// The layout on the other side of such an op, if `tile` has `layout`.
+static Layout renumbered(Operation *op, Value tile, const Layout &layout) {
+  if (isa<ReshapeOp>(op))
+    return layout;
+  TileShape shape = shapeOf(tile.getType());
+  return layout.project([&](uint32_t index) { return shape.transpose(index); });
 }
 
 /// Half bytes can only be loaded in pairs, so they keep a layout of their own.
@@ -178,7 +193,8 @@ void LayoutAssigner::group(Operation *op) {
     return !isTile(value) || cheap.contains(value);
   };
   if (isa<SplatOp, RangeOp, BroadcastOp>(op) ||
-      (isElementwise(op) && llvm::all_of(op->getOperands(), isFree))) {
+      ((isElementwise(op) || renumbers(op)) &&
+       llvm::all_of(op->getOperands(), isFree))) {
     cheap.insert(op->getResult(0));
   } else if (isElementwise(op)) {
     for (Value operand : op->getOperands())
@@ -261,6 +277,7 @@ Layout LayoutAssigner::defaultLayout(Value tile) const {
     return rowsOverThreads(shape.size(0), shape.elements() / shape.size(0),
                            config.block);
   if (shape.rank() == 1 && storageBits(tile.getType()) >= 8 &&
+      shape.elements() <= longestInWarp &&
       (!load || llvm::any_of(load.getIndices(), isTile))) {
     // Each warp has all of it, so any other layout is a shuffle away.
     Layout layout = dealBits(splitBits(shape.elements() - 1), 0,
@@ -368,8 +385,12 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
   program->walk([&](ColumnOp column) {
     propose(column.getSource(), withAllColumns(column, chosen(column)));
   });
-  program->walk([&](ReduceOp reduce) {
-    if (!isTile(reduce))
+  program->walk([&](Operation *op) {
+    if (renumbers(op))
+      propose(op->getResult(0),
+              renumbered(op, op->getOperand(0), chosen(op->getOperand(0))));
+    auto reduce = dyn_cast<ReduceOp>(op);
+    if (!reduce || !isTile(reduce))
       return;
     // A loop's rows stay where its tiles need them.
     auto loop = reduce->getParentOfType<scf::ForOp>();
@@ -440,6 +461,8 @@ Value LayoutAssigner::inLayout(Value tile, const Layout &layout, OpBuilder &b,
   auto broadcast = dyn_cast<BroadcastOp>(original);
   Layout wanted =
       broadcast ? layout.dropAxis(shapeOf(type), broadcast.getAxis()) : layout;
+  if (renumbers(original))
+    wanted = renumbered(original, tile, layout);
   IRMapping operands;
   for (Value operand : original->getOperands())
     if (isTile(operand) && !operands.contains(operand))
@@ -552,6 +575,10 @@ void LayoutAssigner::rewrite(Operation *op) {
     requireLike(loop.getInitsMutable(), loop.getResults());
   } else if (isa<scf::YieldOp>(op)) {
     requireLike(op->getOpOperands(), op->getParentOp()->getResults());
+  } else if (renumbers(op)) {
+    Value source = op->getOperand(0);
+    produce(op->getResult(0),
+            renumbered(op, source, layoutOf(source.getType())));
   } else if (extendsHalfBytes(op)) {
     produce(op->getResult(0), chosen(op->getOperand(0)));
   } else if (isElementwise(op)) {

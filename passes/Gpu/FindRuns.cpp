@@ -9,6 +9,7 @@
 //     range(at) < end        is true throughout, if at + rows <= end
 //     range(at) >= start     is true throughout, if at >= start
 
+#include "../Remarks.h"
 #include "DotSharing.h"
 #include "Staging.h"
 
@@ -92,6 +93,30 @@ std::optional<Series> RunFinder::compare(CmpIPredicate predicate, Value first,
   return Series{arith::ConstantIntOp::create(b, 1, 1)};
 }
 
+/// The predicate that holds for the operands the other way round.
+static CmpIPredicate mirror(CmpIPredicate predicate) {
+  using enum arith::CmpIPredicate;
+  for (auto [less, greater] :
+       {std::pair(slt, sgt), {sle, sge}, {ult, ugt}, {ule, uge}})
+    if (predicate == less || predicate == greater)
+      return predicate == less ? greater : less;
+  return predicate;
+}
+
+/// What `op` divides by, if it gives a quotient or a remainder.
+static std::optional<int64_t> divisorOf(Operation *op, Value rhs) {
+  int64_t number = getConstantIntValue(rhs).value_or(-1);
+  if (number < 0 || !rhs.getType().isInteger(32))
+    return std::nullopt;
+  if (isa<arith::DivUIOp, arith::DivSIOp, arith::RemUIOp, arith::RemSIOp>(op))
+    return number;
+  if (isa<arith::ShRUIOp, arith::ShRSIOp>(op) && number < 31)
+    return int64_t{1} << number;
+  if (isa<arith::AndIOp>(op) && number < INT32_MAX && llvm::isMask_64(number))
+    return number + 1;
+  return std::nullopt;
+}
+
 std::optional<Series> RunFinder::derive(Operation *op,
                                         ArrayRef<Series> operands) {
   auto onFirsts = [&](bool counts) {
@@ -126,24 +151,31 @@ std::optional<Series> RunFinder::derive(Operation *op,
     holds = b.createOrFold<arith::AndIOp>(operands[0].first, holds);
     return operands[1];
   }
-  if (counting != 1 || operands.size() != 2 || !operands[0].counts)
+  if (counting != 1 || operands.size() != 2)
+    return std::nullopt;
+  auto comparison = dyn_cast<arith::CmpIOp>(op);
+  bool isMirrored = !operands[0].counts;
+  if (isMirrored && !comparison)
     return std::nullopt;
 
   if (isa<arith::SubIOp>(op))
     return onFirsts(true);
 
-  Value first = operands[0].first, other = operands[1].first;
+  Value first = operands[isMirrored].first, other = operands[!isMirrored].first;
   int64_t rows = tileType(op->getResult(0)).getNumElements();
-  // The series must not wrap round.
+  // The series must not wrap round. Its sign then makes no difference.
   require(CmpIPredicate::ule, first, number(INT32_MAX - rows));
-  if (auto comparison = dyn_cast<arith::CmpIOp>(op))
-    return compare(comparison.getPredicate(), first, other, rows);
-  std::optional<int64_t> divisor = getConstantIntValue(other);
-  if (!isa<arith::DivUIOp, arith::RemUIOp>(op) || divisor < rows)
+  if (comparison)
+    return compare(isMirrored ? mirror(comparison.getPredicate())
+                              : comparison.getPredicate(),
+                   first, other, rows);
+  std::optional<int64_t> divisor = divisorOf(op, other);
+  if (!divisor || divisor < rows)
     return std::nullopt;
-  require(CmpIPredicate::ule, arith::RemUIOp::create(b, first, other),
-          number(divisor.value_or(0) - rows));
-  return onFirsts(isa<arith::RemUIOp>(op));
+  require(CmpIPredicate::ule,
+          arith::RemUIOp::create(b, first, number(*divisor)),
+          number(*divisor - rows));
+  return onFirsts(isa<arith::RemUIOp, arith::RemSIOp, arith::AndIOp>(op));
 }
 
 std::optional<Series> RunFinder::find(Value index) {
@@ -166,25 +198,39 @@ std::optional<Series> RunFinder::find(Value index) {
 }
 
 std::optional<RunFinder::Run> RunFinder::findRun(CopyOp copy) {
+  auto decline = [&](StringRef why) {
+    remarkDeclined(copy, "bulk", why);
+    return std::nullopt;
+  };
   // TMA reads through the async proxy, which a barrier does not order with the
   // program's own stores.
   if (isWrittenIn(copy->getParentOfType<func::FuncOp>(), baseOf(copy)))
-    return std::nullopt;
+    return decline("the kernel also stores to this array");
   b.setInsertionPoint(copy);
   SmallVector<Value> first;
   SmallVector<unsigned> counting;
   for (Value index : copy.getIndices()) {
     std::optional<Series> series = find(index);
     if (!series)
-      return std::nullopt;
+      return decline("these rows cannot be shown to lie one after another");
     if (series->counts)
       counting.push_back(first.size());
     first.push_back(series->first);
   }
   auto view = copy.getView().getDefiningOp<ViewOp>();
-  if (counting.size() != 1 ||
-      !suitsBulkCopies(view, first, copy.getBuffer().getType().getTile()))
-    return std::nullopt;
+  if (counting.size() != 1)
+    return decline("these rows do not lie one after another");
+  RankedTensorType tile = copy.getBuffer().getType().getTile();
+  if (!suitsBulkCopies(view, first, tile))
+    return decline("TMA needs 8 to 256 rows of 32 bytes or more, from a view "
+                   "that is aligned to 16 and made of the kernel's arguments");
+  if (!hasKnownColumns(view, first, tile)) {
+    require(CmpIPredicate::sgt, view.getSizes().back(), number(0));
+    require(CmpIPredicate::eq,
+            b.createOrFold<arith::AndIOp>(first.back(),
+                                          number(128 / storageBits(tile) - 1)),
+            number(0));
+  }
   for (auto [size, stride, index] :
        llvm::zip(view.getSizes(), view.getStrides(), first))
     if (!isSingular(size, index))
@@ -220,9 +266,12 @@ void RunFinder::run(ArrayRef<CopyOp> copies, const GpuConfig &config) {
     others.clear();
     otherBytes = 0;
   }
-  if (runs.empty() || (otherBytes && config.stages == 1) ||
-      !fitsInRegisters(otherBytes / 2 / config.warps(), config))
+  if (runs.empty())
     return;
+  if ((otherBytes && config.stages == 1) ||
+      !fitsInRegisters(otherBytes / 2 / config.warps(), config))
+    return remarkDeclined(runs.front().copy, "bulk",
+                          "the loop's other tiles do not fit in registers");
   llvm::for_each(others, copyThroughRegisters);
   for (auto &[copy, first, along, condition] : runs) {
     copy.getIsRunMutable().assign(condition);

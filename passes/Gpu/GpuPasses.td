@@ -50,6 +50,9 @@ def SelectInstructionsPass : GpuPass<"mla-select-instructions"> {
     Where a warp can transpose in registers, two dots that take the same
     narrow tile, each the other way round, share one widening.
 
+    With the `fp16_products` parameter, an `lhs` that is promised to be small is
+    rounded to `f16` for an `rhs` of that type, which loses what is below 2^-25.
+
     An fp8 `lhs` and a transposed `rhs` of its type take the chip's fp8
     instruction, if that keeps all the bits of f32 sums. With the `fp8_products`
     parameter they take it regardless, and up to 32 rows of another `lhs` are

@@ -11,6 +11,7 @@
 // flight across it. This file only chooses the schedule; upstream expands the
 // loop.
 
+#include "../Remarks.h"
 #include "Support.h"
 
 #include "mlir/Analysis/SliceAnalysis.h"
@@ -24,6 +25,10 @@ namespace mla {
 } // namespace mla
 
 using namespace mla;
+
+/// The most elements that a lane holds for a later iteration, of a tile that
+/// does not go through shared memory.
+static constexpr unsigned fewLoads = 16;
 
 namespace {
 class LoopPipeliner {
@@ -90,6 +95,9 @@ void LoopPipeliner::findTransfers() {
   for (Operation &op : *loop.getBody()) {
     if (auto copy = dyn_cast<CopyOp>(op); copy && canRunEarly(copy))
       copies.push_back(copy);
+    else if (copy)
+      remarkDeclined(copy, "stages",
+                     "this load needs what an earlier iteration makes");
     auto store = dyn_cast<SharedStoreOp>(op);
     auto load = store ? store.getValue().getDefiningOp<LoadOp>() : nullptr;
     if (load && canRunEarly(store))
@@ -350,8 +358,11 @@ LogicalResult LoopPipeliner::run() {
   if (llvm::any_of(loop.getYieldedValues(), llvm::IsaPred<BlockArgument>) ||
       loop.getUnsignedCmp())
     return success();
-  if (loop->getParentOfType<PartitionOp>())
+  if (loop->getParentOfType<PartitionOp>()) {
+    for (CopyOp copy : loop.getOps<CopyOp>())
+      remarkDone(copy, "stages", "this load runs ahead, in its own warps");
     return loadAhead();
+  }
   findTransfers();
   if (copies.empty() && stores.empty())
     return success();
@@ -367,6 +378,17 @@ LogicalResult LoopPipeliner::run() {
     detach(store.getValue().getDefiningOp(), loadOps, loadClones);
     storeOps.push_back(store);
   }
+  // A few more numbers, such as a row of scales, wait in registers.
+  SmallVector<LoadOp> loads(loop.getOps<LoadOp>());
+  for (LoadOp load : llvm::reverse(loads))
+    if (!llvm::is_contained(indexOps, load) &&
+        !llvm::is_contained(loadOps, load) && canRunEarly(load) &&
+        (!isTile(load) || layoutOf(load.getType()).numRegisters() <= fewLoads))
+      detach(load, loadOps, loadClones);
+  for (const Ops *ops : {&copyOps, &loadOps})
+    for (Operation *op :
+         llvm::make_filter_range(*ops, llvm::IsaPred<CopyOp, LoadOp>))
+      remarkDone(op, "stages", "this load starts in an earlier iteration");
   if (!copies.empty()) {
     waitOps.push_back(buildRings(copyOps));
   } else if (config.target->countedAccesses) {
@@ -420,6 +442,11 @@ namespace {
 struct PipelineLoops
     : KernelPass<mla::impl::PipelineLoopsPassBase<PipelineLoops>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    for (CopyOp copy : collect<CopyOp>(kernel))
+      if (auto loop = copy->getParentOfType<scf::ForOp>();
+          loop && config.stages > 1 && isInnermostLoop(loop) &&
+          copy->getParentOp() != loop)
+        remarkDeclined(copy, "stages", "this load is under a condition");
     for (scf::ForOp loop : collect<scf::ForOp>(kernel))
       if (config.at(loop).stages > 1 && isInnermostLoop(loop) &&
           failed(LoopPipeliner(loop, config.at(loop)).run()))

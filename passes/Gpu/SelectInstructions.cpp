@@ -13,6 +13,7 @@
 // on each block's sum when blocks run along K, and on `lhs`, ahead of its one
 // rounding, when they run along N.
 
+#include "../Remarks.h"
 #include "DotSharing.h"
 
 #include "mla/Layout/DotLayout.h"
@@ -102,6 +103,7 @@ private:
   LogicalResult pickInstructions();
   std::array<unsigned, 3> pickWarps();
   bool isTooShort(DotPlan &plan, std::array<unsigned, 3> warps) const;
+  void remarkOn(DotPlan &plan, unsigned kWarps);
   Value findRowExponents();
   Value powerOfTwo(Value exponents);
   Value splat(TypedAttr value, Type like);
@@ -158,12 +160,15 @@ static const MatrixInstruction *findFp8Instruction(DotPlan &plan,
 static bool isNative(DotPlan &plan, const GpuConfig &config) {
   if (!plan.dot.getTransposed() || plan.lhsFormat != plan.rhs.format())
     return false;
-  if (config.warpSpecialize)
-    return config.fp8Products && plan.lhsFormat == NumberFormat::E4M3 &&
-           !plan.rhs.scales && plan.k() >= 32;
+  bool isAsked = plan.dot.getPrecision() == Precision::Fp8;
+  if (config.target->groupInstruction)
+    return (isAsked || (config.warpSpecialize && config.fp8Products)) &&
+           plan.lhsFormat == NumberFormat::E4M3 && !plan.rhs.scales &&
+           plan.k() >= 32;
   const MatrixInstruction *instruction =
       findFp8Instruction(plan, *config.target);
-  return instruction && (config.fp8Products || !instruction->dropsBits);
+  return instruction &&
+         (isAsked || config.fp8Products || !instruction->dropsBits);
 }
 
 /// Whether `lhs` becomes two terms of fp8. With many rows, making those costs
@@ -203,7 +208,9 @@ static DotPlan planDot(DotOp dot, const GpuConfig &config) {
                  plan.lhsFormat != NumberFormat::E8M0;
   bool prefersF16 =
       rhs == NumberFormat::F16 || target.findConversion(rhs, NumberFormat::F16);
-  if (plan.exact && fitsF16 && prefersF16)
+  bool isSmall = config.fp16Products && rhs == NumberFormat::F16 &&
+                 !plan.rhs.scales && dot.getLhsBelowExp2().value_or(16) < 16;
+  if ((plan.exact && fitsF16 && prefersF16) || isSmall)
     plan.operands = NumberFormat::F16;
   plan.isNative = isNative(plan, config);
   if (plan.isNative || takesFp8(plan, config))
@@ -277,9 +284,6 @@ std::optional<std::array<unsigned, 3>> ChainRewriter::pickSwappedGroups() {
   if (!groups || m < instruction.leastN || m > instruction.mostN ||
       n < instruction.m / instruction.warps())
     return std::nullopt;
-  for (DotPlan &plan : plans)
-    if (std::exchange(plan.isNative, false))
-      plan.operands = NumberFormat::F16;
   swapped = true;
   unsigned nGroups = std::clamp(n / instruction.m, 1u, groups);
   return {{std::min(groups / nGroups, m / instruction.leastN), nGroups, 1}};
@@ -362,6 +366,33 @@ bool ChainRewriter::isTooShort(DotPlan &plan,
   return share < plan.instruction->k ||
          (share / lanesInRow * storageBits(plan.rhs.values.getType()) < 32 &&
           n / warps[1] / warps[2] >= instruction.sizes[1]);
+}
+
+void ChainRewriter::remarkOn(DotPlan &plan, unsigned kWarps) {
+  bool isFp8 = plan.isNative || plan.isFp8();
+  StringRef type = isFp8                                ? "fp8"
+                   : plan.operands == NumberFormat::F16 ? "f16"
+                                                        : "bf16";
+  remarkDone(plan.dot, "dot",
+             (plan.instruction ? plan.instruction->name : "wgmma") +
+                 " multiplies in " + type +
+                 (plan.exact ? "" : ", and rounds an operand to that"));
+  if (kWarps > 1)
+    remarkDone(plan.dot, "k_warps", Twine(kWarps) + " warps share out K");
+  if (isFp8 && config.fp8Products)
+    remarkDone(plan.dot, "fp8_products", "rhs is not widened");
+  if (!isFp8 && plan.dot.getPrecision() == Precision::Fp8)
+    remarkDeclined(plan.dot, "fp8",
+                   "that needs loaded operands of the chip's own fp8, a "
+                   "transposed rhs, and sizes that fill its instruction");
+  if (!plan.instruction || !config.target->groupInstruction)
+    return;
+  bool isInPlace = plan.rhs.format() == plan.operands && !plan.rhs.scales;
+  remarkDeclined(
+      plan.dot, "wgmma",
+      !plan.rhs.values.getDefiningOp<LoadOp>() ? "rhs is computed, not loaded"
+      : !isInPlace ? "rhs must be widened, which needs warp_specialize"
+                   : "that needs 64 rows, 4 warps, and wide enough pieces");
 }
 
 Value ChainRewriter::splat(TypedAttr value, Type like) {
@@ -503,9 +534,16 @@ LogicalResult ChainRewriter::rewrite(bool swapsGroups) {
                                 "scales stored as f8E8M0FNU");
   std::optional<std::array<unsigned, 3>> groups =
       swapsGroups ? pickSwappedGroups() : pickGroups();
+  // Only a wgmma that reads in place takes fp8.
+  if (config.target->groupInstruction && (swapped || !groups))
+    for (DotPlan &plan : plans)
+      if (std::exchange(plan.isNative, false))
+        plan.operands = NumberFormat::F16;
   if (!groups && failed(pickInstructions()))
     return failure();
   std::array<unsigned, 3> warps = groups ? *groups : pickWarps();
+  for (DotPlan &plan : plans)
+    remarkOn(plan, warps[2]);
   DotOp first = plans.front().dot, last = plans.back().dot;
   RankedTensorType type = last.getType();
 

@@ -17,7 +17,7 @@ using namespace mla;
 
 /// A level is raised this far past its row's maximum. One branch serves 64
 /// rows, so with widely spread scores it would otherwise be taken often.
-static constexpr float headroom = 8;
+static constexpr float usualHeadroom = 8;
 
 static Value spread(FormulaBuilder &b, Value row, Value like) {
   return b.make<BroadcastOp>(like.getType(), row, 1);
@@ -42,7 +42,7 @@ static ValueRange changeIf(FormulaBuilder &b, Value condition,
   return branch.getResults();
 }
 
-static void split(OnlineSoftmaxOp op) {
+static void split(OnlineSoftmaxOp op, float headroom) {
   FormulaBuilder b(op);
   Value scores = op.getScores(), old = op.getLevel(), sums = op.getSums(),
         acc = op.getAcc();
@@ -75,10 +75,12 @@ namespace {
 struct SplitSoftmax
     : KernelPass<mla::impl::SplitSoftmaxPassBase<SplitSoftmax>> {
   LogicalResult run(func::FuncOp kernel, const GpuConfig &config) override {
+    // Weights in f16 have no range to spare.
+    float headroom = config.fp16Products ? 0 : usualHeadroom;
     for (auto op : collect<OnlineSoftmaxOp>(kernel))
       if (config.warpSpecialize &&
           llvm::isPowerOf2_64(columnsOf(op.getScores())))
-        split(op);
+        split(op, headroom);
     return success();
   }
 };

@@ -56,6 +56,7 @@ std::optional<GpuConfig> GpuConfig::read(ModuleOp module) {
                      unsigned(blocks),
                      param("replicate", 0) != 0,
                      param("fp8_products", 0) != 0,
+                     param("fp16_products", 0) != 0,
                      param("bulk", 0) != 0 && !target->bulkCopy.empty(),
                      warpSpecialize,
                      param("nontemporal", 0) != 0};

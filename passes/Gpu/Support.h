@@ -38,6 +38,8 @@ struct GpuConfig {
   bool replicate;
   /// An fp8 `rhs` may go to the matrix unit as it is, at a cost in accuracy.
   bool fp8Products;
+  /// A small `lhs` may be rounded to f16 for an `rhs` of that type.
+  bool fp16Products;
   /// Loops hand consecutive rows to the copy engine.
   bool bulk;
   /// The block is cut into partitions, and `block` is the one with the sums.

@@ -11,6 +11,7 @@
 // needed before its slot is filled again. With enough stages the copies can
 // afford to start behind a barrier that the loop has anyway.
 
+#include "../Remarks.h"
 #include "Support.h"
 
 using namespace mlir;
@@ -42,6 +43,7 @@ static scf::IfOp branchOnRun(ImplicitLocOpBuilder b, ArrayRef<CopyOp> copies,
   for (CopyOp copy : copies) {
     BulkCopyOp::create(b, copy.getView(), copy.getFirst(), copy.getBuffer(),
                        copy.getSlot(), signals, copy.getAlong().value_or(0));
+    remarkDone(copy, "bulk", "TMA fetches this tile");
     forgetRun(copy);
     copy.getEnabledMutable().clear();
     copy->moveBefore(branch.elseYield());

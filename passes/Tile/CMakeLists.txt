@@ -6,9 +6,12 @@ mla_add_library(MlaTilePasses
   Language.cpp
   LinkImports.cpp
   Nesting.cpp
+  Normalize.cpp
   Parameters.cpp
+  Pieces.cpp
   Quantize.cpp
   Records.cpp
+  Scans.cpp
   Specialize.cpp
   SplitColumns.cpp
 )

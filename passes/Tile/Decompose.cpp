@@ -1,9 +1,9 @@
 // Rewrites the composite ops in simpler ones, so that a target has few to
 // lower.
 
-#include "../Formula.h"
+#include "Scans.h"
+#include "TileBuilder.h"
 
-#include "mla/Dialect/TileOps.h"
 #include "mla/Passes/Passes.h"
 
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
@@ -13,7 +13,6 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <limits>
-#include <numbers>
 
 namespace mla {
 #define GEN_PASS_DEF_DECOMPOSEPASS
@@ -24,58 +23,8 @@ using namespace mlir;
 using namespace mla;
 using arith::CmpFPredicate;
 
-static constexpr float log2e = std::numbers::log2e_v<float>;
-static constexpr float ln2 = std::numbers::ln2_v<float>;
 static constexpr float infinity = std::numeric_limits<float>::infinity();
 static constexpr int32_t exponentField = 0x7F800000;
-
-namespace {
-
-struct TileBuilder : FormulaBuilder {
-  using FormulaBuilder::FormulaBuilder;
-
-  /// Repeats a scalar, or each element of a 1-D tile, along the last axis.
-  Value spread(Value source, Value like) {
-    Type type = shaped(like, getElementTypeOrSelf(source));
-    if (!isa<TensorType>(source.getType()))
-      return make<SplatOp>(type, source);
-    return make<BroadcastOp>(type, source, 1);
-  }
-
-  Value reduceAll(ReduceKind kind, Value tile) {
-    return make<ReduceOp>(getElementTypeOrSelf(tile), kind, tile,
-                          IntegerAttr());
-  }
-
-  Value reduceAlong(ReduceKind kind, Value tile, int axis) {
-    auto type = cast<RankedTensorType>(tile.getType());
-    return make<ReduceOp>(type.clone({type.getDimSize(1 - axis)}), kind, tile,
-                          getI32IntegerAttr(axis));
-  }
-
-  Value fromBits(Value bits) {
-    return make<arith::BitcastOp>(shaped(bits, getF32Type()), bits);
-  }
-
-  Value exp(Value x) { return make<math::Exp2Op>(multiply(x, log2e)); }
-  Value log(Value x) { return multiply(make<math::Log2Op>(x), ln2); }
-  Value quickDivide(Value x, Value y) {
-    return make<arith::DivFOp>(x, y, arith::FastMathFlags::afn);
-  }
-
-  /// A minimax fit, good to 2e-8 before rounding. Past 9, tanh rounds to 1.
-  Value tanh(Value x) {
-    x = clamp(x, -9, 9);
-    Value square = multiply(x, x);
-    Value odd = polynomial(square, {1.34194342e-08F, 2.06609897e-05F,
-                                    3.49897994e-03F, 0.133839669F, 1});
-    Value even = polynomial(square, {7.80457249e-07F, 3.29101165e-04F,
-                                     2.58901455e-02F, 0.467172883F, 1});
-    return quickDivide(multiply(x, odd), even);
-  }
-};
-
-} // namespace
 
 using Results = SmallVector<Value>;
 
@@ -198,6 +147,35 @@ static Results decompose(TileBuilder &b, RoundOp op) {
   return {roundTo(b, op.getSource(), cast<FloatType>(type))};
 }
 
+/// The type that `tile` was loaded in, if it has been left as it was.
+static Type loadedType(Value tile) {
+  auto extend = tile.getDefiningOp<arith::ExtFOp>();
+  return getElementTypeOrSelf(extend ? extend.getIn() : tile);
+}
+
+/// Gives a dot of `bf16x2` a further one for what each operand would lose.
+static void splitOperands(TileBuilder &b, DotOp dot) {
+  dot.setPrecision(Precision::Bf16);
+  auto scaled = dot.getRhs().getDefiningOp<DequantizeOp>();
+  if (!loadedType(dot.getLhs()).isF32() &&
+      !loadedType(scaled ? scaled.getValues() : dot.getRhs()).isF32())
+    return;
+  SmallVector<std::pair<unsigned, Value>> rests;
+  for (OpOperand *operand : {&dot.getLhsMutable(), &dot.getRhsMutable()}) {
+    Value whole = operand->get();
+    if (!loadedType(whole).isF32() && !loadedType(whole).isF16())
+      continue;
+    operand->set(roundTo(b, whole, b.getBF16Type()));
+    rests.emplace_back(operand->getOperandNumber(),
+                       b.subtract(whole, operand->get()));
+  }
+  for (auto [number, rest] : rests) {
+    Operation *further = b.clone(*dot);
+    further->setOperand(number, rest);
+    dot.getAccMutable().set(further->getResult(0));
+  }
+}
+
 static void exposeWidening(TileBuilder &b, LoadOp op) {
   Type wide = op.getType();
   Type stored = b.shaped(op, op.getView().getType().getStoredType());
@@ -234,6 +212,21 @@ static void decomposeOp(Operation *op) {
       .Case([&](math::ExpOp exp) { replace({b.exp(exp.getOperand())}); })
       .Case([&](math::LogOp log) { replace({b.log(log.getOperand())}); })
       .Case([&](math::TanhOp tanh) { replace({b.tanh(tanh.getOperand())}); })
+      .Case([&](math::SinOp sin) { replace({b.sine(sin.getOperand(), 0)}); })
+      .Case([&](math::CosOp cos) { replace({b.sine(cos.getOperand(), 1)}); })
+      .Case([&](ScanOp scan) {
+        replace({runningSums(b, scan.getSource(), scan.getAxis())});
+      })
+      .Case([&](ArgmaxOp argmax) {
+        replace({placeOfLargest(b, argmax.getSource(), argmax.getAxis())});
+      })
+      .Case([&](DotOp dot) {
+        auto module = dot->getParentOfType<ModuleOp>();
+        // The CPU rounds nothing.
+        if (dot.getPrecision() == Precision::Bf16x2 &&
+            module->getAttrOfType<StringAttr>(targetAttrName) != "cpu")
+          splitOperands(b, dot);
+      })
       .Case([&](LoadOp load) { exposeWidening(b, load); })
       .Case([&](StoreOp store) { exposeRounding(b, store); });
 }

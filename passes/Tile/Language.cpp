@@ -55,8 +55,9 @@ static bool isInLanguage(Operation *op) {
            !isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(
                op);
   return isa<math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op, math::TanhOp,
-             math::SqrtOp, math::RsqrtOp, math::AbsFOp, math::FmaOp, scf::ForOp,
-             scf::IfOp, scf::YieldOp, func::CallOp, func::ReturnOp,
+             math::SinOp, math::CosOp, math::SqrtOp, math::RsqrtOp,
+             math::AbsFOp, math::FmaOp, scf::ForOp, scf::IfOp, scf::YieldOp,
+             func::CallOp, func::ReturnOp,
 #define GET_OP_LIST
 #include "mla/Dialect/TileOps.cpp.inc"
              >(op);
@@ -76,8 +77,8 @@ LogicalResult mla::checkOps(func::FuncOp function) {
     if (isa_and_nonnull<MlaDialect>(op->getDialect()))
       error << "; only the compiler makes it";
     if (isa_and_nonnull<math::MathDialect>(op->getDialect()))
-      error << "; of math it has exp, exp2, log, log2, tanh, sqrt, rsqrt, absf "
-               "and fma";
+      error << "; of math it has exp, exp2, log, log2, tanh, sin, cos, sqrt, "
+               "rsqrt, absf and fma";
     return error;
   });
 }
@@ -107,6 +108,11 @@ static LogicalResult checkType(Location loc, Type type) {
   return success();
 }
 
+static bool isAwkward(Type type) {
+  auto tile = dyn_cast<RankedTensorType>(type);
+  return tile && !llvm::all_of(tile.getShape(), llvm::isPowerOf2_64);
+}
+
 static LogicalResult checkLoop(scf::ForOp loop) {
   if (Type type = loop.getStep().getType(); !type.isSignlessInteger(32))
     return emitError(loop.getLoc())
@@ -126,6 +132,13 @@ LogicalResult mla::checkTypes(func::FuncOp kernel) {
         !isa<SplatElementsAttr>(constant.getValue()))
       return emitError(op->getLoc(), "a constant tile must hold one value "
                                      "throughout; use mla.range or a load");
+    if (isa<ArgmaxOp, ScanOp, ReshapeOp, TransposeTileOp>(op))
+      for (Type type :
+           {op->getOperand(0).getType(), op->getResult(0).getType()})
+        if (isAwkward(type))
+          return emitError(op->getLoc())
+                 << "'" << op->getName()
+                 << "' needs sizes that are powers of two, but found " << type;
     // Sizes that were names may now disagree. Our own ops are verified later,
     // so that a branch which the parameters rule out can hold anything.
     if (!isa<MlaDialect>(op->getDialect()))
@@ -296,8 +309,9 @@ static bool isDecomposed(Operation *op) {
   return isInLanguage(op) &&
          !isa<ParamOp, SizeOp, LoadRowsOp, StoreRowsOp, RoundOp,
               OnlineSoftmaxOp, SplitReduceOp, math::ExpOp, math::LogOp,
-              math::TanhOp, arith::CeilDivSIOp, arith::CeilDivUIOp,
-              arith::FloorDivSIOp, func::CallOp>(op);
+              math::TanhOp, math::SinOp, math::CosOp, ArgmaxOp, ScanOp,
+              arith::CeilDivSIOp, arith::CeilDivUIOp, arith::FloorDivSIOp,
+              func::CallOp>(op);
 }
 
 LogicalResult mla::checkDecomposed(func::FuncOp kernel) {
@@ -336,10 +350,6 @@ LogicalResult mla::checkDecomposed(func::FuncOp kernel) {
 }
 
 LogicalResult mla::checkSplit(func::FuncOp kernel) {
-  auto isAwkward = [](Type type) {
-    auto tile = dyn_cast<RankedTensorType>(type);
-    return tile && !llvm::all_of(tile.getShape(), llvm::isPowerOf2_64);
-  };
   return checkEach(kernel, [&](Operation *op) -> LogicalResult {
     if (isa<SliceOp, ConcatOp>(op) ||
         llvm::any_of(op->getResultTypes(), isAwkward))

@@ -39,8 +39,9 @@ static Attribute scheduleExample(Builder builder, StringRef name) {
   if (llvm::is_contained(
           {"warps", "stages", "k_warps", "occupancy", "cpu_lanes"}, name))
     return builder.getI32IntegerAttr(0);
-  return llvm::is_contained(
-             {"replicate", "bulk", "warp_specialize", "nontemporal"}, name)
+  return llvm::is_contained({"replicate", "bulk", "warp_specialize",
+                             "nontemporal", "fp16_products"},
+                            name)
              ? builder.getBoolAttr(false)
              : Attribute();
 }

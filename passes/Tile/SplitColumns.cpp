@@ -5,9 +5,13 @@
 // line up with it: Q through the first dot, the accumulator through the second,
 // and so the output. Then each op is repeated for the pieces, and slices and
 // concatenations are only a choice among them.
+//
+// Some ops need a tile whole. A reshape stops the cuts there, as it alone can
+// join pieces or take them apart.
 
-#include "../Formula.h"
+#include "../Remarks.h"
 #include "Language.h"
+#include "Pieces.h"
 
 #include "mla/Dialect/GpuOps.h"
 #include "mla/Passes/Passes.h"
@@ -78,7 +82,7 @@ private:
 class Splitter {
 public:
   explicit Splitter(const Cuts &cuts) : cuts(cuts) {}
-  LogicalResult run(func::FuncOp kernel);
+  void run(func::FuncOp kernel);
 
 private:
   using Values = SmallVector<Value>;
@@ -99,7 +103,7 @@ private:
   Values splitLoop(scf::ForOp loop);
   Values splitBranch(scf::IfOp branch);
   Values splitSlice(SliceOp slice);
-  Value findIndivisible(Operation *op) const;
+  Values splitReshape(ReshapeOp reshape);
   /// The pieces of the results, unless `op` can stay.
   std::optional<Values> split(Operation *op);
 
@@ -139,6 +143,11 @@ void Cuts::linkOp(Operation *op) {
         if (int64_t block = blockOf(dequantize); !llvm::isPowerOf2_64(block))
           for (int64_t at = block; at < columnsOf(dequantize); at += block)
             cuts[dequantize].insert(at);
+      })
+      .Case([&](ReshapeOp reshape) {
+        for (Value tile : {reshape.getSource(), reshape.getResult()})
+          if (columnsOf(tile))
+            aligned.push_back(tile);
       })
       .Case([&](DotOp dot) {
         link(dot, dot.getAcc());
@@ -390,8 +399,20 @@ Splitter::Values Splitter::splitSlice(SliceOp slice) {
   return taken;
 }
 
+Splitter::Values Splitter::splitReshape(ReshapeOp reshape) {
+  remarkDone(reshape, "columns", "this needs a tile whole that is also cut");
+  TileBuilder b(reshape);
+  Value whole = b.reshape(joinPieces(b, piecesOf(reshape.getSource())),
+                          reshape.getType().getShape());
+  if (!cuts.isCut(reshape))
+    return {whole};
+  return llvm::map_to_vector(cuts.piecesOf(reshape), [&](auto piece) {
+    return takePiece(b, whole, piece.first, piece.second);
+  });
+}
+
 /// The operand or result whose columns `op` needs in one piece, if it is cut.
-Value Splitter::findIndivisible(Operation *op) const {
+static Value findIndivisible(Operation *op, const Cuts &cuts) {
   Value whole =
       TypeSwitch<Operation *, Value>(op)
           .Case([](DotOp dot) {
@@ -406,6 +427,9 @@ Value Splitter::findIndivisible(Operation *op) const {
           })
           .Case([](ReduceOp reduce) {
             return reduce.getAxis() == 0u ? reduce.getSource() : Value();
+          })
+          .Case([&](TransposeTileOp turn) -> Value {
+            return cuts.isCut(turn) ? turn.getResult() : turn.getSource();
           })
           .Default(Value());
   return whole && cuts.isCut(whole) ? whole : nullptr;
@@ -432,6 +456,7 @@ std::optional<Splitter::Values> Splitter::split(Operation *op) {
       .Case([&](scf::ForOp loop) { return splitLoop(loop); })
       .Case([&](scf::IfOp branch) { return splitBranch(branch); })
       .Case([&](DotOp dot) { return splitDot(dot); })
+      .Case([&](ReshapeOp reshape) { return splitReshape(reshape); })
       .Case([&](ReduceOp reduce) { return splitReduce(reduce); })
       .Case([&](BroadcastOp broadcast) {
         return repeat(op, broadcast, [](Operation *copy, auto... piece) {
@@ -450,15 +475,9 @@ std::optional<Splitter::Values> Splitter::split(Operation *op) {
       });
 }
 
-LogicalResult Splitter::run(func::FuncOp kernel) {
+void Splitter::run(func::FuncOp kernel) {
   SmallVector<Operation *> ops, replaced;
   kernel.walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
-  for (Operation *op : ops)
-    if (Value tile = findIndivisible(op))
-      return emitError(op->getLoc())
-             << "this '" << op->getName() << "' needs " << tile.getType()
-             << " in one piece: with a power of two of columns, and neither "
-                "sliced nor concatenated";
   for (Operation *op : ops)
     if (std::optional<Values> made = split(op)) {
       define(op->getResults(), *made);
@@ -468,7 +487,44 @@ LogicalResult Splitter::run(func::FuncOp kernel) {
     op->dropAllReferences();
   for (Operation *op : replaced)
     op->erase();
-  return success();
+}
+
+/// Keeps cuts from reaching `op` through `tile`, its operand or its result.
+static void insulate(Operation *op, Value tile) {
+  FormulaBuilder b(op);
+  auto dot = dyn_cast<DotOp>(op);
+  bool isResult = tile.getDefiningOp() == op;
+  for (OpOperand &use : op->getOpOperands())
+    if (use.get() == tile || (dot && isResult && use == dot.getAccMutable()))
+      use.set(b.make<ReshapeOp>(tile.getType(), use.get()));
+  if (!isResult)
+    return;
+  b.setInsertionPointAfter(op);
+  Value free = b.make<ReshapeOp>(tile.getType(), tile);
+  tile.replaceAllUsesExcept(free, free.getDefiningOp());
+}
+
+/// The cuts, once no op that needs a tile whole is left with one that is cut.
+static FailureOr<Cuts> findCuts(func::FuncOp kernel) {
+  while (true) {
+    Cuts cuts;
+    if (failed(cuts.find(kernel)))
+      return failure();
+    SmallVector<std::pair<Operation *, Value>> needs;
+    kernel.walk([&](Operation *op) {
+      if (Value tile = findIndivisible(op, cuts))
+        needs.emplace_back(op, tile);
+    });
+    if (needs.empty())
+      return cuts;
+    for (auto [op, tile] : needs) {
+      if (!llvm::isPowerOf2_64(columnsOf(tile)))
+        return emitError(op->getLoc())
+               << "this '" << op->getName() << "' needs " << tile.getType()
+               << " in one piece, so with a power of two of columns";
+      insulate(op, tile);
+    }
+  }
 }
 
 /// Tiles that only share a splat or a broadcast need not be cut alike.
@@ -491,9 +547,11 @@ struct SplitColumns : mla::impl::SplitColumnsPassBase<SplitColumns> {
     if (failed(kernel) || failed(checkDecomposed(*kernel)))
       return signalPassFailure();
     separateUses(*kernel);
-    Cuts cuts;
-    if (failed(cuts.find(*kernel)) || failed(Splitter(cuts).run(*kernel)) ||
-        failed(checkFolded(*kernel)))
+    FailureOr<Cuts> cuts = findCuts(*kernel);
+    if (failed(cuts))
+      return signalPassFailure();
+    Splitter(*cuts).run(*kernel);
+    if (failed(checkFolded(*kernel)))
       signalPassFailure();
   }
 };

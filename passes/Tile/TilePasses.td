@@ -28,7 +28,7 @@ def SpecializePass : Pass<"mla-specialize", "::mlir::ModuleOp"> {
     Needs linked imports. Leaves one function without calls, parameters or
     branches on them, in a module whose `mla.target` and `mla.params` say what
     was chosen. A value is read by the type of the parameter's default. `warps`,
-    `stages`, `k_warps`, `occupancy`, `replicate`, `bulk`, `warp_specialize`, `nontemporal` and
+    `stages`, `k_warps`, `occupancy`, `replicate`, `bulk`, `warp_specialize`, `nontemporal`, `fp16_products` and
     `cpu_lanes` may be given without being declared.
 
     The pass fails unless the kernel stays within the language that every target
@@ -47,12 +47,29 @@ def SpecializePass : Pass<"mla-specialize", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mla::MlaDialect"];
 }
 
+def NormalizePass : Pass<"mla-normalize", "::mlir::ModuleOp"> {
+  let summary = "Gives one form to kernels that mean the same, which changes rounding";
+  let description = [{
+    Needs a specialised kernel.
+
+    - A sum of a fresh dot and a tile becomes a dot that adds to that tile. If the
+      dot is scaled first, the product and the sum become an `fma`.
+    - A dot takes a transposed `rhs` as it was before.
+    - A factor on a loaded operand moves to the dot's result, or to the other
+      operand, so that the loaded one is not rounded and stays narrow.
+    - A position that a loop carries, and moves on by the same amount each time,
+      is worked out from the loop's counter.
+  }];
+  let dependentDialects = ["::mla::MlaDialect", "::mlir::math::MathDialect"];
+}
+
 def DecomposePass : Pass<"mla-decompose", "::mlir::ModuleOp"> {
   let summary = "Rewrites composite ops in simpler ones, which changes rounding";
   let description = [{
     Needs a specialised kernel. Leaves no `mla.online_softmax`,
-    `mla.split_reduce`, `mla.round`, `math.exp`, `math.log`, `math.tanh`, rounding division or
-    constant tile. Loads and stores then have their view's stored type, next to
+    `mla.split_reduce`, `mla.round`, `mla.scan`, `mla.argmax`, `math.exp`, `math.log`,
+    `math.tanh`, `math.sin`, `math.cos`, rounding division or constant tile, and on a GPU no dot of
+    `bf16x2`. Loads and stores then have their view's stored type, next to
     an `arith.extf`, `arith.trunci` or `arith.truncf`. What is truncated to 8 bits
     or fewer has been rounded already.
   }];
@@ -79,7 +96,8 @@ def SplitColumnsPass : Pass<"mla-split-columns", "::mlir::ModuleOp"> {
     where its width demands it, and wherever a tile that it must line up with
     is, into 128 pieces at most. Leaves no `mla.slice` or `mla.concat`. A dot
     becomes a chain along K if it is transposed, and otherwise a dot for each
-    piece of N.
+    piece of N. Where an op needs a tile whole, its pieces are joined before, or
+    taken from it after, which moves data.
   }];
   let dependentDialects = ["::mla::MlaDialect"];
 }

@@ -183,6 +183,10 @@ PYBIND11_MODULE(_core, module) {
            [](const Kernel &self) {
              return take(mlaKernelSignature(self.handle.get()));
            })
+      .def("remarks",
+           [](const Kernel &self) {
+             return take(mlaKernelRemarks(self.handle.get()));
+           })
       .def("tensor_maps_json",
            [](const Kernel &self) {
              return take(mlaKernelTensorMaps(self.handle.get()));

@@ -384,7 +384,7 @@ func.func @f(%base: !mla.ptr, %at: i32) {
 func.func @f(%base: !mla.ptr, %at: i32) {
   %c0 = arith.constant 0 : i32
   %c64 = arith.constant 64 : i32
-  %v = mla.view %base[%at, %c64] strides [%at] : !mla.view<2, bf16>
+  %v = mla.view %base[%at, %c64] strides [%at] align 8 : !mla.view<2, bf16>
   %b = mla.block.alloc : !mla.shared<1, tensor<16x64xbf16>>
   %s = mla.block.alloc : !mla.shared<1, tensor<1xi64>>
   // expected-error @+1 {{cannot have the copy engine fetch}}

@@ -343,3 +343,35 @@ func.func @f(%counters: !mla.view<1, i64>, %i: i32) {
   %last = mla.arrive %counters[%i] of %i : !mla.view<1, i64>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<4x8xf32>) {
+  // expected-error @+1 {{source and result must have equally many elements, but have 32 and 16}}
+  %y = mla.reshape %x : tensor<4x8xf32> to tensor<16xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4x8xf32>) {
+  // expected-error @+1 {{axis 0 of source must match axis 1 of result, but they are 4 and 8}}
+  %y = mla.transpose %x : tensor<4x8xf32> to tensor<4x8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<8xi32>) {
+  // expected-error @+1 {{the axis must be from 0 to 0, but is 1}}
+  %y = mla.scan %x along 1 : tensor<8xi32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4x8xf32>) {
+  // expected-error @+1 {{axis 0 of source must match axis 0 of result, but they are 4 and 8}}
+  %y = mla.argmax %x along 1 : tensor<4x8xf32> -> tensor<8xi32>
+  return
+}

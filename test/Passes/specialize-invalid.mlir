@@ -83,8 +83,8 @@ func.func @f() {
 // -----
 
 func.func @f(%x: f32) {
-  // expected-error @+1 {{'math.sin' is not part of the tile language; of math it has exp,}}
-  %y = math.sin %x : f32
+  // expected-error @+1 {{'math.tan' is not part of the tile language; of math it has exp,}}
+  %y = math.tan %x : f32
   return
 }
 

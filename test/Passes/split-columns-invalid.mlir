@@ -29,11 +29,10 @@ func.func @f(%out: !mla.view<2, f32>, %n: i32) {
 func.func @f(%out: !mla.view<2, f32>, %n: i32) {
   %c0 = arith.constant 0 : i32
   %rows = mla.range %n : tensor<4xi32>
-  %x = mla.load %out[%rows, %c0] : !mla.view<2, f32>[tensor<4xi32>, i32] -> tensor<4x2xf32>
-  %z = mla.load %out[%rows, %c0] : !mla.view<2, f32>[tensor<4xi32>, i32] -> tensor<4x4xf32>
-  %both = mla.concat %x, %x : tensor<4x2xf32>, tensor<4x2xf32> to tensor<4x4xf32>
-  // expected-error @+1 {{this 'mla.dot' needs 'tensor<4x4xf32>' in one piece}}
-  %y = mla.dot %both, %z, %z : tensor<4x4xf32>, tensor<4x4xf32> -> tensor<4x4xf32>
+  %x = mla.load %out[%rows, %c0] : !mla.view<2, f32>[tensor<4xi32>, i32] -> tensor<4x12xf32>
+  // expected-error @+1 {{'mla.reshape' needs sizes that are powers of two, but found 'tensor<4x12xf32>'}}
+  %wide = mla.reshape %x : tensor<4x12xf32> to tensor<2x24xf32>
+  %y = mla.slice %x[%c0] : tensor<4x12xf32> to tensor<4x4xf32>
   mla.store %y, %out[%rows, %c0] : tensor<4x4xf32> -> !mla.view<2, f32>[tensor<4xi32>, i32]
   return
 }

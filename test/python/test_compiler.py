@@ -76,9 +76,9 @@ def test_the_tools_give_the_binary_that_the_jit_loads(target):
 
 
 def with_ir(kernel, ir):
-    """The kernel with other LLVM IR for the simulator, which is its eighth stored field."""
+    """The kernel with other LLVM IR for the simulator, which is its ninth stored field."""
     data, start = kernel.to_bytes(), 0
-    for _ in range(7):
+    for _ in range(8):
         start += 8 + struct.unpack_from("<Q", data, start)[0]
     end = start + 8 + struct.unpack_from("<Q", data, start)[0]
     body = data[:start] + struct.pack("<Q", len(ir)) + ir + data[end:-8]

@@ -20,6 +20,8 @@ struct Kernel {
   std::vector<MlaArgumentKind> arguments;
   /// JSON; see mlaKernelSignature.
   std::string signature;
+  /// See mlaKernelRemarks.
+  std::string remarks;
   std::vector<TensorMap> tensorMaps;
   uint32_t threads = 0;
   uint32_t sharedBytes = 0;

@@ -33,6 +33,10 @@ bool isSingular(mlir::Value size, mlir::Value index);
 bool suitsBulkCopies(mlir::Value view, mlir::ValueRange indices,
                      mlir::RankedTensorType tile);
 
+/// Whether the tile's columns are constants, and lie inside the view.
+bool hasKnownColumns(mlir::Value view, mlir::ValueRange indices,
+                     mlir::RankedTensorType tile);
+
 /// The map from an element's index to its offset in a buffer with a layout.
 Bases offsetsOf(SharedType buffer);
 SharedType withOffsets(SharedType buffer, llvm::ArrayRef<uint32_t> offsets);

@@ -35,6 +35,10 @@ public:
   }
   /// The index in the tile that lacks `axis`.
   uint32_t dropAxis(uint32_t index, unsigned axis) const;
+  /// The index in the transpose of a tile of rank 2.
+  uint32_t transpose(uint32_t index) const {
+    return coordinate(index, 1) * size(0) + coordinate(index, 0);
+  }
 
 private:
   llvm::SmallVector<int64_t, 3> sizes;

@@ -32,6 +32,15 @@ void copyInBulk(LaneBuilder &b, BulkCopyOp op, ValueRange first,
       strides;
   SmallVector<int32_t> box{stripBytes};
   SmallVector<Value> coordinates{b.word(ahead)};
+  // If the view's edge may cut the tile, each strip takes a copy of its own.
+  int32_t elementBytes = 1, copies = 1;
+  if (!hasKnownColumns(view, op.getFirst(), tile)) {
+    elementBytes = int32_t(storageBits(tile) / 8);
+    sizes = {describe(b, view.getSizes().back())};
+    box = {int32_t(stripColumns)};
+    coordinates = {first.back()};
+    std::swap(copies, strips);
+  }
   auto addDimension = [&](Attribute size, Attribute stride, int32_t extent,
                           Value coordinate) {
     sizes.push_back(size);
@@ -55,7 +64,7 @@ void copyInBulk(LaneBuilder &b, BulkCopyOp op, ValueRange first,
   DictionaryAttr map = b.getDictionaryAttr(
       {{"base", b.getI32IntegerAttr(int32_t(
                     cast<BlockArgument>(view.getBase()).getArgNumber()))},
-       {"element_bytes", b.getI32IntegerAttr(1)},
+       {"element_bytes", b.getI32IntegerAttr(elementBytes)},
        {"sizes", b.getArrayAttr(sizes)},
        {"strides", b.getArrayAttr(strides)},
        {"box", b.getDenseI32ArrayAttr(box)},
@@ -65,6 +74,13 @@ void copyInBulk(LaneBuilder &b, BulkCopyOp op, ValueRange first,
     b.when(ElectOp::create(b), [&] {
       ExpectBytesOp::create(b, signal, slotBytes(destination.type));
       LaneBulkCopyOp::create(b, destination.start, signal, coordinates, map);
+      for (int64_t strip = 1; strip < copies; ++strip) {
+        coordinates[0] = b.with<arith::AddIOp>(coordinates[0], stripColumns);
+        LaneBulkCopyOp::create(
+            b,
+            b.offsetBy(destination.start, strip * stripBytes * shape.size(0)),
+            signal, coordinates, map);
+      }
     });
   });
 }

@@ -265,6 +265,13 @@ void LaneConverter::convert(Operation *op) {
               .at(shape.dropAxis(index, broadcast.getAxis()));
         });
       })
+      .Case<ReshapeOp, TransposeTileOp>([&](auto renumbering) {
+        TileShape shape = shapeOf(result.getType());
+        define(result, [&](uint32_t index) {
+          return tile(renumbering.getSource())
+              .at(isa<ReshapeOp>(op) ? index : shape.transpose(index));
+        });
+      })
       .Case([&](arith::ExtFOp extend) {
         if (!isTile(result))
           return scalars.map(result, scalars.lookup(extend.getIn()));

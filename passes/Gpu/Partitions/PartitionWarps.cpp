@@ -3,6 +3,7 @@
 // In attention, the matrix unit then works on one tile's P.V while the next
 // tile's softmax is computed, and while a third is copied or widened.
 
+#include "../../Remarks.h"
 #include "Channels.h"
 #include "Registers.h"
 
@@ -137,6 +138,8 @@ struct PartitionWarps
                                            /*registers=*/0);
       SliceCloner(roles[role], &partition.getRegion().emplaceBlock())
           .clone(kernel.front());
+      remarkDone(kernel, "warp_specialize",
+                 Twine(warps) + " warps take the " + name);
       partitions.push_back(partition);
       firstWarp += warps;
     };

@@ -20,7 +20,6 @@ from pathlib import Path
 
 from .. import _core
 from . import checks
-from . import source as _source
 from .arrays import Device
 from .source import Source
 
@@ -168,7 +167,7 @@ def _compile_and_store(variant: Variant) -> _core.Kernel:
     compiled = variant.compile()
     try:
         # The compiler reads imports itself, and may have seen an edit that the key has not.
-        if _source.read(variant.source.path) == variant.source:
+        if variant.source.is_current():
             store(variant, compiled)
     except OSError as error:
         _warn_once(folder(), error.strerror)

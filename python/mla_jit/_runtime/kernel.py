@@ -11,6 +11,7 @@ from .arrays import HOST, Array
 from .cache import Variant
 from .chips import best_device, chip_for, target_name
 from .declared import check_launch
+from .remarks import warn_if_idle
 
 
 class Kernel:
@@ -32,6 +33,11 @@ class Kernel:
     def binary(self) -> bytes:
         """An AMD code object, PTX, or a host object file."""
         return self._compiled.binary
+
+    @property
+    def remarks(self) -> list[str]:
+        """What the compiler did and declined, and why, each with its place in the source."""
+        return self._compiled.remarks().splitlines()
 
     def llvm_ir(self) -> str:
         return self._compiled.llvm_ir()
@@ -79,4 +85,6 @@ def compile(
         if not isinstance(value, (str, *checks.NUMBERS)):
             raise TypeError(f"{name} is {value!r}; expected a bool, a number or a type's name")
     chip = chip_for(None, best_device()).name if target is None else target_name(target)
-    return Kernel(Variant.of(_source.read(path), chip, entry or "", params))
+    kernel = Kernel(Variant.of(_source.read(path), chip, entry or "", params))
+    warn_if_idle(kernel._compiled, params, stacklevel=3)
+    return kernel

@@ -31,7 +31,7 @@ def prepare(launches: Sequence[Launch], call: Signature, unread: int = 0) -> _co
     variants = cache.compile_all(launch.variant for launch in launches)
     functions = {variant: cache.function(variant, call.device) for variant in variants}
     bound = [
-        (functions[launch.variant], (launch.programs,), [_slot(word) for word in launch.words()])
+        (functions[launch.variant], (launch.programs,), [slot_for(word) for word in launch.words()])
         for launch in launches
     ]
     call.forget_values()
@@ -44,5 +44,5 @@ def run(prepared: _core.Prepared, values: tuple[object, ...], framework: Framewo
         raise RuntimeError("an array changed its layout during the call")
 
 
-def _slot(word: Word) -> object:
+def slot_for(word: Word) -> object:
     return _core.Slot(word.value, word.offset) if isinstance(word, Operand) else word

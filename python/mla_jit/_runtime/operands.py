@@ -22,7 +22,7 @@ class Operand(NamedTuple):
         return self._replace(offset=self.offset + count * step)
 
 
-Expectation = _core.Expect | type[float] | None
+Expectation = _core.Expect | type[float] | type[int] | None
 
 
 class Signature:
@@ -91,6 +91,6 @@ class Signature:
         """What is remembered of a call must not keep its arrays alive."""
         self._values = [None] * len(self._values)
 
-    def number(self, name: str) -> Operand:
-        self._expected[name] = float
+    def number(self, name: str, kind: type[float] | type[int] = float) -> Operand:
+        self._expected[name] = kind
         return Operand(self._numbers[name])

@@ -20,6 +20,15 @@ class Source:
     path: Path = field(compare=False)
     text: str = field(compare=False, repr=False)
     digest: str
+    # If not, `path` only names it in messages.
+    is_file: bool = True
+
+    def is_current(self) -> bool:
+        return not self.is_file or read(self.path) == self
+
+
+def generated(name: str, text: str) -> Source:
+    return Source(Path(name), text, hashlib.sha256(text.encode()).hexdigest(), is_file=False)
 
 
 def read(path: str | os.PathLike[str]) -> Source:
