@@ -10,6 +10,7 @@ from ._attention.sources import copy_kernels
 from ._attention.warmup import warmup
 from ._core import CompileError
 from ._runtime.kernel import Kernel, compile
+from .language._kernel import PythonKernel, kernel
 
 __version__ = "0.2.0"
 
@@ -18,12 +19,14 @@ __all__ = [
     "Format",
     "Kernel",
     "Plan",
+    "PythonKernel",
     "Scales",
     "Segment",
     "append",
     "compile",
     "copy_kernels",
     "decode",
+    "kernel",
     "merge",
     "plan",
     "quantize",
