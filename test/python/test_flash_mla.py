@@ -56,6 +56,16 @@ def test_dense_fp16_has_no_mask_by_default(native):
     check_layout(native, out, lse, call)
 
 
+@pytest.mark.parametrize("heads", [16, 64])
+def test_fp16_meets_the_tolerance_of_the_peers_fp16_tests(anywhere, heads):
+    """Weights rounded to bf16 miss it where a sequence has few tokens."""
+    formats = {"q_format": "fp16", "kv_format": "fp16"}
+    call = random_call([3, 17], heads=heads, addressing="table", page_size=64, **formats)
+    out, _ = run(anywhere, call, 1)
+    expected, _, _ = attention.reference(call)
+    np.testing.assert_allclose(anywhere.get(out[:, 0]), expected, rtol=1e-3, atol=1e-3)
+
+
 def test_sparse(anywhere):
     call, indices = sparse_call(80)
     cache = anywhere.put(call["kv"]).unsqueeze(2).view(torch.float8_e4m3fn)

@@ -111,6 +111,7 @@ def check_inputs(call: Signature, options: Options, planned: bool = False) -> In
         stale_starts=options.stale_starts,
         lse_in_base2=options.lse_in_base2,
         empty_lse_is_inf=options.empty_lse_is_inf,
+        fp16_products=options.fp16_products,
         heads=heads,
         kv_heads=kv_heads,
         q_len=q_len,

@@ -78,6 +78,7 @@ class Problem(Pool):
     stale_starts: bool = False
     lse_in_base2: bool = False
     empty_lse_is_inf: bool = False
+    fp16_products: bool = False
 
     @property
     def width(self) -> int:

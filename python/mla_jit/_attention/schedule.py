@@ -85,6 +85,8 @@ REDUCE_TILINGS = (
     ReduceTiling(32, 256, 4),
     ReduceTiling(64, 128, 4),
 )
+# Most sequences of a deterministic batch have fewer splits than they may, and each has a team.
+_DEALT_REDUCE = ReduceTiling(16, 512, 2)
 
 
 def choose_reduce(partials: int) -> ReduceTiling:
@@ -116,6 +118,8 @@ def choose(problem: Problem, chip: Chip, rank: int = 0) -> Schedule:
 
     # Equal sequences that are not cut alike have a partial more.
     reduce = choose_reduce(splits or workers // batch + (workers % batch > 0))
+    if problem.deterministic and not problem.splits and reduce.parts > _DEALT_REDUCE.parts:
+        reduce = _DEALT_REDUCE
     return Schedule(
         rows=tiling.rows,
         tile=tiling.tile,

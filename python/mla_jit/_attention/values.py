@@ -60,6 +60,7 @@ class Options(NamedTuple):
     stale_starts: bool = False
     lse_in_base2: bool = False
     empty_lse_is_inf: bool = False
+    fp16_products: bool = False
 
 
 def label_of(name: str) -> str:

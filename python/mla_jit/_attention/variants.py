@@ -28,7 +28,7 @@ _RESULTS = ("heads", "q_len", "ragged", "batched", "qo_type", "v_width", "has_si
 _SCORES = ("kv_heads", "width", "window", "causal", "capped", "q_record", "q_scale_in_memory")
 _WORK = ("balanced", "start_tokens", "starts_type", "grain", "scaled_partials")
 # Given only if set, as a user's copy of the kernels may be older than they are.
-_FOR_LAYERS = ("stale_starts", "lse_in_base2", "empty_lse_is_inf")
+_FOR_LAYERS = ("stale_starts", "lse_in_base2", "empty_lse_is_inf", "fp16_products")
 
 # The reduce's tiles for sequences that leave more partials than expected.
 _TALLER = {"tall": 4, "tallest": 16}

@@ -24,17 +24,13 @@ class Batch(NamedTuple):
     sharing: int = 1
 
 
-def first_entries(name: str, array: Tensor, count: int) -> Tensor:
-    """AITER takes the batch from qo_indptr, so the other arrays may be buffers for a larger one."""
-    return array[:count] if tensor(name, array).numel() > count else array
-
-
 def paged(batch: Batch, last_page_lens: Tensor, page_size: int) -> Batch:
     """With pages of one token, callers fill `last_page_lens` with anything."""
     if page_size == 1:
         return batch
     pages = _counts("kv_indptr", batch.kv_indptr)
-    last = first_entries("kv_last_page_lens", last_page_lens, len(pages))
+    # It may be a buffer for a larger batch.
+    last = tensor("kv_last_page_lens", last_page_lens)[: len(pages)]
     integers("kv_last_page_lens", last, len(pages))
     return batch._replace(kv_lens=torch.add(last, pages - 1, alpha=page_size).clamp_min_(0))
 

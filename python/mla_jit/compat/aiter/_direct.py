@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..._attention.values import layer_values
+from ..._runtime.memo import Memo, key_of
 from .._options import require, tensor
 from . import _batch, _stages
 from ._metadata import plan_of, required_plan
@@ -12,6 +13,8 @@ from ._notes import Notes
 from ._stages import Staged
 
 _staged: Notes[Staged] = Notes()
+# For arrays that have been checked: the query tokens, the bounds, and if kv_indptr has more.
+_sizes: Memo[tuple[int, int, bool]] = Memo()
 
 
 class StageOptions(NamedTuple):
@@ -57,11 +60,17 @@ def mla_decode_stage1_asm_fwd(
     With `work_meta_data`, sequences that are not cut go straight to `output`. Without it, each has
     exactly splitData.shape[1] splits, and an empty split holds 0 with the lse -inf.
     """
-    options = _stage_options(
-        rest, named, tensor("output", output, "query tokens", "heads", "width")
-    )
-    tokens, _, width = tensor("Q", Q, "query tokens", "heads", "width").shape
-    check_cache(KV, page_size, nhead_kv, width)
+    key = key_of((Q, KV, qo_indptr, kv_indptr, output), page_size, nhead_kv)
+    sizes = _sizes.get(key)
+    if sizes is None:
+        tensor("output", output, "query tokens", "heads", "width")
+        tokens, _, width = tensor("Q", Q, "query tokens", "heads", "width").shape
+        check_cache(KV, page_size, nhead_kv, width)
+        bounds = tensor("qo_indptr", qo_indptr).numel()
+        sizes = tokens, bounds, tensor("kv_indptr", kv_indptr).numel() > bounds
+        _sizes.put(key, sizes)
+    tokens, bounds, has_more_bounds = sizes
+    options = _stage_options(rest, named, output)
     layer = scaled_layer(Q, KV, options.q_scale, options.kv_scale, softmax_scale)
 
     plan = None
@@ -71,7 +80,8 @@ def mla_decode_stage1_asm_fwd(
         plan = required_plan("work_indptr", work_indptr)
     elif num_kv_splits_indptr is not None:
         _check_even(num_kv_splits_indptr, tensor("splitData", splitData))
-    kv_indptr = _batch.first_entries("kv_indptr", kv_indptr, tensor("qo_indptr", qo_indptr).numel())
+    # AITER takes the batch from qo_indptr, so this may be a buffer for a larger one.
+    kv_indptr = kv_indptr[:bounds] if has_more_bounds else kv_indptr
     batch = _batch.Batch(kv_indptr, kv_page_indices, None, qo_indptr, max_seqlen_q, options.causal)
     if plan is not None and plan.topk >= 0:
         require("page_size with topk", page_size, 1)
@@ -81,7 +91,7 @@ def mla_decode_stage1_asm_fwd(
     batch = _batch.sharded(
         batch, tokens, options.g_kv_indptr, options.cp_world_size, options.cp_rank
     )
-    if plan is not None and batch.sharing == 1 and plan.is_even(tokens, qo_indptr, max_seqlen_q):
+    if plan is not None and batch.sharing == 1 and plan.is_even(tokens, bounds - 1, max_seqlen_q):
         batch = batch._replace(qo_indptr=None)
 
     staged = _stages.first_stage(
@@ -109,8 +119,7 @@ def mla_reduce_v1(
 
     `rest` is (final_output, final_lse), and in later AITER starts with the hint num_kv_splits.
     """
-    plan = plan_of(reduce_indptr)
-    if staged := _staged.get(partial_lse) or (plan and plan.latest):
+    if staged := _staged.get(partial_lse) or ((plan := plan_of(reduce_indptr)) and plan.latest):
         has_hint = rest and not isinstance(rest[0], Tensor)
         _reduce(staged, partial_output, partial_lse, *rest[1 if has_hint else 0 :], **named)
     else:

@@ -42,9 +42,9 @@ class Plan:
     # The last stage 1 that ran with this plan.
     latest: Staged | None = None
 
-    def is_even(self, tokens: int, qo_indptr: Tensor, max_q_len: int) -> bool:
+    def is_even(self, tokens: int, batch: int, max_q_len: int) -> bool:
         """If so, neither AITER's kernels nor ours read qo_indptr."""
-        return self.q_len == max_q_len and tokens == (len(qo_indptr) - 1) * max_q_len
+        return self.q_len == max_q_len and tokens == batch * max_q_len
 
 
 class ShapeSupport(NamedTuple):

@@ -38,7 +38,7 @@ from ..._runtime.chips import Chip, chip_for
 from ..._runtime.launch import prepare
 from ..._runtime.memo import Memo, key_of
 from ..._runtime.operands import Operand, Signature
-from .._target import target_for
+from .._target import host_target, target_for
 from ._batch import Batch
 
 _FLOATS = ("float32", "bfloat16", "float16")
@@ -47,7 +47,8 @@ _BUFFERS = ("out", "lse", "splitData", "splitLse", "starts")
 _SPLIT_GRAIN = 6
 
 
-@dataclass(frozen=True)
+# It is part of a key, and hashing its fields would take longer than a launch.
+@dataclass(frozen=True, eq=False)
 class Deal:
     """All that the reduce must share with stage 1."""
 
@@ -89,15 +90,17 @@ def first_stage(
         lse = out.new_empty(out.shape[:2], dtype=torch.float32) if lse is None else lse
     indices = batch.kv_indptr, batch.kv_indices, None, batch.kv_lens, batch.qo_indptr, *NO_ADDRESSES
     values = (*layer, *NO_ADDITIONS, *indices, 0.0, out, lse, rows, rows_lse, starts)
-    options = Options(
-        max_q_len=batch.max_q_len,
-        causal=batch.causal,
-        v_width=out.shape[-1],
-        target=target_for(out),
+    key = key_of(
+        values, batch.max_q_len, batch.causal, host_target(), batch.totals is None, batch.sharing
     )
-    key = key_of(values, options, batch.totals is None, batch.sharing)
     known = _first_stages.get(key)
     if known is None:
+        options = Options(
+            max_q_len=batch.max_q_len,
+            causal=batch.causal,
+            v_width=out.shape[-1],
+            target=target_for(out),
+        )
         known = _prepare_first_stage(values, options, batch)
         _first_stages.put(key, known)
     inputs, deal, prepared = known

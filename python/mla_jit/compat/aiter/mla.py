@@ -185,7 +185,7 @@ def _whole(
     if page_size > 1 or (ranks > 1 and q_len > 1 and causal) or o.dtype != own_dtype:
         return _Whole(None, False, None)
     options = Options(max_q_len=q_len, causal=causal, target=target_for(q), v_width=o.shape[-1])
-    is_even = plan is not None and plan.is_even(tokens, qo_indptr, q_len)
+    is_even = plan is not None and plan.is_even(tokens, bounds - 1, q_len)
     return _Whole(Decoder(options), is_even, bounds if is_longer else None)
 
 

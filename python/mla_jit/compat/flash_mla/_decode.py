@@ -59,7 +59,6 @@ def flash_mla_with_kvcache(
     """
     totals = None
     if indices is None:
-        block_table = _whole_rows(block_table)
         totals = totals_of(tile_scheduler_metadata, num_splits)
     else:
         block_table = cache_seqlens = None
@@ -68,8 +67,14 @@ def flash_mla_with_kvcache(
         extra_indices_in_kvcache, topk_length, extra_topk_length, out, descale_q, descale_k, totals,
     )  # fmt: skip
     options = head_dim_v, causal, is_fp8_kvcache, enable_batch_invariant, use_legacy, kv_format
-    key = key_of(arrays, options, type(tile_scheduler_metadata), type(num_splits), host_target())
+    kinds = type(tile_scheduler_metadata), type(num_splits), host_target()
+    key = key_of(arrays, options, *kinds)
     known = _decoders.get(key)
+    if known is None and (whole := _whole_rows(block_table)) is not block_table:
+        # How far its rows go on is no part of the key, so only the wide table's is ever kept.
+        arrays, block_table = (q, k_cache, whole, *arrays[3:]), whole
+        key = key_of(arrays, options, *kinds)
+        known = _decoders.get(key)
     if known is None:
         known = _checked(*arrays, *options)
         check_metadata(tile_scheduler_metadata, num_splits)
@@ -195,6 +200,7 @@ def _checked(
         has_totals=totals is not None,
         stale_starts=True,
         empty_lse_is_inf=True,
+        fp16_products=q.dtype == k_cache.dtype == torch.float16,
     )
     reshaping = _reshaping(q, head_dim_v, is_sparse=indices is not None)
     decoder = Decoder(options, reshaping=reshaping)

@@ -295,6 +295,7 @@ def _checked(
         # The caller owns a graph's kv_len_arr.
         stale_starts=True,
         lse_in_base2=not is_natural,
+        fp16_products=found.q_dtype == found.kv_dtype == torch.float16,
     )
     return Decoder(options)
 
