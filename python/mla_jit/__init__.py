@@ -10,6 +10,8 @@ from ._attention.sources import copy_kernels
 from ._attention.warmup import warmup
 from ._core import CompileError
 from ._runtime.kernel import Kernel, compile
+from ._tools.bench.any_kernel import tune
+from ._tools.inspect.any_kernel import inspect
 from .language._kernel import PythonKernel, kernel
 
 __version__ = "0.2.0"
@@ -26,9 +28,11 @@ __all__ = [
     "compile",
     "copy_kernels",
     "decode",
+    "inspect",
     "kernel",
     "merge",
     "plan",
     "quantize",
+    "tune",
     "warmup",
 ]

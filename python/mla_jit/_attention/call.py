@@ -10,6 +10,7 @@ from .._runtime.binding import View
 from .._runtime.chips import chip_for
 from .._runtime.launch import Launch
 from .._runtime.operands import Operand, Signature
+from .._runtime.remarks import warn_if_idle
 from . import unmarked
 from .addresses import bounds_slice
 from .arguments import Inputs, Keys, Outputs, check_inputs, check_outputs
@@ -19,7 +20,7 @@ from .fitting import fitting_schedule
 from .launches import Buffers, Partials, clear_launch, decode_launch, plan_launch, reduce_launch
 from .schedule import Schedule
 from .sources import Sources
-from .tuning import with_origin
+from .tuning import as_overrides, tuned_schedule, with_origin
 from .values import OUT_OVER_Q, VALUES, Options
 from .variants import own_work, variants_for
 from .work import Work
@@ -53,7 +54,7 @@ class Call:
         self.work = work = own_work(sources, self.chip, problem, self.schedule)
         variants = variants_for(sources, self.chip, problem, self.schedule)
         self.variants = with_origin(variants, problem, self.chip, options.schedule)
-        self._unmarked = sources.are_unmarked
+        self._unmarked, self._overrides = sources.are_unmarked, options.schedule
 
         self._row_bytes = problem.v_width * (2 if work.scaled_partials else 4)
         self._lse_columns = work.lse_columns(problem.heads)
@@ -101,6 +102,14 @@ class Call:
     def load_kernels(self) -> None:
         for variant in cache.compile_all(self.variants.values()):
             cache.function(variant, self.signature.device)
+        self.warn_of_idle_fields()
+
+    def warn_of_idle_fields(self) -> None:
+        if self._overrides:
+            # A whole schedule that is given back asks for nothing by its defaults.
+            usual = as_overrides(tuned_schedule(self.problem, self.chip, {}))
+            asked = dict(self._overrides.items() - usual.items())
+            warn_if_idle(cache.kernel(self.variants["decode"]), asked)
 
     def planning(self, starts: Array, scratch: Array) -> list[Launch]:
         """What must run before the decode, once for any number of layers."""

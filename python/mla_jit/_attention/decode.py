@@ -131,6 +131,7 @@ def decode(
     if known is None:
         launches = call.launches(filled_out, filled_lse, starts, scratch)
         known = call, prepare(launches, call.signature)
+        call.warn_of_idle_fields()
         _calls.put(key, known)
     run(known[1], (*layer, filled_out, filled_lse, *rest, starts, scratch), call.framework)
 

@@ -12,6 +12,7 @@ from .cache import Variant
 from .chips import best_device, chip_for, target_name
 from .declared import check_launch
 from .remarks import warn_if_idle
+from .watch import Launched, watcher
 
 
 class Kernel:
@@ -60,6 +61,7 @@ class Kernel:
         to PyTorch's current one.
         """
         words, device = check_launch(self._compiled, arguments, named)
+        watcher.get()(Launched(self, grid, arguments, named, self._variant))
         sizes = [int(grid)] if isinstance(grid, int | np.integer) else grid
         cache.function(self._variant, device or HOST).launch(sizes, words, stream)
 
@@ -86,5 +88,5 @@ def compile(
             raise TypeError(f"{name} is {value!r}; expected a bool, a number or a type's name")
     chip = chip_for(None, best_device()).name if target is None else target_name(target)
     kernel = Kernel(Variant.of(_source.read(path), chip, entry or "", params))
-    warn_if_idle(kernel._compiled, params, stacklevel=3)
+    warn_if_idle(kernel._compiled, params)
     return kernel

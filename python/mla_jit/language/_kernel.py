@@ -20,6 +20,7 @@ from .._runtime.launch import slot_for
 from .._runtime.memo import Memo
 from .._runtime.operands import Signature
 from .._runtime.remarks import warn_if_idle
+from .._runtime.watch import Launched, watcher
 from ._array import Layout
 from ._dtypes import STORED
 from ._scope import is_constant
@@ -100,7 +101,8 @@ class PythonKernel:
         call = self._check(arguments, named)
         variant = Variant.of(call.trace.source, chip_for(target, call.device).name, "", {})
         prepared = _prepare(call, variant, grid)
-        warn_if_idle(cache.kernel(variant), named, stacklevel=3)
+        warn_if_idle(cache.kernel(variant), named)
+        watcher.get()(Launched(self, grid, arguments, named | {"target": target}, variant))
         self._launches.put(key, (prepared, call.trace.surroundings.are_unchanged))
         if not prepared.run(call.values, stream):
             raise RuntimeError("an array changed its layout during the call")
@@ -111,7 +113,7 @@ class PythonKernel:
         device = call.device if call.arrays else best_device()
         chip = chip_for(None, device).name if target is None else target_name(target)
         compiled = Kernel(Variant.of(call.trace.source, chip, "", {}))
-        warn_if_idle(compiled._compiled, named, stacklevel=3)
+        warn_if_idle(compiled._compiled, named)
         return compiled
 
     def dialect(self, /, *arguments: Any, **named: Any) -> str:

@@ -16,6 +16,7 @@ from ..._attention.tuning import Key, as_overrides, key_for
 from ..._attention.variants import variants_for
 from ..._attention.work import work_for
 from ..._runtime import cache
+from ..._runtime.remarks import trying_fields
 from .data import ERROR_BOUND, Workload
 from .moves import Move, moves_from
 from .suite import plan_for, time_plan
@@ -160,7 +161,8 @@ class Search:
         self._on_trial(len(self._trials))
 
     def _time(self, schedule: Schedule, replays: int) -> tuple[float, float]:
-        return time_plan(self._workload, plan_for(self._workload, _fields(schedule)), replays)
+        with trying_fields():
+            return time_plan(self._workload, plan_for(self._workload, _fields(schedule)), replays)
 
     def _check_device(self, schedule: Schedule) -> None:
         """A refused launch does no harm, but after a fault the GPU runs nothing more."""

@@ -9,6 +9,7 @@ import torch
 
 from ..._attention.plan import Plan, plan
 from ..._core import CompileError
+from ..._runtime.remarks import trying_fields
 from ..bench.data import ERROR_BOUND, FP8_ERROR_BOUND
 from ..bench.reference import Expected
 from .batch import Batch
@@ -48,7 +49,8 @@ class Decode:
 def _prepare(choice: Choice, place: Place) -> Trial:
     arguments, expected = choice.batch.make()
     arrays = place.put_all(arguments)
-    planned = plan(**arrays, schedule=choice.schedule, target=place.chip.name)
+    with trying_fields():
+        planned = plan(**arrays, schedule=choice.schedule, target=place.chip.name)
 
     def run() -> Outcome:
         for _ in range(_GPU_RUNS if place.gpu else 1):

@@ -2,7 +2,8 @@
 
 The search starts from the default schedule and follows the changes that gain. Each candidate is
 timed as `mla-jit bench` times it, and its result is compared with float64. The winners go into the
-tuning file, which `decode` and `plan` consult. Needs PyTorch.
+tuning file, which `decode` and `plan` consult. Given a Python script instead of shapes, it prints
+the fastest schedule of each kernel that the script launches. Needs PyTorch.
 """
 
 import argparse
@@ -17,16 +18,22 @@ from tqdm import tqdm
 
 from ..._attention import tuning
 from ..._attention.formats import Q_TYPES
-from ..._runtime import checks
+from ..._runtime import cache, checks
+from ..._runtime.watch import Launched
+from ..bench import any_kernel
 from ..geometry import FORMAT_HELP, add_geometry, geometry_of, parse_format, usual_page_size
+from ..script import refuse_decode_options, run_script
 from ..shapes import parse_page_size, parse_shapes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    subject = parser.add_mutually_exclusive_group(required=True)
+    subject.add_argument(
+        "script", nargs="?", type=checks.path, help="a script that launches kernels of your own"
+    )
+    subject.add_argument(
         "--shapes",
         nargs="+",
-        required=True,
         type=parse_shapes,
         metavar="SHAPE",
         help="BATCHxLENGTH[xHEADS[xQUERY_TOKENS]], or a name that `mla-jit bench` knows",
@@ -74,6 +81,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    return _tune_script(arguments) if arguments.script else _tune_decode(arguments)
+
+
+def _tune_script(arguments: argparse.Namespace) -> int:
+    refuse_decode_options(arguments, add_arguments, ("budget", "json"))
+    rows: list[dict[str, Any]] = []
+
+    def tune(launched: Launched) -> None:
+        kernel, grid, given, named, variant = launched
+        trials = any_kernel.search(kernel, grid, given, named, arguments.budget)
+        name, best = cache.kernel(variant).name, trials[0]
+        (default,) = (trial for trial in trials if not trial.choice)
+        changes = ", ".join(f"{field}={value}" for field, value in best.choice.items()) or "none"
+        print(
+            f"{name} on a grid of {grid}: {default.microseconds:.1f} us as launched, and "
+            f"{best.microseconds:.1f} at best of {len(trials)}; changes: {changes}",
+            flush=True,
+        )
+        rows.append({"kernel": name, "trials": [trial._asdict() for trial in trials]})
+        if arguments.json:
+            arguments.json.write_text(json.dumps({"rows": rows}, indent=1) + "\n")
+
+    run_script(arguments.script, tune)
+    return 0
+
+
+def _tune_decode(arguments: argparse.Namespace) -> int:
     from ..bench import data, report
     from ..bench.search import Search
 

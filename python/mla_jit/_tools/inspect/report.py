@@ -1,4 +1,4 @@
-"""The report on one kernel of a call, as data that JSON can hold."""
+"""The report on one kernel, as data that JSON can hold."""
 
 import re
 import statistics
@@ -30,7 +30,7 @@ def report(case: Case, stage: str = "decode") -> Report:
     machine = amd.MACHINES.get(call.chip.name)
     kernel = cache.kernel(case.variant(stage))
     assembly = kernel.assembly()
-    waves = kernel.threads // (amd.LANES if machine else ptx.LANES)
+    waves = _waves(kernel)
     result: Report = {
         "target": call.chip.name,
         "stage": stage,
@@ -42,11 +42,8 @@ def report(case: Case, stage: str = "decode") -> Report:
         "page_size": case.page_size,
         "block_table": case.block_table,
         "schedule": asdict(call.schedule),
-        "resources": (
-            amd.resources(assembly, machine, waves)._asdict()
-            if machine
-            else {"shared_bytes": kernel.shared_bytes}
-        ),
+        "resources": _resources(kernel, assembly),
+        "remarks": kernel.remarks().splitlines(),
         "launch": {"blocks": case.launch(stage).programs, "waves_per_block": waves},
     }
     if machine and (path := entry_path(kernel, stage)):
@@ -61,7 +58,7 @@ def report(case: Case, stage: str = "decode") -> Report:
     tile = call.schedule.tile
     # Every tile of query rows goes through the tokens once.
     blocks_a_token = case.row_tiles / tile
-    result["loop"] = _counts(loop, tile, waves * blocks_a_token)
+    result["loop"] = {"tokens_per_trip": tile} | _counts(loop, "token", waves * blocks_a_token)
     ideal, conflicts, least = case.simulate_trip()
     result["simulated"] = {
         "bank_cycles_per_token": ideal * blocks_a_token,
@@ -74,6 +71,34 @@ def report(case: Case, stage: str = "decode") -> Report:
     else:
         result["simulated"]["least_bytes_in_flight_per_block"] = least
     return result
+
+
+def any_report(kernel: _core.Kernel) -> Report:
+    """What can be said of a kernel without knowing its work."""
+    assembly = kernel.assembly()
+    loop = main_loop(kernel.target, assembly)
+    result: Report = {
+        "target": kernel.target,
+        "kernel": kernel.name,
+        "resources": _resources(kernel, assembly),
+        "waves_per_block": _waves(kernel),
+        "remarks": kernel.remarks().splitlines(),
+    }
+    if loop:
+        result["loop"] = _counts(loop, "trip", 1)
+        if machine := amd.MACHINES.get(kernel.target):
+            result["loop"] |= _wave_counts(loop, timing.lds_waits(loop.steady, machine))
+    return result
+
+
+def _waves(kernel: _core.Kernel) -> int:
+    return kernel.threads // (amd.LANES if kernel.target in amd.MACHINES else ptx.LANES)
+
+
+def _resources(kernel: _core.Kernel, assembly: str) -> Report:
+    if machine := amd.MACHINES.get(kernel.target):
+        return amd.resources(assembly, machine, _waves(kernel))._asdict()
+    return {"shared_bytes": kernel.shared_bytes}
 
 
 def _require_gpu(target: str) -> None:
@@ -119,17 +144,17 @@ def spread(case: Case) -> Report:
     }
 
 
-def _counts(loop: flow.Loop, tile: int, waves_a_token: float) -> Report:
+def _counts(loop: flow.Loop, unit: str, trips_a_unit: float) -> Report:
     def tally(names: list[str]) -> dict[str, float]:
-        return {name: count * waves_a_token for name, count in Counter(names).most_common()}
+        return {name: count * trips_a_unit for name, count in Counter(names).most_common()}
 
+    opcodes = [re.sub("_e(32|64)$", "", each.opcode) for each in loop.steady]
     return {
         "first_line": loop.steady[0].line,
-        "tokens_per_trip": tile,
         "instructions_per_trip": len(loop.steady),
-        "instructions_per_token": len(loop.steady) * waves_a_token,
-        "classes_per_token": tally([each.kind for each in loop.steady]),
-        "opcodes_per_token": tally([re.sub("_e(32|64)$", "", each.opcode) for each in loop.steady]),
+        f"instructions_per_{unit}": len(loop.steady) * trips_a_unit,
+        f"classes_per_{unit}": tally([each.kind for each in loop.steady]),
+        f"opcodes_per_{unit}": tally(opcodes),
         "skipped": [
             {"first_line": piece[0].line, "instructions": len(piece)} for piece in loop.skipped
         ],

@@ -1,5 +1,6 @@
 """A report in words."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -19,7 +20,18 @@ def format_report(report: Report, opcodes: bool = False) -> str:
         rows += [*_loop(report, opcodes), *_simulated(report["simulated"])]
     if "model" in report:
         rows += _model(report["model"])
+    rows += _remarks([line for line in report["remarks"] if " declined: " in line])
     return "\n".join([_title(report), *(_row(*row) for row in rows)])
+
+
+def format_any_report(report: Report, opcodes: bool = False) -> str:
+    waves = "waves" if "vgprs" in report["resources"] else "warps"
+    rows = [*_resources(report["resources"]), (f"{waves} a block", str(report["waves_per_block"]))]
+    if loop := report.get("loop"):
+        rows.append(("main loop", f"{loop['instructions_per_trip']} instructions{_place(loop)}"))
+        rows += _mix(loop, "trip", opcodes)
+    rows += _remarks(report["remarks"])
+    return "\n".join([f"{report['kernel']} on {report['target']}", *(_row(*row) for row in rows)])
 
 
 def format_loop(loop: Loop, assembly: str) -> str:
@@ -69,11 +81,13 @@ def _title(report: Report) -> str:
     )
 
 
-def _kernel(report: Report) -> Iterator[tuple[str, str]]:
-    used, launch = report["resources"], report["launch"]
-    yield "schedule", " ".join(f"{name}={int(value)}" for name, value in report["schedule"].items())
+def _remarks(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for nth, line in enumerate(lines):
+        yield "" if nth else "remarks", re.sub(r"^[^:]*/", "", line)
+
+
+def _resources(used: Report) -> Iterator[tuple[str, str]]:
     if "vgprs" in used:
-        waves, units = "waves", "CUs"
         yield "registers", f"{used['vgprs']} VGPRs, {used['agprs']} AGPRs, {used['sgprs']} SGPRs"
         yield "scratch", f"{used['scratch_bytes']} bytes a lane"
         yield "LDS", f"{_kib(used['lds_bytes'])} a block"
@@ -82,9 +96,15 @@ def _kernel(report: Report) -> Iterator[tuple[str, str]]:
             f"waves a SIMD: {used['waves_per_simd']:g}; blocks a CU: {used['blocks_per_unit']}",
         )
     else:
-        waves, units = "warps", "SMs"
         yield "registers", "ptxas decides them when the driver loads the PTX, and so the occupancy"
         yield "shared memory", f"{_kib(used['shared_bytes'])} a block"
+
+
+def _kernel(report: Report) -> Iterator[tuple[str, str]]:
+    used, launch = report["resources"], report["launch"]
+    yield "schedule", " ".join(f"{name}={int(value)}" for name, value in report["schedule"].items())
+    yield from _resources(used)
+    waves, units = ("waves", "CUs") if "vgprs" in used else ("warps", "SMs")
     yield "launch", f"blocks: {launch['blocks']}; {waves} a block: {launch['waves_per_block']}"
     if "busy_units" in launch:
         yield (
@@ -108,18 +128,27 @@ def _entry(report: Report) -> tuple[str, str]:
 
 def _loop(report: Report, opcodes: bool) -> Iterator[tuple[str, str]]:
     loop = report["loop"]
-    skipped = [f"{each['instructions']} at line~{each['first_line']}" for each in loop["skipped"]]
     yield (
         "main loop",
-        f"{loop['instructions_per_trip']} instructions for {loop['tokens_per_trip']} tokens, "
-        f"from line~{loop['first_line']}; skipped as rare: {', '.join(skipped) or 'none'}",
+        f"{loop['instructions_per_trip']} instructions for {loop['tokens_per_trip']} tokens"
+        + _place(loop),
     )
     issuer = "wave instructions" if "vgprs" in report["resources"] else "PTX instructions of a warp"
     yield "for each token", f"{loop['instructions_per_token']:.2f} {issuer}"
-    yield "", _listed(loop["classes_per_token"])
+    yield from _mix(loop, "token", opcodes)
+
+
+def _place(loop: Report) -> str:
+    skipped = [f"{each['instructions']} at line~{each['first_line']}" for each in loop["skipped"]]
+    return f", from line~{loop['first_line']}; skipped as rare: {', '.join(skipped) or 'none'}"
+
+
+def _mix(loop: Report, unit: str, opcodes: bool) -> Iterator[tuple[str, str]]:
+    digits = 0 if unit == "trip" else 2
+    yield "", _listed(loop[f"classes_per_{unit}"], digits)
     if opcodes:
-        for opcode, count in loop["opcodes_per_token"].items():
-            yield "", f"{count:6.2f}~~{opcode}".replace(" ", "~")
+        for opcode, count in loop[f"opcodes_per_{unit}"].items():
+            yield "", f"{count:6.{digits}f}~~{opcode}".replace(" ", "~")
     if "lds_reads_ahead" in loop:
         yield (
             "LDS reads",
