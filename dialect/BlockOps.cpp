@@ -347,6 +347,11 @@ bool isSingular(Value size, Value index) {
   return isOneInteger(size) && isZeroInteger(index);
 }
 
+Value withoutClamp(Value number) {
+  auto clamp = number.getDefiningOp<arith::MaxSIOp>();
+  return clamp && isZeroInteger(clamp.getRhs()) ? clamp.getLhs() : number;
+}
+
 bool hasKnownColumns(Value view, ValueRange indices, RankedTensorType tile) {
   std::optional<int64_t> size =
       getConstantIntValue(view.getDefiningOp<ViewOp>().getSizes().back());
@@ -369,7 +374,8 @@ bool suitsBulkCopies(Value viewValue, ValueRange indices,
       }) > 3)
     return false;
   // The host describes the view to the engine, from the kernel's arguments.
-  for (Value number : view->getOperands()) {
+  for (Value operand : view->getOperands()) {
+    Value number = withoutClamp(operand);
     auto argument = dyn_cast<BlockArgument>(number);
     if (argument ? !isa<FunctionOpInterface>(argument.getOwner()->getParentOp())
                  : !getConstantIntValue(number))

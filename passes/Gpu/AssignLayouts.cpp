@@ -433,11 +433,13 @@ Layout LayoutAssigner::storeLayout(StoreOp store) {
     return own;
   if (config.warpSpecialize)
     return storeInPartition(store);
-  Layout wide =
-      coalescedLayout(shape, storageBits(value.getType()),
-                      config.stripColumns(value.getType()), config.block);
-  // The L2 cache is slow to take part of a 32-byte sector.
+  // It would go through shared memory, where it does not fit.
   unsigned bits = storageBits(value.getType());
+  if (uint64_t{shape.elements()} * bits / 8 > config.target->sharedBytes)
+    return own;
+  Layout wide = coalescedLayout(
+      shape, bits, config.stripColumns(value.getType()), config.block);
+  // The L2 cache is slow to take part of a 32-byte sector.
   uint32_t together =
       (std::min(contiguousElements(own, shape), 128 / bits) - 1) |
       reachOf(own.lanes);

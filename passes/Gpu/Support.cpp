@@ -184,8 +184,16 @@ bool mayTrap(Operation *op) {
   return getConstantIntValue(divisor).value_or(0) < 1;
 }
 
+// Beside dots, a loop that has none is a part of the arithmetic.
 bool isInnermostLoop(scf::ForOp loop) {
-  return collect<scf::ForOp>(loop).size() == 1;
+  auto isDot = llvm::IsaPred<BlockDotOp, GroupDotOp>;
+  SmallVector<Operation *> ops = collect<Operation *>(loop);
+  auto dots = llvm::make_filter_range(ops, isDot);
+  if (dots.empty())
+    return llvm::count_if(ops, llvm::IsaPred<scf::ForOp>) == 1;
+  return llvm::all_of(dots, [&](Operation *dot) {
+    return dot->getParentOfType<scf::ForOp>() == loop;
+  });
 }
 
 void hoistAbove(Operation *op, Operation *point) {

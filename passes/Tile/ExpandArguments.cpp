@@ -172,6 +172,14 @@ FailureOr<json::Object> ArgumentExpander::expandView(BlockArgument argument,
       llvm::divideCeil(type.getStoredType().getIntOrFloatBitWidth(), 8u);
   align = hasRuns(argument) ? std::max(align, element) : element;
 
+  given = kernel.getArgAttr(argument.getArgNumber(), multipleAttrName);
+  number = dyn_cast_if_present<IntegerAttr>(given);
+  uint64_t multiple = number ? number.getValue().getLimitedValue() : 1;
+  if ((given && !number) || !llvm::isPowerOf2_64(multiple) || multiple > 1024)
+    return emitError(argument.getLoc())
+           << "'mla.multiple' must be a power of two up to 1024, but is "
+           << given;
+
   Unpacked unpacked;
   FailureOr<json::Array> sizes =
       expandSizes(argument, type.getRank(), unpacked);
@@ -183,13 +191,18 @@ FailureOr<json::Object> ArgumentExpander::expandView(BlockArgument argument,
   replaceSizes(argument, unpacked.sizes);
   if (isAccessed(argument)) {
     addPlane(argument, type.getRank() - 1, unpacked);
-    argument.replaceAllUsesWith(
-        b.make<ViewOp>(type, unpacked.planes[0].base, unpacked.sizes,
-                       unpacked.planes[0].strides, align));
+    auto view = ViewOp::create(b, type, unpacked.planes[0].base, unpacked.sizes,
+                               unpacked.planes[0].strides, align);
+    if (multiple > 1)
+      view->setAttr(multipleAttrName, number);
+    argument.replaceAllUsesWith(view);
   }
-  return json::Object{{"kind", "view"},
-                      {"sizes", std::move(*sizes)},
-                      {"planes", json::Array{std::move(plane)}}};
+  json::Object entry{{"kind", "view"},
+                     {"sizes", std::move(*sizes)},
+                     {"planes", json::Array{std::move(plane)}}};
+  if (multiple > 1)
+    entry["multiple"] = multiple;
+  return entry;
 }
 
 FailureOr<json::Object> ArgumentExpander::expandRows(BlockArgument argument,

@@ -2,6 +2,7 @@
 // their dots' operands and their loops' indices however those were spelled.
 
 #include "../Remarks.h"
+#include "GuardedLoads.h"
 #include "Language.h"
 #include "TileBuilder.h"
 
@@ -280,6 +281,7 @@ struct Normalize : mla::impl::NormalizePassBase<Normalize> {
         .add(joinFactors);
     scf::ForOp::getCanonicalizationPatterns(patterns, &getContext());
     (void)applyPatternsGreedily(*kernel, std::move(patterns));
+    kernel->walk(hoistGuardedLoads);
     // This comes last, as it hides the products from the others.
     RewritePatternSet fusions(&getContext());
     (void)applyPatternsGreedily(*kernel, std::move(fusions.add(addScaledDot)));

@@ -59,6 +59,8 @@ def NormalizePass : Pass<"mla-normalize", "::mlir::ModuleOp"> {
       operand, so that the loaded one is not rounded and stays narrow.
     - A position that a loop carries, and moves on by the same amount each time,
       is worked out from the loop's counter.
+    - In a loop, a dot's loads move out of the first branch of an `scf.if`, and read
+      nothing where it is not taken.
   }];
   let dependentDialects = ["::mla::MlaDialect", "::mlir::math::MathDialect"];
 }

@@ -63,3 +63,10 @@ func.func @f(%x: !mla.view<1, f32>) {
   mla.store %ones, %x[%c1] : tensor<8xf32> -> !mla.view<1, f32>[i32]
   return
 }
+
+// -----
+
+// expected-error @+1 {{'mla.multiple' must be a power of two up to 1024, but is 3}}
+func.func @f(%x: !mla.view<1, f32> {mla.multiple = 3}) {
+  return
+}

@@ -270,3 +270,49 @@ def test_a_tile_may_be_both_sliced_and_needed_whole(place):
     turned = np.concatenate((-scores[:, 24:], scores[:, :24]), 1)
     out = run(place, rotate_scores, q, k, weights, np.zeros_like(q))
     np.testing.assert_array_equal(out, turned @ k + turned.sum(0)[:16, None])
+
+
+@mla_jit.kernel
+def masked_blocks(a, b, mask, c):
+    sums = ml.zeros((64, 64))
+    for k in range(mask.shape[0]):
+        if mask[k] >= 0:
+            sums += a[:64, k * 32 : k * 32 + 32] @ b[mask[k]]
+    c[:64, :64] = sums
+
+
+@pytest.mark.filterwarnings("ignore:.*has no effect")
+@pytest.mark.parametrize("schedule", [{"stages": 3}, {"stages": 2, "bulk": True}])
+def test_a_skipped_block_adds_nothing(place, schedule):
+    a, b = np.ones((64, 160), "bfloat16"), np.ones((2, 32, 64), "bfloat16")
+    a[:, 32:64], b[1] = np.nan, 2
+    arrays = place.put((a, b, np.array([1, -1, 0, 1, -7], np.int32), np.zeros((64, 64), "f")))
+    masked_blocks.launch(1, *arrays, target=place.target, **schedule)
+    assert (place.get(arrays[-1]) == 32 * 5).all()
+
+
+@mla_jit.kernel
+def outer(a, b, c):
+    c[:256, :256] = a[:256, :16] @ b[:16, :256]
+
+
+def test_a_result_may_be_larger_than_shared_memory(place):
+    a = (np.arange(256 * 16).reshape(256, 16) % 7).astype("bfloat16")
+    arrays = place.put((a, a.T.copy(), np.zeros((256, 256), np.float32)))
+    outer.launch(1, *arrays, target=place.target, warps=8)
+    assert (place.get(arrays[-1]) == a.astype("f") @ a.astype("f").T).all()
+
+
+@mla_jit.kernel
+def double(x):
+    x[:64] = x[:64] * 2
+
+
+def test_whole_pieces_are_compiled_in_and_checked(place):
+    for size in (64, 40, 43, 64):
+        memory = place.put(np.ones(80, np.float32))
+        double.launch(1, memory[:size], target=place.target)
+        assert place.get(memory).tolist() == [2] * size + [1] * (80 - size)
+    compiled = double.compile(memory[:40], target=place.target)
+    with pytest.raises(ValueError, match="expects the last to be a multiple of 4"):
+        compiled.launch(1, memory[:43])

@@ -1,5 +1,6 @@
 """The kernels of examples/python, against float64."""
 
+import ast
 import importlib.util
 import math
 from pathlib import Path
@@ -107,3 +108,22 @@ def test_mla_decode(place, dtype):
         keys = kv[table[seq]].reshape(-1, 576)[: lengths[seq]]
         assert_near(out[seq], attend(q[seq], keys, keys[:, :512]), 8e-3)
     assert not out[2].any()
+
+
+def lines_of_kernels(file):
+    """Without blank lines, comments and docstrings."""
+    text, found = file.read_text(), {}
+    for node in ast.parse(text).body:
+        if isinstance(node, ast.FunctionDef):
+            lines = [line.strip() for line in ast.get_source_segment(text, node).splitlines()]
+            count = sum(bool(line) and not line.startswith("#") for line in lines)
+            docstring = (ast.get_docstring(node) or "").splitlines()
+            found[node.name] = count - sum(map(bool, docstring))
+    return found
+
+
+def test_the_examples_are_about_as_short_as_in_triton():
+    theirs = lines_of_kernels(FOLDER / "benchmark" / "in_triton.py")
+    ours = {name: n for file in FOLDER.glob("*.py") for name, n in lines_of_kernels(file).items()}
+    assert ours.keys() - theirs.keys() == {"mla_decode"}
+    assert all(ours[name] <= 1.3 * theirs[name] for name in theirs), (ours, theirs)

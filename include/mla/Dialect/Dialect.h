@@ -32,6 +32,8 @@ inline constexpr llvm::StringLiteral fromAttrName = "mla.from";
 /// On a declaration: the function's name in that file. On a kernel's argument:
 /// the name that launches know it by.
 inline constexpr llvm::StringLiteral nameAttrName = "mla.name";
+/// On a view, and on its argument: a power of two that divides its last size.
+inline constexpr llvm::StringLiteral multipleAttrName = "mla.multiple";
 /// On a module whose arguments are expanded: JSON that says how they were.
 inline constexpr llvm::StringLiteral signatureAttrName = "mla.signature";
 

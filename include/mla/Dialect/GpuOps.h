@@ -29,6 +29,9 @@ unsigned slotBytes(SharedType buffer);
 /// anything.
 bool isSingular(mlir::Value size, mlir::Value index);
 
+/// Gives x for max(x, 0), as a copy engine gets no view with a size of 0.
+mlir::Value withoutClamp(mlir::Value number);
+
 /// Whether a copy engine can fetch `tile`, if `indices` pick consecutive rows.
 bool suitsBulkCopies(mlir::Value view, mlir::ValueRange indices,
                      mlir::RankedTensorType tile);

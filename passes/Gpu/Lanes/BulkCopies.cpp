@@ -8,7 +8,7 @@ namespace mla {
 
 /// A size or a stride, as the host will find it.
 static Attribute describe(Builder &b, Value number) {
-  if (auto argument = dyn_cast<BlockArgument>(number))
+  if (auto argument = dyn_cast<BlockArgument>(withoutClamp(number)))
     return b.getDictionaryAttr(
         {{"argument", b.getI32IntegerAttr(int32_t(argument.getArgNumber()))}});
   return b.getI32IntegerAttr(int32_t(getConstantIntValue(number).value_or(0)));

@@ -37,6 +37,10 @@ GlobalAccess LaneConverter::accessTo(Value viewValue, ValueRange indices) {
                       flatten(view.getStrides()),
                       view.getAlign(),
                       {}};
+  // This changes nothing, but shows that the edge cuts no piece.
+  if (auto multiple = view->getAttrOfType<IntegerAttr>(multipleAttrName))
+    access.sizes.back() =
+        b.mask(access.sizes.back(), -multiple.getValue().getZExtValue());
   for (Value index : indices)
     if (isTile(index))
       access.indices.push_back(&tile(index));

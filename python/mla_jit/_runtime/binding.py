@@ -97,4 +97,9 @@ def _named_sizes(
             )
             expected = ", ".join(map(str, spelled))
             raise ValueError(f"{name} has sizes {value.sizes}; @{kernel} expects ({expected})")
+        if value.sizes[-1] % argument.get("multiple", 1):
+            raise ValueError(
+                f"{name} has sizes {value.sizes}; "
+                f"@{kernel} expects the last to be a multiple of {argument['multiple']}"
+            )
     return named

@@ -19,6 +19,8 @@ class Layout(NamedTuple):
     itemsize: int
     # In bytes, of its address and its strides.
     align: int
+    # The elements in 16 bytes, if they divide its last size, and otherwise 1.
+    multiple: int
 
 
 class Array:
@@ -118,6 +120,8 @@ class Array:
     def _attributes(self, fixed: dict[tuple[str, int], int]) -> str:
         sizes = ", ".join(str(fixed.get((self._name, axis), '"?"')) for axis in range(self.ndim))
         align = f", mla.align = {self._align}" if self._align else ""
+        if align and self._layout.multiple > 1 and (self._name, self.ndim - 1) not in fixed:
+            align += f", mla.multiple = {self._layout.multiple}"
         return f"mla.name = {quoted(self._name)}, mla.sizes = [{sizes}]{align}"
 
 

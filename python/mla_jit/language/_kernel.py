@@ -30,6 +30,7 @@ _COUNTS = ("warps", "stages", "k_warps", "occupancy", "cpu_lanes")
 _FLAGS = ("replicate", "bulk", "warp_specialize", "nontemporal")
 _OWN_KEYWORDS = ("target", "stream")
 _WIDEST_PIECE = 16
+_FP4_PAIRS = "float4_e2m1fn_x2"
 
 
 class _Call(NamedTuple):
@@ -193,13 +194,16 @@ def _describe(values: Mapping[str, object]) -> tuple[dict[str, Kind], dict[str, 
                 )
             strides = checks.byte_strides(name, array, array.itemsize)
             align = math.gcd(_WIDEST_PIECE, array.pointer, *strides)
-            kinds[name] = Layout(array.dtype, len(array.shape), array.itemsize, align)
+            is_whole = array.shape[-1] * array.itemsize % _WIDEST_PIECE == 0
+            piece = _WIDEST_PIECE // array.itemsize * (2 if array.dtype == _FP4_PAIRS else 1)
+            multiple = piece if is_whole else 1
+            kinds[name] = Layout(array.dtype, len(array.shape), array.itemsize, align, multiple)
     return kinds, arrays
 
 
 def _sizes(array: _core.Array) -> tuple[int, ...]:
     *outer, last = array.shape
-    return *outer, last * (2 if array.dtype == "float4_e2m1fn_x2" else 1)
+    return *outer, last * (2 if array.dtype == _FP4_PAIRS else 1)
 
 
 def _prepare(call: _Call, variant: Variant, grid: int | Sequence[int]) -> _core.Prepared:
