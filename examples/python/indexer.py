@@ -32,9 +32,9 @@ def index_scores(
 def top_k(scores: ml.Array, lengths: ml.Array, picks: ml.Array, *, tokens: int) -> None:
     """Fills each row of `picks` with its best tokens, in no order, and then -1.
 
-    The grid is the batch. `tokens` is a power of two.
+    The grid is the batch. `tokens` is a power of two, up to 16384.
     """
-    assert scores.shape[1] <= tokens
+    assert scores.shape[1] <= tokens < 2**15
     seq, k, token = ml.program_id(0), picks.shape[1], ml.arange(tokens)
     bits = scores[seq, :tokens].view("int32")
     # As integers, these are in the order of the scores.
@@ -45,5 +45,7 @@ def top_k(scores: ml.Array, lengths: ml.Array, picks: ml.Array, *, tokens: int) 
         if (keys >= last + (1 << bit)).sum() >= k:
             last += 1 << bit
     above, level = keys > last, keys == last
-    place = ml.where(above, above.cumsum(), above.sum() + level.cumsum()) - 1
+    # One scan counts both, each in half of a word.
+    counts = ml.where(level, 1 << 16, above).cumsum()
+    place = ml.where(above, counts & 0xFFFF, above.sum() + (counts >> 16)) - 1
     picks[seq, ml.where(above | level, place, -1)] = ml.where(token < lengths[seq], token, -1)

@@ -158,3 +158,18 @@ def test_names_that_the_launch_takes():
 
     with pytest.raises(TypeError, match="own takes target"):
         mla_jit.kernel(own)
+
+
+@mla_jit.kernel
+def bounded(x):
+    assert 2 <= x.shape[0] <= 8 and x.shape[0] % 2 == 0
+    x[0] = 1
+
+
+@pytest.mark.parametrize(
+    ("size", "part"), [(1, "2 <= x.shape[0]"), (10, "x.shape[0] <= 8"), (5, "x.shape[0] % 2 == 0")]
+)
+def test_an_assert_names_its_false_part(size, part):
+    bounded.launch(1, np.zeros(4, np.float32))
+    with pytest.raises(ValueError, match=re.escape(f"`{part}` is false")):
+        bounded.launch(1, np.zeros(size, np.float32))

@@ -133,5 +133,6 @@ def top_k(
         if tl.sum((keys >= last + (1 << bit)).to(tl.int32)) >= k:
             last += 1 << bit
     above, level = (keys > last).to(tl.int32), (keys == last).to(tl.int32)
-    place = tl.where(above != 0, tl.cumsum(above), tl.sum(above) + tl.cumsum(level)) - 1
+    counts = tl.cumsum(above + (level << 16))
+    place = tl.where(above != 0, counts & 0xFFFF, tl.sum(above) + (counts >> 16)) - 1
     tl.store(picks + seq * k + place, tl.where(is_own, token, -1), (keys >= last) & (place < k))

@@ -252,7 +252,11 @@ class Walker:
         )
 
     def _assert(self, statement: ast.Assert) -> None:
-        holds, message = self._evaluate(statement.test), f"`{ast.unparse(statement.test)}` is false"
+        for test in _conjuncts(statement.test):
+            self._require(statement, test)
+
+    def _require(self, statement: ast.Assert, test: ast.expr) -> None:
+        holds, message = self._evaluate(test), f"`{ast.unparse(test)}` is false"
         if not isinstance(holds, Tile):
             if not holds:
                 raise ValueError(message)
@@ -391,6 +395,18 @@ def _pick(test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> A
     if isinstance(result, Undefined):
         raise TypeError(f"{_RESULT} {result.reason}")
     return result
+
+
+def _conjuncts(test: ast.expr) -> list[ast.expr]:
+    """The parts of `a and b` or `a < b < c`, which as a whole would be a branch."""
+    match test:
+        case ast.BoolOp(ast.And(), parts):
+            return [each for part in parts for each in _conjuncts(part)]
+        case ast.Compare(first, ops, rest):
+            pairs = zip([first, *rest], ops, rest, strict=False)
+            return [ast.copy_location(ast.Compare(x, [op], [y]), test) for x, op, y in pairs]
+        case _:
+            return [test]
 
 
 def _assigned(nodes: Sequence[ast.AST]) -> list[str]:
