@@ -155,6 +155,17 @@ LogicalResult BlockDotOp::verify() {
       return emitOpError() << warps << " warps cannot share out "
                            << Twine("MNK"[axis]) << ", which is " << sizes[axis]
                            << ", in parts of " << least[axis] << " or more";
+  bool isFp4 = storageBits(rhs) == 4;
+  if ((!getFactors().empty() && getFactors().size() != 1u + isFp4) ||
+      llvm::any_of(getFactors().getTypes(), [&](Type type) {
+        return storageBits(type) != (isFp4 ? 8 : 32);
+      }))
+    return emitOpError("takes two factors of f8E8M0FNU for fp4, and otherwise "
+                       "one of f32");
+  for (auto [values, powers] :
+       llvm::zip(std::array{lhs, rhs}, getPowersMutable()))
+    if (failed(verifyScales(*this, values, powers.get(), std::nullopt)))
+      return failure();
   return verifyScales(*this, rhs, getScales(), getOrder());
 }
 

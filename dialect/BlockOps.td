@@ -31,13 +31,17 @@ def Mla_BlockDotOp : Mla_BlockOp<"dot", [Pure, AllTypesMatch<["acc", "result"]>]
     instruction as its A operand. An instruction that can scale divides the
     products by 2^`shift`.
 
-    `scales` and `order` multiply blocks of `rhs`, as in `mla.dequantize`. If
+    One tile of `factors`, with `order`, scales blocks of `rhs` as in `mla.dequantize`. If
     that is transposed, they are applied to each block's sum, so nothing is
     rounded. If not, `lhs` holds `f32`, and is scaled and rounded for each block.
+
+    With fp4 operands there may instead be two `factors`, of `f8E8M0FNU`. They
+    scale blocks of `lhs` and of `rhs` along K, and the instruction applies them.
   }];
-  let arguments = (ins 2DTensorOf<[F32, BF16, F16, F8E4M3FN, F8E4M3FNUZ]>:$lhs,
-                       2DTensorOf<[BF16, F16, F8E4M3FN, F8E4M3FNUZ]>:$rhs,
-                       RankedTensorOf<[F32]>:$acc, Optional<Mla_FloatTile>:$scales,
+  let arguments = (ins 2DTensorOf<[F32, BF16, F16, F8E4M3FN, F8E4M3FNUZ, F4E2M1FN]>:$lhs,
+                       2DTensorOf<[BF16, F16, F8E4M3FN, F8E4M3FNUZ, F4E2M1FN]>:$rhs,
+                       RankedTensorOf<[F32]>:$acc,
+                       Variadic<2DTensorOf<[F32, F8E8M0FNU]>>:$factors,
                        StrAttr:$instruction,
                        ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<3>]>:$warps,
                        UnitAttr:$transposed, UnitAttr:$swapped,
@@ -46,6 +50,16 @@ def Mla_BlockDotOp : Mla_BlockOp<"dot", [Pure, AllTypesMatch<["acc", "result"]>]
   let results = (outs RankedTensorOf<[F32]>:$result);
   let assemblyFormat = [{
     $instruction operands attr-dict `:` functional-type(operands, results)
+  }];
+  let extraClassDeclaration = [{
+    /// Those that the instruction does not apply, if there are any.
+    ::mlir::Value getScales() {
+      return getFactors().size() == 1 ? getFactors().front() : nullptr;
+    }
+    /// Those that it applies, to `lhs` and to `rhs`.
+    ::mlir::MutableOperandRange getPowersMutable() {
+      return getFactorsMutable().slice(0, getFactors().size() == 2 ? 2 : 0);
+    }
   }];
   let hasVerifier = 1;
 }

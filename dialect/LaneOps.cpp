@@ -59,6 +59,10 @@ LogicalResult MmaOp::verify() {
   if (!instruction)
     return refuseInstruction(*this, getInstruction(), *target);
   unsigned perWord = instruction->operandsInWord();
+  if (!getPowers().empty() &&
+      failed(verifyCount(*this, "powers", getPowers().size(),
+                         perWord == 8 ? 2 : 0)))
+    return failure();
   auto held = [](const Fragment &fragment) {
     return 1u << fragment.registers.size();
   };

@@ -89,11 +89,14 @@ def Mla_RoundPairOp : Mla_LaneOp<"round_pair", [Pure]> {
 
 def Mla_MmaOp : Mla_LaneOp<"mma", [AttrSizedOperandSegments]> {
   let summary = "A matrix instruction from the target's table";
-  let arguments = (ins Variadic<I32>:$a, Variadic<I32>:$b, Variadic<F32>:$c,
+  let description = [{
+    The low bytes of the two `powers`, if given, scale this lane's part of A and of B.
+  }];
+  let arguments = (ins Variadic<I32>:$a, Variadic<I32>:$b, Variadic<F32>:$c, Variadic<I32>:$powers,
                        StrAttr:$instruction, DefaultValuedAttr<I32Attr, "0">:$shift);
   let results = (outs Variadic<F32>:$results);
   let assemblyFormat = [{
-    $instruction `[` $a `]` `[` $b `]` `[` $c `]` attr-dict `:` type($results)
+    $instruction `[` $a `]` `[` $b `]` `[` $c `]` (`scaled` $powers^)? attr-dict `:` type($results)
   }];
   let hasVerifier = 1;
 }

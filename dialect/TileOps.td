@@ -258,6 +258,8 @@ def Mla_DotOp : Mla_Op<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
     is split into two `bf16` terms instead, which keeps 16 bits of a finite number
     and takes up to three times the products. With `fp8`, loaded fp8 operands go to
     the chip's fp8 instruction if `rhs` is transposed. Its sums may keep as few as 14 bits.
+    On gfx950 so do fp4 operands, if neither has scales, or both have `f8E8M0FNU` ones
+    for blocks of 32 or more.
 
     Two promises make narrow `rhs` types cheaper to widen: `lhs_below_exp2 = e`
     says that |lhs| <= 2^e, and `ignore_rhs_nan` lets a NaN in `rhs` count as

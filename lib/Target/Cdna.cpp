@@ -77,9 +77,13 @@ GpuTarget gfx950() {
        // Its own order of k differs, which is harmless while no scale varies
        // along k.
        mfma("llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4", NumberFormat::E4M3,
-            7)});
+            7),
+       // In fp4 the order is this one, so each lane scales its own elements.
+       mfma("llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v4i32.v4i32",
+            NumberFormat::E2M1, 7)});
   // AMD's own tests allow its fp8 sums several times the error of other types.
-  target.matrixInstructions.back().dropsBits = true;
+  for (MatrixInstruction &instruction : target.matrixInstructions)
+    instruction.dropsBits = instruction.operandsInWord() > 2;
   target.sharedReads[0] = {"", 16, {1, 2, 12, 20}, 64};
   target.sharedReads[1] = {"", 8, neighbours(32), 64};
   target.sharedReads.insert(

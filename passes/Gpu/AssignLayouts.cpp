@@ -136,6 +136,14 @@ static Layout scalesLayout(Op dot, const DotLayouts &layouts) {
   return inScaleOrder(dot, layout);
 }
 
+/// Each lane holds the powers of its own blocks, of lhs or of rhs.
+static Layout powersLayout(OpOperand &powers, const DotLayouts &layouts) {
+  auto dot = cast<BlockDotOp>(powers.getOwner());
+  uint32_t block = columnsOf(dot.getLhs()) / columnsOf(powers.get());
+  return (powers == dot.getPowersMutable()[0] ? layouts.lhs : layouts.rhs)
+      .project([&](uint32_t index) { return index / block; });
+}
+
 /// The layout of a column's source, if the column is held in `layout`.
 static Layout withAllColumns(ColumnOp op, const Layout &layout) {
   uint32_t columns = columnsOf(op.getSource());
@@ -347,6 +355,8 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
     propose(dot.getLhs(), layouts.lhs);
     if (dot.getScales())
       propose(dot.getScales(), scalesLayout(dot, layouts));
+    for (OpOperand &powers : dot.getPowersMutable())
+      propose(powers.get(), powersLayout(powers, layouts));
   }
   llvm::for_each(dots, proposeResult);
 
@@ -520,8 +530,9 @@ void LayoutAssigner::rewrite(Operation *op) {
     require(dot.getLhsMutable(), layouts.lhs);
     require(dot.getRhsMutable(), layouts.rhs);
     require(dot.getAccMutable(), layouts.result);
-    for (OpOperand &scales : dot.getScalesMutable())
-      require(scales, scalesLayout(dot, layouts));
+    for (OpOperand &factors : dot.getFactorsMutable())
+      require(factors, dot.getScales() ? scalesLayout(dot, layouts)
+                                       : powersLayout(factors, layouts));
     produce(dot, layouts.result);
   } else if (auto dot = dyn_cast<GroupDotOp>(op)) {
     const DotLayouts &layouts = dotLayouts[dot];

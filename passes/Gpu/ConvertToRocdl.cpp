@@ -68,21 +68,25 @@ static Lowered lowerExchange(LaneBuilder &b, ExchangeOp op) {
 static Lowered lowerMma(LaneBuilder &b, MmaOp op) {
   const MatrixInstruction &instruction =
       *b.target.findMatrixInstruction(op.getInstruction());
-  bool isFp8 = instruction.operandsInWord() == 4,
-       scales = isFp8 && !instruction.takesIntegers;
+  bool isNarrow = instruction.operandsInWord() > 2,
+       scales = isNarrow && !instruction.takesIntegers;
   auto operand = [&](ValueRange words) {
     Value vector = b.vectorOf(words);
-    if (isFp8)
+    if (isNarrow)
       return scales ? vector : b.reinterpret(vector, b.getI64Type());
     return b.reinterpret(
         vector,
         VectorType::get(2 * words.size(), operandElementType(b, instruction)));
   };
   Value sums = b.vectorOf(op.getC()), none = b.word(0);
+  // To an instruction that scales, 0 says e4m3 and 4 says fp4.
+  Value format = b.word(instruction.operands == NumberFormat::E2M1 ? 4 : 0);
   SmallVector<Value> operands{
-      operand(op.getA()), operand(op.getB()), sums, none, none, none};
-  // Here the first two flags say e4m3, and a scale byte s means 2^(s - 127).
-  if (scales)
+      operand(op.getA()), operand(op.getB()), sums, format, format, none};
+  // A scale byte s means 2^(s - 127).
+  if (ValueRange powers = op.getPowers(); !powers.empty())
+    operands.append({powers.front(), none, powers.back()});
+  else if (scales)
     operands.append({b.word(127 - op.getShift()), none, b.word(127)});
   return b.scalarsOf(
       callIntrinsic(b, instruction.name, sums.getType(), operands).front());

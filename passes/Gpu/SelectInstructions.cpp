@@ -66,7 +66,7 @@ struct DotPlan {
   /// The dot applies the scales itself, and `rhs` is widened without them.
   bool scalesInDot = false;
   NumberFormat operands = NumberFormat::BF16;
-  /// Both operands are fp8 already, and are multiplied as they are.
+  /// Both operands are fp8 or fp4 already, and are multiplied as they are.
   bool isNative = false;
   /// The fp8 `rhs` becomes bf16 by moving its bits, so `lhs` must make up for a
   /// shift.
@@ -157,7 +157,28 @@ static const MatrixInstruction *findFp8Instruction(DotPlan &plan,
   return nullptr;
 }
 
+/// Whether an instruction takes both operands in fp4, with their scales.
+static bool isNativeFp4(DotPlan &plan, const GpuTarget &target) {
+  auto instruction =
+      std::ranges::find(target.matrixInstructions, NumberFormat::E2M1,
+                        &MatrixInstruction::operands);
+  Source lhs(plan.dot.getLhs());
+  auto suits = [&](const Source &side) {
+    unsigned inLane = 1u << instruction->a.registers.size();
+    return side.format() == NumberFormat::E2M1 &&
+           (!side.scales ||
+            (formatOf(side.scales.getType()) == NumberFormat::E8M0 &&
+             !side.order && side.block >= inLane));
+  };
+  return instruction != target.matrixInstructions.end() &&
+         plan.dot.getPrecision() == Precision::Fp8 &&
+         plan.dot.getTransposed() && plan.k() >= instruction->k && suits(lhs) &&
+         suits(plan.rhs) && bool(lhs.scales) == bool(plan.rhs.scales);
+}
+
 static bool isNative(DotPlan &plan, const GpuConfig &config) {
+  if (isNativeFp4(plan, *config.target))
+    return true;
   if (!plan.dot.getTransposed() || plan.lhsFormat != plan.rhs.format())
     return false;
   bool isAsked = plan.dot.getPrecision() == Precision::Fp8;
@@ -197,7 +218,7 @@ static bool needsScalesInDot(DotPlan &plan) {
   return plan.exact || rhs.block >= shortestBlock;
 }
 
-static DotPlan planDot(DotOp dot, const GpuConfig &config) {
+static DotPlan planDot(DotOp dot, const GpuConfig &config, bool mayBeNative) {
   const GpuTarget &target = *config.target;
   DotPlan plan{dot, Source(dot.getRhs()),
                formatOf(Source::stored(dot.getLhs()).getType()), false};
@@ -212,7 +233,7 @@ static DotPlan planDot(DotOp dot, const GpuConfig &config) {
                  !plan.rhs.scales && dot.getLhsBelowExp2().value_or(16) < 16;
   if ((plan.exact && fitsF16 && prefersF16) || isSmall)
     plan.operands = NumberFormat::F16;
-  plan.isNative = isNative(plan, config);
+  plan.isNative = mayBeNative && isNative(plan, config);
   if (plan.isNative || takesFp8(plan, config))
     plan.operands = rhs;
   // Where bf16 come in pairs, a multiplication undoes the shift.
@@ -225,7 +246,11 @@ static DotPlan planDot(DotOp dot, const GpuConfig &config) {
 ChainRewriter::ChainRewriter(ArrayRef<DotOp> dots, const GpuConfig &config)
     : config(config), b(dots.front()->getLoc(), dots.front()->getContext()) {
   for (DotOp dot : dots)
-    plans.push_back(planDot(dot, config));
+    plans.push_back(planDot(dot, config, /*mayBeNative=*/true));
+  // A row's scale goes on every lhs of the chain, and a narrow one has no room.
+  if (llvm::any_of(plans, std::mem_fn(&DotPlan::needsRowScale)))
+    for (DotPlan &plan : plans)
+      plan = planDot(plan.dot, config, /*mayBeNative=*/false);
   // Scaling all of lhs into f16's range does not pay for a short piece of fp8.
   DotPlan &longest = *llvm::max_element(
       plans, [](DotPlan &a, DotPlan &b) { return a.k() < b.k(); });
@@ -370,20 +395,23 @@ bool ChainRewriter::isTooShort(DotPlan &plan,
 
 void ChainRewriter::remarkOn(DotPlan &plan, unsigned kWarps) {
   bool isFp8 = plan.isNative || plan.isFp8();
-  StringRef type = isFp8                                ? "fp8"
+  StringRef type = plan.operands == NumberFormat::E2M1  ? "fp4"
+                   : isFp8                              ? "fp8"
                    : plan.operands == NumberFormat::F16 ? "f16"
                                                         : "bf16";
   remarkDone(plan.dot, "dot",
              (plan.instruction ? plan.instruction->name : "wgmma") +
                  " multiplies in " + type +
-                 (plan.exact ? "" : ", and rounds an operand to that"));
+                 (plan.exact || plan.isNative
+                      ? ""
+                      : ", and rounds an operand to that"));
   if (kWarps > 1)
     remarkDone(plan.dot, "k_warps", Twine(kWarps) + " warps share out K");
   if (isFp8 && config.fp8Products)
     remarkDone(plan.dot, "fp8_products", "rhs is not widened");
   if (!isFp8 && plan.dot.getPrecision() == Precision::Fp8)
     remarkDeclined(plan.dot, "fp8",
-                   "that needs loaded operands of the chip's own fp8, a "
+                   "that needs loaded operands of the chip's own fp8 or fp4, a "
                    "transposed rhs, and sizes that fill its instruction");
   if (!plan.instruction || !config.target->groupInstruction)
     return;
@@ -468,6 +496,15 @@ unsigned ChainRewriter::shiftFor(DotPlan &plan, bool scalesRows) const {
 
 Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
                                 std::array<unsigned, 3> warps) {
+  if (plan.operands == NumberFormat::E2M1) {
+    Source lhs(plan.dot.getLhs());
+    b.setInsertionPoint(plan.dot);
+    return BlockDotOp::create(
+        b, lhs.values, plan.rhs.values, acc,
+        ArrayRef({lhs.scales, plan.rhs.scales}).take_front(lhs.scales ? 2 : 0),
+        plan.instruction->name, llvm::to_vector_of<int32_t>(warps),
+        /*transposed=*/true, swapped, /*shift=*/0, /*order=*/nullptr);
+  }
   Type element = plan.operands == NumberFormat::F16 ? b.getF16Type()
                  : plan.operands == NumberFormat::BF16
                      ? b.getBF16Type()
@@ -520,7 +557,7 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
                           scales ? plan.rhs.order : nullptr, ignoresNan);
   for (auto [term, shift] : terms)
     acc = BlockDotOp::create(
-        b, term, rhs, acc, dotScales,
+        b, term, rhs, acc, dotScales ? ValueRange(dotScales) : ValueRange(),
         plan.instruction ? plan.instruction->name : groupInstructionName,
         llvm::to_vector_of<int32_t>(warps), plan.dot.getTransposed(), swapped,
         shift, dotScales ? plan.rhs.order : nullptr);

@@ -176,6 +176,9 @@ struct StageOperands
     llvm::MapVector<Value, SmallVector<OpOperand *>> stored;
     kernel.walk([&](BlockDotOp dot) {
       SmallVector<Value> streamed{dot.getRhs(), dot.getScales()};
+      for (OpOperand &powers : dot.getPowersMutable())
+        if (!isLoopInvariant(powers.get(), dot))
+          streamed.push_back(powers.get());
       if (auto widen = dot.getRhs().getDefiningOp<WidenOp>())
         streamed.push_back(widen.getScales());
       if (isGroupDot(dot) && !dot.getLhs().getDefiningOp<LoadOp>()) {

@@ -240,7 +240,9 @@ TEST_P(OnTarget, DotLayoutsCoverTheirTilesAndAgree) {
                               << random() % 4;
       }
       problem.transposed = random() % 2;
-      problem.storedBits = entry.operandsInWord() == 4 ? 8 : 4u << random() % 3;
+      problem.storedBits = entry.operandsInWord() > 2
+                               ? 32 / entry.operandsInWord()
+                               : 4u << random() % 3;
       problem.pairDistance = random() % 2 ? 1 : 16 / problem.storedBits;
       problem.scaled = random() % 2;
       BlockShape wide{target.laneBits, 3};

@@ -43,8 +43,9 @@ struct MatrixInstruction {
   bool dropsBits = false;
 
   unsigned operandsInWord() const {
-    return operands == NumberFormat::BF16 || operands == NumberFormat::F16 ? 2
-                                                                           : 4;
+    if (operands == NumberFormat::BF16 || operands == NumberFormat::F16)
+      return 2;
+    return operands == NumberFormat::E2M1 ? 8 : 4;
   }
 };
 

@@ -302,9 +302,10 @@ void LaneConverter::convert(Operation *op) {
                      optionalTile(convert.getScales()), /*smallScales=*/false));
       })
       .Case([&](BlockDotOp dot) {
-        define(result,
-               multiply(b, dot, tile(dot.getLhs()), tile(dot.getRhs()),
-                        tile(dot.getAcc()), optionalTile(dot.getScales())));
+        auto factors = llvm::map_to_vector(
+            dot.getFactors(), [&](Value each) { return optionalTile(each); });
+        define(result, multiply(b, dot, tile(dot.getLhs()), tile(dot.getRhs()),
+                                tile(dot.getAcc()), factors));
       })
       .Case([&](GroupDotOp dot) { convertGroupDot(dot); })
       .Case([&](AwaitDotsOp await) { convertAwaitDots(await); })

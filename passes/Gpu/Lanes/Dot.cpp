@@ -33,8 +33,11 @@ struct Operand {
 class DotUnroller {
 public:
   DotUnroller(LaneBuilder &b, BlockDotOp op, const LaneTile &lhs,
-              const LaneTile &rhs, const LaneTile &acc, const LaneTile *scales)
-      : b(b), op(op), lhs(lhs), rhs(rhs), scales(scales),
+              const LaneTile &rhs, const LaneTile &acc,
+              ArrayRef<const LaneTile *> factors)
+      : b(b), op(op), lhs(lhs), rhs(rhs),
+        scales(op.getScales() ? factors.front() : nullptr),
+        powers(factors.drop_front(scales ? 1 : 0)),
         instruction(*b.target.findMatrixInstruction(op.getInstruction()),
                     op.getSwapped()),
         left(lhs, instruction.lhs), right(rhs, instruction.rhs),
@@ -57,11 +60,13 @@ public:
 private:
   SmallVector<Value> packLhs(uint32_t m, uint32_t k,
                              std::optional<uint32_t> block);
+  SmallVector<Value> powersAt(uint32_t m, uint32_t n, uint32_t k);
   void step(LaneTile &acc, uint32_t k);
 
   LaneBuilder &b;
   BlockDotOp op;
   const LaneTile &lhs, &rhs, *scales;
+  ArrayRef<const LaneTile *> powers;
   SmallVector<int32_t> order;
   OrientedInstruction instruction;
   Operand left, right, sums;
@@ -87,6 +92,20 @@ SmallVector<Value> DotUnroller::packLhs(uint32_t m, uint32_t k,
   return b.pack(elements, rhs.elementType());
 }
 
+/// For one instruction, in the order of its operands.
+SmallVector<Value> DotUnroller::powersAt(uint32_t m, uint32_t n, uint32_t k) {
+  SmallVector<Value> words;
+  for (auto [tile, row] : llvm::zip(powers, std::array{m, n})) {
+    uint32_t blocks = tile->type.getDimSize(1);
+    words.append(
+        b.pack(tile->at(row * blocks + k * blocks / left.shape.columns()),
+               tile->elementType()));
+  }
+  if (op.getSwapped())
+    std::ranges::reverse(words);
+  return words;
+}
+
 void DotUnroller::step(LaneTile &acc, uint32_t k) {
   unsigned nAxis = op.getTransposed() ? 0 : 1;
   for (uint32_t m : left.steps(0)) {
@@ -106,7 +125,8 @@ void DotUnroller::step(LaneTile &acc, uint32_t k) {
       SmallVector<Value> before = valuesOf(acc.gather(corner, sums.inner));
       auto after = MmaOp::create(
           b, ValueRange(before).getTypes(), op.getSwapped() ? y : x,
-          op.getSwapped() ? x : y, before, op.getInstruction(), op.getShift());
+          op.getSwapped() ? x : y, before, powersAt(m, n, k),
+          op.getInstruction(), op.getShift());
       acc.scatter(corner, sums.inner, elementsOf(after->getResults()));
     }
   }
@@ -129,10 +149,11 @@ LaneTile DotUnroller::accumulate(LaneTile acc, ArrayRef<uint32_t> steps) {
 }
 
 LaneTile multiply(LaneBuilder &b, BlockDotOp op, const LaneTile &lhs,
-                  const LaneTile &rhs, LaneTile acc, const LaneTile *scales) {
-  DotUnroller unroller(b, op, lhs, rhs, acc, scales);
+                  const LaneTile &rhs, LaneTile acc,
+                  ArrayRef<const LaneTile *> factors) {
+  DotUnroller unroller(b, op, lhs, rhs, acc, factors);
   SmallVector<uint32_t> steps = unroller.kSteps();
-  if (!scales || !op.getTransposed())
+  if (!op.getScales() || !op.getTransposed())
     return unroller.accumulate(acc, steps);
 
   for (ArrayRef<uint32_t> rest = steps; !rest.empty();) {

@@ -45,7 +45,8 @@ LaneTile unflattenTile(LaneBuilder &b, mlir::Type tile, mlir::ValueRange flat);
 // Dot.cpp
 
 LaneTile multiply(LaneBuilder &b, BlockDotOp op, const LaneTile &lhs,
-                  const LaneTile &rhs, LaneTile acc, const LaneTile *scales);
+                  const LaneTile &rhs, LaneTile acc,
+                  llvm::ArrayRef<const LaneTile *> factors);
 
 // Shuffles.cpp
 

@@ -179,7 +179,7 @@ SmallVector<Element> extendToF32(LaneBuilder &b, ArrayRef<Element> elements,
 SmallVector<Element> truncateTo(LaneBuilder &b, ArrayRef<Element> elements,
                                 Type type) {
   // Packing rounds to the types that an lhs is brought to.
-  if (formatOf(type) != NumberFormat::E4M3Fnuz &&
+  if (formatOf(type) != NumberFormat::E4M3Fnuz && storageBits(type) >= 8 &&
       llvm::any_of(b.target.matrixInstructions,
                    [&](const MatrixInstruction &instruction) {
                      return instruction.operands == formatOf(type);

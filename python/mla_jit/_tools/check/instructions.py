@@ -78,6 +78,12 @@ _PROBES = (
             flags=("fp8_products",),
         ),
     ),
+    (
+        _MI355,
+        Probe(
+            "v_mfma_scale_f32_16x16x128_f8f6f4 ... cbsz:4", "scaled_product", FP4, FP4, columns=128
+        ),
+    ),
     # Enough programs for every XCD, each of which has its own L2.
     (_AMD, Probe("buffer_wbl2", "hand_over", rows=64, columns=64, warps=4)),
     (_NVIDIA, Probe("ex2.approx", "power")),

@@ -8,6 +8,7 @@
 !narrow = tensor<?x?xf32, ["rows", "tokens"]>
 !tile = tensor<?x?xf32, ["tokens", "columns"]>
 !scales = tensor<?x?xf32, ["tokens", "blocks"]>
+!row_scales = tensor<?x?xf32, ["rows", "blocks"]>
 !lhs = !mla.view<2, "lhs_type">
 !rhs = !mla.view<2, "rhs_type">
 !powers = !mla.view<2, f8E8M0FNU>
@@ -59,6 +60,25 @@ func.func @sum_columns(%x: !floats, %out: !floats) {
   %sums = mla.reduce add %values along 0 : !wide -> !by_column
   %spread = mla.broadcast %sums along 0 : !by_column to !wide
   mla.store %spread, %out[%row, %c0] : !wide -> !floats[!row_i32, i32]
+  return
+}
+
+// out = lhs rhs^T, where the instruction itself applies the scales of both.
+func.func @scaled_product(%lhs: !lhs, %lhs_scales: !powers {mla.align = 4}, %rhs: !rhs,
+                          %scales: !powers {mla.align = 4}, %out: !floats) {
+  %c0 = arith.constant 0 : i32
+  %zero = arith.constant 0.0 : f32
+  %row = mla.range %c0 : !row_i32
+  %token = mla.range %c0 : !token_i32
+  %zeros = mla.splat %zero : !narrow
+  %a_stored = mla.load %lhs[%row, %c0] : !lhs[!row_i32, i32] -> !wide
+  %a_factors = mla.load %lhs_scales[%row, %c0] : !powers[!row_i32, i32] -> !row_scales
+  %a = mla.dequantize %a_stored, %a_factors : !wide, !row_scales
+  %b_stored = mla.load %rhs[%token, %c0] : !rhs[!token_i32, i32] -> !tile
+  %b_factors = mla.load %scales[%token, %c0] : !powers[!token_i32, i32] -> !scales
+  %b = mla.dequantize %b_stored, %b_factors : !tile, !scales
+  %products = mla.dot %a, transposed %b, %zeros precision fp8 : !wide, !tile -> !narrow
+  mla.store %products, %out[%row, %c0] : !narrow -> !floats[!row_i32, i32]
   return
 }
 

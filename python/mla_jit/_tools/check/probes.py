@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..._attention.records import E8M0, ELEMENTS, FP4, bytes_of
 from ..._runtime.kernel import Kernel, compile
+from ..._runtime.remarks import trying_fields
 from ..bench.dequantize import read_field
 from .place import Place
 from .trial import Outcome, Trial, compare_exactly
@@ -41,6 +42,7 @@ class Probe:
     def name(self) -> str:
         return f"instruction {self.instruction}"
 
+    @trying_fields()
     def kernel(self, target: str) -> Kernel:
         sizes = "rows", "tokens", "columns", "warps", "k_warps", "scaled"
         params = {name: getattr(self, name) for name in sizes if getattr(self, name)}
@@ -51,8 +53,9 @@ class Probe:
 
     def prepare(self, place: Place) -> Trial:
         kernel, draw = self.kernel(place.chip.name), _Draw()
-        has_dot = self.entry in ("scores", "sums", "both")
-        inputs, expected = self._dot(draw) if has_dot else self._single(draw)
+        dots = dict.fromkeys(("scores", "sums", "both"), self._dot)
+        makers = dots | {"scaled_product": self._scaled_product}
+        inputs, expected = makers.get(self.entry, self._single)(draw)
         programs = self.rows if self.entry == "hand_over" else 1
         inputs["out"] = torch.full(expected.shape, torch.nan).to(getattr(torch, self.out))
 
@@ -80,6 +83,16 @@ class Probe:
             return {"x": x, "passed": x * torch.nan, "counters": counters}, x.double()
         sums = x.double().sum(dim=int(self.entry == "sum_rows"), keepdim=True)
         return {"x": x}, sums.expand(shape)
+
+    def _scaled_product(self, draw: "_Draw") -> tuple[dict[str, Tensor], Tensor]:
+        """The scales are close together, as the instruction may drop low bits of its sums."""
+        inputs, values = {}, []
+        for name, scales, rows in ("lhs", "lhs_scales", self.rows), ("rhs", "scales", self.tokens):
+            inputs[name] = draw.codes(rows, self.columns, FP4, finite=True)
+            inputs[scales] = (127 + draw.integers(rows, _BLOCKS, "int32", 1).abs()).byte()
+            factors = _values(inputs[scales], E8M0).repeat_interleave(self.columns // _BLOCKS, 1)
+            values.append(_values(inputs[name], FP4) * factors)
+        return inputs, values[0] @ values[1].T
 
     def _dot(self, draw: "_Draw") -> tuple[dict[str, Tensor], Tensor]:
         """The sums are short enough in bits to be exact in any order."""
