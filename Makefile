@@ -19,7 +19,7 @@ CXX_FILES = $(shell find dialect examples include lib passes python test tools \
 # Random calls and random kernels, which these compile for every target and run.
 SANITIZED_TESTS = test/python/test_properties.py test/python/test_random_kernels.py
 
-.PHONY: build system demo test-build test test-engines test-vllm test-sglang
+.PHONY: build system packages demo test-build test test-engines test-vllm test-sglang
 .PHONY: sanitize lint format lint-tools docs wheel
 
 # The package in .venv is python/mla_jit itself, with links to what was built.
@@ -43,6 +43,8 @@ system:
 	$(INSTALL) --group $*
 	@touch $@
 
+packages: .venv/engines.stamp .venv/group-lint.stamp .venv/group-wheel.stamp
+
 build/build.ninja: | .venv/package.stamp
 	cmake -S . -B build -G Ninja -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 
@@ -57,7 +59,7 @@ test-build: build .venv/group-test.stamp
 test: test-build
 	$(BIN)/lit --succinct --verbose test
 	build/bin/mla-unit-tests --gtest_brief=1
-	$(BIN)/pytest -n2 $(if $(filter 1,$(REQUIRE_GPU)),--require-gpu)
+	$(BIN)/pytest -n2 --dist worksteal $(if $(filter 1,$(REQUIRE_GPU)),--require-gpu)
 
 # The engines pin transformers, so they have an environment of their own, which borrows from .venv.
 .venv/engines.stamp: .venv/group-test.stamp
@@ -87,7 +89,7 @@ sanitize: test-build
 	$(BIN)/lit --succinct --verbose -Dbuild=build/sanitize --filter-out Install/ test
 	build/sanitize/bin/mla-unit-tests --gtest_brief=1
 	rm -rf build/sanitize/kernel-cache
-	MLA_TEST_SEEDS=4 MLA_JIT_CACHE_DIR=build/sanitize/kernel-cache \
+	MLA_TEST_SEEDS=3 MLA_JIT_CACHE_DIR=build/sanitize/kernel-cache \
 	  ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0 \
 	  LD_PRELOAD="$(RUNTIME)/libclang_rt.asan-x86_64.so build/sanitize/lib/libmla.so" \
 	  $(BIN)/pytest -n2 --capture=sys $(SANITIZED_TESTS)

@@ -5,7 +5,7 @@ from attention import assert_close, random_call
 from places import GPU_TARGETS
 
 import mla_jit
-from mla_jit._attention import fitting
+from mla_jit._attention import fitting, tiling
 from mla_jit._runtime import cache
 
 # The KV tiles of each chip's first candidate fit, but not with Q beside them.
@@ -52,7 +52,11 @@ def test_a_small_call_is_cut_by_rows_before_tokens(target):
     assert (rows([100]), rows([9000] * 4)) == (16, 64)
 
 
-def test_a_default_that_would_spill_gives_way(wide_tiles):
+def test_a_default_that_would_spill_gives_way(wide_tiles, monkeypatch):
+    crowded = tiling.Tiling(64, 64, warps=4, stages=2, replicate=True)
+    monkeypatch.setitem(
+        tiling._CANDIDATES, "gfx950", [("", crowded), *tiling._CANDIDATES["gfx950"]]
+    )
     pages = {"addressing": "indices", "page_size": 64}
     call = random_call([999], heads=128, kv_format="packed", **pages, target="gfx950")
 

@@ -144,7 +144,7 @@ def test_a_tile_that_is_used_twice_is_made_once(build, target):
 
 def test_code_that_unrolls_too_far(build):
     with pytest.raises(mla_jit.CompileError, match=r"kernel.mlir:3:\d+: .* the limit is 262144"):
-        build(rounds_of_hashing(200).replace("64xi32", "32768xi32"), "sm_90")
+        build(rounds_of_hashing(200).replace("64xi32", "131072xi32"), "sm_90")
 
 
 def test_a_wgmma_that_the_registers_cannot_hold():

@@ -1,5 +1,6 @@
 """Searches for the fastest constants and schedule of a kernel of one's own."""
 
+import concurrent.futures
 import itertools
 import math
 import os
@@ -7,7 +8,6 @@ import random
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -88,7 +88,7 @@ def search(
             if trials and time.monotonic() > deadline:
                 break
             # Compiling and timing take turns, so that neither disturbs the other.
-            with ThreadPoolExecutor(cores) as pool:
+            with concurrent.futures.ThreadPoolExecutor(cores) as pool:
                 compiled = list(pool.map(subject.candidate, choices[first : first + cores]))
             for each in compiled:
                 if isinstance(each, Exception):
