@@ -59,7 +59,7 @@ test-build: build .venv/group-test.stamp
 test: test-build
 	$(BIN)/lit --succinct --verbose test
 	build/bin/mla-unit-tests --gtest_brief=1
-	$(BIN)/pytest -n2 --dist worksteal $(if $(filter 1,$(REQUIRE_GPU)),--require-gpu)
+	$(BIN)/pytest -n2 $(if $(filter 1,$(REQUIRE_GPU)),--require-gpu)
 
 # The engines pin transformers, so they have an environment of their own, which borrows from .venv.
 .venv/engines.stamp: .venv/group-test.stamp
@@ -89,7 +89,7 @@ sanitize: test-build
 	$(BIN)/lit --succinct --verbose -Dbuild=build/sanitize --filter-out Install/ test
 	build/sanitize/bin/mla-unit-tests --gtest_brief=1
 	rm -rf build/sanitize/kernel-cache
-	MLA_TEST_SEEDS=3 MLA_JIT_CACHE_DIR=build/sanitize/kernel-cache \
+	MLA_TEST_SEEDS=4 MLA_JIT_CACHE_DIR=build/sanitize/kernel-cache \
 	  ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0 \
 	  LD_PRELOAD="$(RUNTIME)/libclang_rt.asan-x86_64.so build/sanitize/lib/libmla.so" \
 	  $(BIN)/pytest -n2 --capture=sys $(SANITIZED_TESTS)
