@@ -131,6 +131,13 @@ bool mla::runsAlongView(Type value, ValueRange indices) {
 }
 
 /// The rules that loads and stores share. `owner` is what `value` is called.
+bool mla::isWritten(Value array) {
+  return llvm::any_of(array.getUsers(), [](Operation *user) {
+    return isa<StoreOp, StoreRowsOp, ArriveOp>(user) ||
+           (isa<ViewOp>(user) && isWritten(user->getResult(0)));
+  });
+}
+
 static LogicalResult verifyAccess(Operation *op, StringRef owner, Value value,
                                   ViewType view, ValueRange indices) {
   if (indices.size() != view.getRank())

@@ -1,22 +1,15 @@
 mla_tablegen(GpuPasses.td Passes/GpuPasses.h.inc -gen-pass-decls -name Gpu)
 
 mla_add_library(MlaGpuPasses
-  Aliasing.cpp
-  AllocateShared.cpp
-  AssignLayouts.cpp
-  ChooseSwizzles.cpp
-  ConvertToNvvm.cpp
-  ConvertToRocdl.cpp
-  DotSharing.cpp
-  ExpandExchanges.cpp
-  FindRuns.cpp
-  FoldSums.cpp
+  Dots/DotPlan.cpp
+  Dots/DotSharing.cpp
+  Dots/FoldSums.cpp
+  Dots/HoldOperands.cpp
+  Dots/OverlapDots.cpp
+  Dots/SelectInstructions.cpp
+  Dots/SplitScaledDots.cpp
+  Dots/SplitSoftmax.cpp
   GpuPipeline.cpp
-  GroupLayouts.cpp
-  HoistInvariants.cpp
-  HoistReads.cpp
-  HoldOperands.cpp
-  InsertBarriers.cpp
   Lanes/Batches.cpp
   Lanes/BulkCopies.cpp
   Lanes/ControlFlow.cpp
@@ -32,24 +25,27 @@ mla_add_library(MlaGpuPasses
   Lanes/Shuffles.cpp
   Lanes/Signals.cpp
   LastLowering.cpp
-  OrderGlobalAccesses.cpp
-  OverlapDots.cpp
-  ParkRows.cpp
+  Layouts/AssignLayouts.cpp
+  Layouts/ChooseSwizzles.cpp
+  Layouts/DotOperands.cpp
+  Layouts/ExpandExchanges.cpp
+  Layouts/GroupLayouts.cpp
+  Loops/FindRuns.cpp
+  Loops/HoistInvariants.cpp
+  Loops/ParkRows.cpp
+  Loops/PipelineLoops.cpp
+  Memory/Aliasing.cpp
+  Memory/AllocateShared.cpp
+  Memory/HoistReads.cpp
+  Memory/InsertBarriers.cpp
+  Memory/OrderGlobalAccesses.cpp
+  Memory/SpeculateStores.cpp
+  Memory/StageOperands.cpp
+  Memory/Staging.cpp
+  Memory/UseBulkCopies.cpp
   Partitions/Channels.cpp
   Partitions/PartitionWarps.cpp
   Partitions/Registers.cpp
   Partitions/Roles.cpp
-  PipelineLoops.cpp
-  SelectInstructions.cpp
-  SpeculateStores.cpp
-  SplitScaledDots.cpp
-  SplitSoftmax.cpp
-  StageOperands.cpp
-  Staging.cpp
-  SteerAmd.cpp
-  SteerPtxas.cpp
   Support.cpp
-  TensorCopies.cpp
-  UseBulkCopies.cpp
-  Wgmma.cpp
 )

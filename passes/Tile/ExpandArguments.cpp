@@ -63,11 +63,6 @@ private:
 
 } // namespace
 
-static bool isWritten(Value array) {
-  return llvm::any_of(array.getUsers(),
-                      llvm::IsaPred<StoreOp, StoreRowsOp, ArriveOp>);
-}
-
 static bool isAccessed(Value array) {
   return !llvm::all_of(array.getUsers(), llvm::IsaPred<SizeOp>);
 }

@@ -23,13 +23,6 @@ static bool feedsDot(Value tile) {
   });
 }
 
-static bool isStoredThrough(Value array) {
-  return llvm::any_of(array.getUsers(), [](Operation *user) {
-    return isa<StoreOp, StoreRowsOp, ArriveOp>(user) ||
-           (isa<ViewOp>(user) && isStoredThrough(user->getResult(0)));
-  });
-}
-
 static bool canRunUnguarded(Operation *op) {
   if (!isLoad(op)) {
     auto splat = op->getNumOperands() == 2
@@ -45,7 +38,7 @@ static bool canRunUnguarded(Operation *op) {
   auto load = dyn_cast<LoadOp>(op);
   bool hasNoRow = load && load.getIndices().size() == 1 &&
                   runsAlongView(load.getType(), load.getIndices());
-  return !hasNoRow && !isStoredThrough(view ? view.getBase() : array);
+  return !hasNoRow && !isWritten(view ? view.getBase() : array);
 }
 
 static void hideUnless(Operation *load, Value condition) {

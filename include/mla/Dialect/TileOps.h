@@ -14,6 +14,9 @@ namespace mla {
 /// opposed to picking single elements.
 bool runsAlongView(mlir::Type value, mlir::ValueRange indices);
 
+/// Whether the kernel writes to a view, or through any view of a pointer.
+bool isWritten(mlir::Value array);
+
 /// The column of `scales` for each block of a row: `order`, if there is one.
 llvm::SmallVector<int32_t>
 scaleColumns(mlir::Type scales, std::optional<llvm::ArrayRef<int32_t>> order);

@@ -1,6 +1,6 @@
 // Unrolls a dot into the instructions of a group of warps.
 
-#include "../GroupLayouts.h"
+#include "../Layouts/GroupLayouts.h"
 #include "Lanes.h"
 
 using namespace mlir;

@@ -12,7 +12,7 @@
 
 #include "Channels.h"
 
-#include "../Staging.h"
+#include "../Memory/Staging.h"
 
 using namespace mlir;
 using namespace mla;

@@ -6,7 +6,7 @@
 
 #include "Roles.h"
 
-#include "../DotSharing.h"
+#include "../Dots/DotSharing.h"
 
 #include "mlir/Analysis/SliceAnalysis.h"
 

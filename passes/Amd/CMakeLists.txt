@@ -1,0 +1,4 @@
+mla_add_library(MlaAmdPasses
+  ConvertToRocdl.cpp
+  SteerAmd.cpp
+)

@@ -1,0 +1,6 @@
+mla_add_library(MlaNvidiaPasses
+  ConvertToNvvm.cpp
+  SteerPtxas.cpp
+  TensorCopies.cpp
+  Wgmma.cpp
+)
