@@ -9,6 +9,7 @@ mla_add_library(MlaGpuPasses
   Dots/SelectInstructions.cpp
   Dots/SplitScaledDots.cpp
   Dots/SplitSoftmax.cpp
+  Dots/TabulateScales.cpp
   GpuPipeline.cpp
   Lanes/Batches.cpp
   Lanes/BulkCopies.cpp

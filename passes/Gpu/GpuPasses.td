@@ -60,6 +60,16 @@ def SelectInstructionsPass : GpuPass<"mla-select-instructions"> {
   }];
 }
 
+def TabulateScalesPass : GpuPass<"mla-tabulate-scales"> {
+  let summary = "Decodes 8-bit block scales once for a `wgmma` that widens";
+  let description = [{
+    Needs `mla.block.dot`. Loaded scales that only such dots' `mla.block.widen`
+    apply become bf16 in shared memory, once for transposed dots and once for
+    the others. e4m3 scales also take on the power of two that moving the
+    values' bits leaves out, where that fits.
+  }];
+}
+
 def StageOperandsPass : GpuPass<"mla-stage-operands"> {
   let summary = "Takes dot operands through shared memory";
   let description = [{

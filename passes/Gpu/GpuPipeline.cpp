@@ -19,8 +19,10 @@ void registerGpuPasses() { generated::registerGpuPasses(); }
 
 void buildGpuPipeline(OpPassManager &passes, const GpuTarget &target) {
   passes.addPass(createSelectInstructionsPass());
-  if (target.groupInstruction)
+  if (target.groupInstruction) {
     passes.addPass(createCSEPass());
+    passes.addPass(createTabulateScalesPass());
+  }
   passes.addPass(createStageOperandsPass());
   if (target.groupInstruction) {
     passes.addPass(createPartitionWarpsPass());

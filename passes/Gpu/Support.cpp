@@ -322,13 +322,20 @@ const Conversion *findConversion(WidenOp widen, const GpuTarget &target) {
              : nullptr;
 }
 
+bool scalesInPairs(WidenOp widen) {
+  NumberFormat scales = formatOf(widen.getScales().getType());
+  return widen.getType().getElementType().isBF16() &&
+         storageBits(widen.getValues().getType()) <= 8 &&
+         (scales == NumberFormat::BF16 ||
+          multipliesExactly(formatOf(widen.getValues().getType()), scales));
+}
+
 bool widensByShifting(WidenOp widen, const GpuTarget &target) {
   NumberFormat from = formatOf(widen.getValues().getType());
   // fp4 has no NaN to lose, and that of e4m3fnuz is cheap to put back.
   bool exact = (from == NumberFormat::E2M1 || from == NumberFormat::E4M3Fnuz) &&
                formatOf(widen.getType()) == NumberFormat::BF16 &&
-               (!widen.getScales() ||
-                multipliesExactly(from, formatOf(widen.getScales().getType())));
+               (!widen.getScales() || scalesInPairs(widen));
   return widen.getShift() || widen.getIgnoreNan() ||
          (exact && target.pairs(NumberFormat::BF16));
 }

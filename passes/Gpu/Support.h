@@ -208,6 +208,9 @@ unsigned blockLength(Op op, mlir::Value values) {
 /// The one instruction that does a `mla.block.widen`, scales and all, if any.
 const Conversion *findConversion(WidenOp widen, const GpuTarget &target);
 
+/// Whether bf16 holds both the values and the scales, as it does the result.
+bool scalesInPairs(WidenOp widen);
+
 /// Whether a `mla.block.widen` is done by moving bits.
 bool widensByShifting(WidenOp widen, const GpuTarget &target);
 

@@ -158,6 +158,28 @@ def test_random_records_in_partitions(place, seed):
     check_partitioned(place, [64, 32, 80][seed % 3], kv_format=kv_format, v_width=v_width)
 
 
+@pytest.mark.parametrize(("byte", "is_empty"), [(0, 0), (1, 0), (200, 0), (254, 1)])
+def test_a_table_of_scales_holds_e8m0s_whole_range(place, byte, is_empty):
+    call = random_call([100], heads=64, kv_format="mxfp4", splits=1)
+    assert mla_jit.plan(**call, target="sm_90").schedule["warp_specialize"]
+    call["kv_scale"][41, ..., 5] = byte
+    if is_empty:
+        call["kv"][41, ..., 5 * 16 : 6 * 16] = 0
+    else:
+        call["q"][..., 5 * 32 : 6 * 32] *= 2.0 ** min(0, 127 - byte)
+    place.check(**call)
+
+
+@pytest.mark.parametrize("byte", [256 + 3, 320 + 7], ids=["rope", "scale"])
+def test_a_nan_in_nvfp4_reaches_the_output_of_partitions(place, byte):
+    call = random_call([100, 100], heads=64, kv_format="nvfp4", splits=1)
+    assert mla_jit.plan(**call, target="sm_90").schedule["warp_specialize"]
+    call["kv"][41, ..., byte] = 0x7F
+    out, _ = place.decode(**call)
+    assert np.isnan(out[0]).all()
+    assert np.isfinite(out[1]).all()
+
+
 @pytest.mark.parametrize("kv_format", ["bf16", "fp8", "packed"])
 def test_a_maximum_that_keeps_rising_rescales_the_sums(place, kv_format):
     """Scores grow along the sequence in half of the heads, and fall in the others."""
@@ -254,6 +276,7 @@ def test_schedules_chosen_without_partitions_still_fit(schedule):
         ("fp16", True),
         ("fp8", True),
         ("mxfp4", True),
+        ("nvfp4", True),
         ("packed", False),
         ("v4", False),
     ],

@@ -303,6 +303,14 @@ unsigned ChainRewriter::fp4Shift(const DotPlan &plan) const {
   return scales == NumberFormat::E8M0 && plan.instruction ? 5 : 0;
 }
 
+/// Whether a piece of fp8 for wgmma may take one multiplication more, to be
+/// left as small as the fp4 in its chain. That spares the fp4 one.
+static bool canScaleDown(const DotPlan &plan) {
+  return !plan.instruction && !plan.rhs.scales &&
+         plan.operands == NumberFormat::BF16 &&
+         plan.rhs.format() == NumberFormat::E4M3;
+}
+
 /// How much smaller `rhs` may be left, with `lhs` making up for it.
 unsigned ChainRewriter::shiftFor(DotPlan &plan, bool scalesRows) const {
   unsigned shift = plan.movesBits || (canShift(plan) && !plan.rhs.scales)
@@ -371,10 +379,19 @@ Value ChainRewriter::rewriteDot(DotPlan &plan, Value acc, Value rowExponents,
   bool ignoresNan = plan.movesBits
                         ? rhsShift && plan.dot.getIgnoreRhsNan()
                         : canShift(plan) && (rhsShift || !plan.instruction);
+  if (sumsShift && canScaleDown(plan)) {
+    auto column =
+        RankedTensorType::get({tileType(rhs).getDimSize(0), 1}, element);
+    scales = arith::TruncFOp::create(
+        b, column,
+        splat(b.getF32FloatAttr(std::ldexp(1.0f, -int(sumsShift))), column));
+  } else {
+    rhsShift += sumsShift;
+  }
   if (scales || tileType(rhs).getElementType() != element)
-    rhs = WidenOp::create(b, tileType(rhs).clone(element), rhs, scales,
-                          rhsShift + sumsShift,
-                          scales ? plan.rhs.order : nullptr, ignoresNan);
+    rhs =
+        WidenOp::create(b, tileType(rhs).clone(element), rhs, scales, rhsShift,
+                        scales ? plan.rhs.order : nullptr, ignoresNan);
   for (auto [term, shift] : terms)
     acc = BlockDotOp::create(
         b, term, rhs, acc, dotScales ? ValueRange(dotScales) : ValueRange(),
@@ -433,7 +450,7 @@ LogicalResult ChainRewriter::rewrite(bool swapsGroups) {
 
   if (!rowExponents && isZero(first.getAcc()) &&
       llvm::all_of(plans, [&](DotPlan &plan) {
-        return fp4Shift(plan) == fp4Shift(plans.front());
+        return fp4Shift(plan) == fp4Shift(plans.front()) || canScaleDown(plan);
       }))
     sumsShift = fp4Shift(plans.front());
 

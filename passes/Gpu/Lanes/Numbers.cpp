@@ -250,6 +250,7 @@ private:
   LaneTile scalesAsF32();
   bool isExact() const;
   LaneTile narrowed();
+  void keepHighHalves();
   LaneTile scaledInPairs(unsigned shift = 0);
   Value shifted(unsigned reg);
   Value exponents(unsigned reg);
@@ -360,6 +361,8 @@ LaneTile Widener::scaledInPairs(unsigned shift) {
     multiplyEach(b, factors.elements,
                  [&](size_t) { return b.real(std::ldexp(1.0f, shift)); });
   auto factorOf = [&](unsigned reg) {
+    if (scales->elementType().isBF16())
+      return scales->at(scaleIndex(reg));
     return Element{
         b.reinterpret(factors.at(scaleIndex(reg)).value, b.getI32Type()), 1};
   };
@@ -412,8 +415,8 @@ LaneTile Widener::throughFnuz(const Conversion &conversion) {
 
 LaneTile Widener::throughF32() {
   result.elements = extendToF32(b, values.elements, values.elementType());
-  if (scales && isExact() && b.target.pairs(NumberFormat::BF16)) {
-    narrowed();
+  if (scales && scalesInPairs(op) && b.target.pairs(NumberFormat::BF16)) {
+    keepHighHalves();
     return scaledInPairs();
   }
   if (scales) {
@@ -433,11 +436,15 @@ bool Widener::isExact() const {
 
 /// The result, whose elements are still f32.
 LaneTile Widener::narrowed() {
-  // Where nothing needs rounding, a bf16 is the high half of the f32.
   if (isExact())
-    for (Element &element : result.elements)
-      element = {b.reinterpret(element.value, b.getI32Type()), 1};
+    keepHighHalves();
   return result;
+}
+
+/// Where nothing needs rounding, a bf16 is the high half of the f32.
+void Widener::keepHighHalves() {
+  for (Element &element : result.elements)
+    element = {b.reinterpret(element.value, b.getI32Type()), 1};
 }
 
 Value hasLargeScales(LaneBuilder &b, WidenOp op, const LaneTile &scales) {

@@ -277,6 +277,13 @@ void LayoutAssigner::proposeLayouts(Operation *program) {
     if (scales && scales.getDefiningOp<SharedLoadOp>())
       propose(scales, scalesLayout(widen, chosen(widen.getValues())));
   });
+  program->walk([&](SharedStoreOp store) {
+    TileShape shape = shapeOf(store.getValue().getType());
+    if (Bases rows = rowsReadTogether(store.getBuffer());
+        !rows.empty() &&
+        shape.elements() >= halvesInVector * config.block.threads())
+      propose(store.getValue(), transposingLayout(shape, rows, config.block));
+  });
   program->walk([&](LoadOp load) {
     if (isTile(load) && tileType(load).getRank() == 2)
       propose(load, defaultLayout(load));

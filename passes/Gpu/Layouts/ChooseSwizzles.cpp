@@ -1,5 +1,6 @@
 // Lays out each shared buffer for the fewest bank conflicts.
 
+#include "DotOperands.h"
 #include "GroupLayouts.h"
 
 #include "mla/Layout/SharedLayout.h"
@@ -64,9 +65,14 @@ static Bases layOut(AllocOp alloc, const GpuConfig &config) {
   // Wide accesses leave the swizzle few bits to move, so narrower ones may win.
   unsigned bankBytes = 4 * target.sharedReads.front().banks;
   std::optional<SharedLayout> best;
+  SmallVector<Bases> orders{sharedRegistersFirst(shape, bits, uses),
+                            splitBits(shape.elements() - 1), strips};
+  if (Bases rows = rowsReadTogether(alloc); !rows.empty()) {
+    rows.append(splitBits((shape.elements() - 1) & ~reachOf(rows)));
+    orders = {rows};
+  }
   for (unsigned widest : {16, 8, 4}) {
-    for (const Bases &order : {sharedRegistersFirst(shape, bits, uses),
-                               splitBits(shape.elements() - 1), strips}) {
+    for (const Bases &order : orders) {
       SharedLayout layout = chooseSwizzle(
           order, bits, uses,
           {4, std::max(widest, bits / 8), bankBytes, shape.elements() - 1});

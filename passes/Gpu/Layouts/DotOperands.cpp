@@ -101,3 +101,36 @@ Layout mla::powersLayout(OpOperand &powers, const DotLayouts &layouts) {
   return (powers == dot.getPowersMutable()[0] ? layouts.lhs : layouts.rhs)
       .project([&](uint32_t index) { return index / block; });
 }
+
+/// stmatrix moves squares of this many elements a side.
+static constexpr unsigned matrixBits = 3;
+
+Bases mla::rowsReadTogether(Value table) {
+  TileShape shape = shapeOf(cast<SharedType>(table.getType()).getTile());
+  if (!isInChannel(table) || shape.columns() < 1u << matrixBits)
+    return {};
+  Bases rows;
+  for (Operation *user : table.getUsers()) {
+    auto read = dyn_cast<SharedLoadOp>(user);
+    if (!read)
+      continue;
+    auto widen =
+        read->hasOneUse() ? dyn_cast<WidenOp>(*read->user_begin()) : nullptr;
+    if (!widen || widen.getScales() != read || !scalesInPairs(widen) ||
+        storageBits(read.getType()) != 16 || !read.getType().getEncoding())
+      return {};
+    rows = layoutOf(read.getType()).registers;
+    llvm::erase_if(rows, [&](uint32_t bit) { return bit < shape.columns(); });
+  }
+  rows.truncate(rows.size() < matrixBits ? 0 : matrixBits);
+  return rows;
+}
+
+Layout mla::transposingLayout(const TileShape &shape, ArrayRef<uint32_t> rows,
+                              BlockShape block) {
+  Bases order = splitBits(shape.columns() - 1);
+  unsigned inRegisters = order.size() - (block.laneBits - matrixBits);
+  llvm::append_range(order, rows);
+  order.append(splitBits(shape.mask(0) & ~reachOf(rows)));
+  return dealBits(order, inRegisters, block);
+}

@@ -31,6 +31,14 @@ Layout scalesLayout(GroupDotOp dot, const DotLayouts &layouts);
 /// Each lane holds the powers of its own blocks, of lhs or of rhs.
 Layout powersLayout(mlir::OpOperand &powers, const DotLayouts &layouts);
 
+/// The index bits of eight rows, if `table` is a channel's tile of scales of
+/// which each reading lane wants a column of those. Otherwise none.
+Bases rowsReadTogether(mlir::Value table);
+
+/// The layout from which stmatrix stores such `rows` side by side.
+Layout transposingLayout(const TileShape &shape, llvm::ArrayRef<uint32_t> rows,
+                         BlockShape block);
+
 } // namespace mla
 
 #endif // MLA_PASSES_GPU_LAYOUTS_DOTOPERANDS_H
