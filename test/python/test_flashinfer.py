@@ -183,10 +183,10 @@ def test_fp8_parts_with_scales_of_their_own(native, by_block, rope):
 @pytest.mark.parametrize(
     ("q_format", "scales", "message"),
     [
-        ("bf16", {}, "ckv_scale and ckv_scale_arr are both None"),
+        ("bf16", {}, "ckv_scale_arr is expected; both are None"),
         ("bf16", {"ckv_scale": 1.0}, "kpe_scale is None"),
         ("bf16", {"ckv_scale": 0.0, "kpe_scale": 1.0}, "ckv_scale is 0"),
-        ("bf16", {"ckv_scale_arr": torch.ones(1), "kpe_scale": 1.0}, "ckv_scale_arr has shape"),
+        ("bf16", {"ckv_scale_arr": torch.ones(1), "kpe_scale": 1.0}, "shape of ckv_scale_arr"),
         ("fp16", {"ckv_scale": 1.0, "kpe_scale": 2.0}, "q_data_type with unequal scales"),
     ],
 )

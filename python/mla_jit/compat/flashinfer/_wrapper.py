@@ -274,12 +274,15 @@ def _checked(
             raise ValueError(f"a scale is given; a cache of {found.kv_dtype} takes no scale")
     elif (ckv_scale is None) == (ckv_scale_arr is None):
         both = "None" if ckv_scale is None else "given"
-        raise ValueError(f"ckv_scale and ckv_scale_arr are both {both}; expected one of them")
+        # FlashInfer's callers know this error and the next but one by their first words.
+        raise ValueError(f"Exactly one of ckv_scale or ckv_scale_arr is expected; both are {both}")
     elif kpe_scale is None and found.rope:
         raise ValueError("kpe_scale is None; expected a number for an fp8 cache")
     elif ckv_scale_arr is not None:
         require("kv_data_type with ckv_scale_arr", found.kv_dtype, torch.float8_e4m3fn)
         blocks = *ckv_cache.shape[:2], found.latent // PACKED_BLOCK
+        if (shape := tuple(tensor("ckv_scale_arr", ckv_scale_arr).shape)) != blocks:
+            raise ValueError(f"Invalid shape of ckv_scale_arr, {shape}; expected {blocks}")
         tensor("ckv_scale_arr", ckv_scale_arr, *blocks, dtype=torch.float32)
         latent = Segment(found.latent, "float8_e4m3fn", Scales("float32", PACKED_BLOCK, "array"))
         rope = [Segment(found.rope, "float8_e4m3fn")] if found.rope else []
