@@ -1,6 +1,7 @@
 # make          installs what is missing (on Debian 12), builds, and sets up .venv
 # make demo     decodes a batch on the best device present
-# make test     runs every test; with REQUIRE_GPU=1 it fails if PyTorch sees no GPU
+# make test     runs the tests; with REQUIRE_GPU=1 it fails if PyTorch sees no GPU, and with
+#               EVERY_TARGET=1 the simulated GPUs all run every case, and do not take turns
 # make test-engines  installs vLLM and SGLang beside .venv's packages, and tests our back ends there
 # make sanitize runs tests in a second build, with assertions, ASan and UBSan
 # make lint     runs the linters; `make format` fixes what can be fixed
@@ -59,7 +60,8 @@ test-build: build .venv/group-test.stamp
 test: test-build
 	$(BIN)/lit --succinct --verbose test
 	build/bin/mla-unit-tests --gtest_brief=1
-	$(BIN)/pytest -n2 $(if $(filter 1,$(REQUIRE_GPU)),--require-gpu)
+	$(BIN)/pytest -n2 $(if $(filter 1,$(REQUIRE_GPU)),--require-gpu) \
+	  $(if $(filter 1,$(EVERY_TARGET)),--every-target)
 
 # The engines pin transformers, so they have an environment of their own, which borrows from .venv.
 .venv/engines.stamp: .venv/group-test.stamp

@@ -4,15 +4,18 @@ A test that takes `place` runs with NumPy arrays on the four targets, with PyTor
 CPU, and, where PyTorch sees a GPU, with tensors on it. `-k cuda` selects that last case, and
 `--require-gpu` fails without it. With `--as-sm80 KIB`, an NVIDIA GPU stands in for a card that runs
 only sm_80 and has that much shared memory. The summary counts the tests that ran on each device.
+
+Compiling takes most of the time. So where a test has several cases for all three simulated GPUs,
+the GPUs take turns, unless it is marked `every_target` or `--every-target` is given.
 """
 
 import dataclasses
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
-# The references are small, and NumPy's idle threads would spin on the cores that tests need.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The references are small, and idle threads would spin on the cores that tests need.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
 import torch
@@ -28,9 +31,11 @@ from mla_jit._runtime import chips
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail if PyTorch sees no GPU")
     parser.addoption("--as-sm80", type=int, metavar="KIB", help="treat the GPU as an sm_80 card")
+    parser.addoption("--every-target", action="store_true", help="simulated GPUs take no turns")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "every_target: each case runs on all simulated GPUs")
     if config.getoption("--require-gpu") and not torch.cuda.is_available():
         raise pytest.UsageError(f"--require-gpu is given; PyTorch {torch.__version__} sees no GPU")
     if kib := config.getoption("--as-sm80"):
@@ -42,6 +47,28 @@ def pytest_configure(config):
     os.environ.setdefault("MLA_JIT_CACHE_DIR", str(config.rootpath / "build" / "kernel-cache"))
     # No test writes this file, so calls take the default schedules whatever the user has tuned.
     os.environ["MLA_JIT_TUNING_FILE"] = str(config.rootpath / "build" / "no-tuning.json")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--every-target"):
+        return
+    tests = defaultdict(lambda: defaultdict(dict))
+    for item in items:
+        if hasattr(item, "callspec") and not item.get_closest_marker("every_target"):
+            for target in GPU_TARGETS:
+                case = item.callspec.id.replace(target, "")
+                if case != item.callspec.id:
+                    tests[item.function][case][target] = item
+    waiting = set()
+    for cases in tests.values():
+        shared = [each for each in cases.values() if len(each) == len(GPU_TARGETS)]
+        for nth, each in enumerate(shared if len(shared) >= len(GPU_TARGETS) else ()):
+            # The second term keeps the turns out of step with a parameter of three values.
+            del each[GPU_TARGETS[(nth + nth // len(each)) % len(each)]]
+            waiting.update(each.values())
+    config.hook.pytest_deselected(items=[item for item in items if item in waiting])
+    items[:] = [item for item in items if item not in waiting]
 
 
 def pytest_itemcollected(item):
@@ -72,6 +99,8 @@ def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("tests that take a device")
     for device, count in sorted(counts.items()):
         terminalreporter.line(f"{count:5} on {device}")
+    if not terminalreporter.config.getoption("--every-target"):
+        terminalreporter.line("The simulated GPUs took turns at cases; see --every-target.")
     if not torch.cuda.is_available():
         terminalreporter.line("No test ran on a GPU, as PyTorch sees none.")
 
