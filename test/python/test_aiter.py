@@ -8,7 +8,9 @@ from attention import bounds, ints, random_call
 from compat_places import check, poisoned, replayable
 
 from mla_jit import compat
+from mla_jit._runtime.chips import CHIPS
 from mla_jit.compat import aiter
+from mla_jit.compat.aiter import _metadata
 
 TYPE_PAIRS = [("bf16", "bf16"), ("fp8", "fp8"), ("bf16", "fp8")]
 # One sequence is long enough to be cut, and the empty one cannot be.
@@ -424,3 +426,10 @@ def test_fp8_follows_the_target(anywhere):
 def test_refusals(cpu, misuse, error, message):
     with pytest.raises(error, match=message):
         misuse(Program(cpu, types=("bf16", "fp8")))
+
+
+@pytest.mark.parametrize(("batch", "workers"), [(0, 128), (4, 128), (256, 256), (1 << 20, 264)])
+def test_partials_have_room_for_the_workers_of_a_crowded_batch(batch, workers, monkeypatch):
+    monkeypatch.setattr(_metadata, "default_chip", lambda: CHIPS["sm_90"])
+    info = aiter.get_mla_metadata_info_v1(batch, 1, 16, torch.bfloat16, torch.bfloat16, False)
+    assert info[-1][0] == 2 * workers

@@ -5,7 +5,7 @@ given. So there is no list of work to write, and the six buffers only identify t
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -88,7 +88,7 @@ def get_mla_metadata_info_v1(
     q_len = checks.integer("max_seqlen_qo", max_seqlen_qo, 1, MAX_Q_LEN)
     if is_sparse:
         batch, q_len = batch * q_len, 1
-    # One long sequence gets the most workers.
+    # The most workers go to one long sequence, or to so many that two programs share a unit.
     longest = Problem(
         batch=1,
         kv_len=MAX_KV_LEN,
@@ -98,7 +98,9 @@ def get_mla_metadata_info_v1(
         q_dtype=_name(q_dtype),
         kv_format=formats.plain(_name(kv_dtype), WIDTH),
     )
-    workers = choose(longest, default_chip()).workers
+    workers = max(
+        choose(replace(longest, batch=each), default_chip()).workers for each in (1, batch)
+    )
     shapes = workers + 1, (workers, 8), batch + 1, (batch, 2), 2 * workers
     return (2, torch.uint64), *((shape, torch.int32) for shape in shapes)
 
