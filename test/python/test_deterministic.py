@@ -66,8 +66,11 @@ def test_bits_do_not_depend_on_how_lengths_are_given(place):
     assert_same_bits(place.decode(**call, block_table=roomy, kv_lens=ints([1024] * 2)), whole)
 
 
-def test_a_windows_splits_do_not_depend_on_other_sequences_queries(place):
-    batch = random_call([900, 600], q_lens=[1, 40], heads=1, window=200, **TABLE)
+@pytest.mark.every_target
+@pytest.mark.parametrize("length", [900, 967, 1094])
+def test_a_windows_bits_do_not_depend_on_other_sequences_queries(place, length):
+    """The window's first tile has only a few tokens, which rows of later queries would not see."""
+    batch = random_call([length, 600], q_lens=[1, 40], heads=1, window=200, **TABLE)
     alone = subset(batch, [0]) | {"qo_indptr": bounds([1]), "max_q_len": 1}
     out, lse = place.check(**batch)
     assert_same_bits(place.check(**alone), (out[:1], lse[:1]))
