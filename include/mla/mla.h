@@ -37,6 +37,8 @@ typedef struct MlaTarget {
   uint32_t sharedBytes;
   /// Programs go round this many dies in turn, and each die has its own L2.
   uint32_t dies;
+  /// Its memory's peak bandwidth, if a real device reports it, or else 0.
+  uint32_t gigabytesPerSecond;
 } MlaTarget;
 
 /// The result is valid for good.

@@ -95,7 +95,8 @@ MlaError *mlaDeviceTarget(MlaDevice device, size_t rank, MlaTarget *target) {
     for (const MlaTarget &known : llvm::ArrayRef(first, count))
       if (name == known.name && rank-- == 0)
         *target = {known.name, found->computeUnits,
-                   std::min(known.sharedBytes, found->sharedBytes), known.dies};
+                   std::min(known.sharedBytes, found->sharedBytes), known.dies,
+                   found->gigabytesPerSecond};
   return nullptr;
 }
 

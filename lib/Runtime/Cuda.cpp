@@ -154,11 +154,14 @@ Expected<DeviceInfo> mla::queryCuda(int ordinal) {
   Expected<int> device = api.open(ordinal);
   if (!device)
     return device.takeError();
-  int major = 0, minor = 0, units = 0, sharedBytes = 0;
+  int major = 0, minor = 0, units = 0, sharedBytes = 0, kilohertz = 0,
+      busBits = 0;
   for (auto [value, attribute] :
        {std::pair(&major, cuda::deviceComputeCapabilityMajor),
         std::pair(&minor, cuda::deviceComputeCapabilityMinor),
         std::pair(&units, cuda::deviceMultiprocessorCount),
+        std::pair(&kilohertz, cuda::deviceMemoryKilohertz),
+        std::pair(&busBits, cuda::deviceMemoryBusBits),
         std::pair(&sharedBytes, cuda::deviceMaxSharedBytesPerBlockOptIn)})
     if (Error error =
             api.check(api.deviceGetAttribute(value, attribute, *device),
@@ -166,6 +169,8 @@ Expected<DeviceInfo> mla::queryCuda(int ordinal) {
       return error;
   DeviceInfo info{formatv("sm_{0}{1}", major, minor), uint32_t(units)};
   info.sharedBytes = sharedBytes;
+  // Data moves on both edges of the clock.
+  info.gigabytesPerSecond = int64_t{2} * kilohertz * (busBits / 8) / 1'000'000;
   // The driver assembles PTX for any later card, unless it is for one alone.
   if (major * 10 + minor > 80)
     info.targets.emplace_back("sm_80");

@@ -10,6 +10,8 @@
 namespace mla::cuda {
 
 constexpr int deviceMultiprocessorCount = 16;
+constexpr int deviceMemoryKilohertz = 36;
+constexpr int deviceMemoryBusBits = 37;
 constexpr int deviceComputeCapabilityMajor = 75;
 constexpr int deviceComputeCapabilityMinor = 76;
 constexpr int deviceMaxSharedBytesPerBlockOptIn = 97;

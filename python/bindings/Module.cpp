@@ -101,7 +101,7 @@ static py::tuple argumentKinds(const Kernel &kernel) {
 
 static py::tuple toPython(const MlaTarget &target) {
   return py::make_tuple(target.name, target.computeUnits, target.sharedBytes,
-                        target.dies);
+                        target.dies, target.gigabytesPerSecond);
 }
 
 static py::list targets() {

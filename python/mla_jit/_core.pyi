@@ -66,10 +66,10 @@ def layout_key(*values: object) -> bytes:
     Takes arrays, None, numbers (all alike) and tuples of those.
     """
 
-def targets() -> list[tuple[str, int, int, int]]:
+def targets() -> list[tuple[str, int, int, int, int]]:
     """Each target's name, its usual compute units, its bytes of shared memory, and its dies."""
 
-def device_targets(device: _Device) -> list[tuple[str, int, int, int]]:
+def device_targets(device: _Device) -> list[tuple[str, int, int, int, int]]:
     """Those that the device runs, best first, with its own units and shared memory."""
 
 def query_device(device: _Device) -> tuple[str, int]:

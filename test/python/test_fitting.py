@@ -1,12 +1,17 @@
 """A default schedule that the compiler cannot fit gives way to the chip's next candidate."""
 
+from dataclasses import replace
+
 import pytest
 from attention import assert_close, random_call
 from places import GPU_TARGETS
 
 import mla_jit
 from mla_jit._attention import fitting, tiling
+from mla_jit._attention.formats import FP8
+from mla_jit._attention.problem import Problem
 from mla_jit._runtime import cache
+from mla_jit._runtime.chips import CHIPS
 
 # The KV tiles of each chip's first candidate fit, but not with Q beside them.
 CALLS = {
@@ -73,3 +78,10 @@ def test_other_fields_give_way_to_the_callers_own(wide_tiles):
     call = random_call([200], heads=128, kv_format="fp8", target="gfx950")
     schedule = mla_jit.plan(**call, schedule={"tile": 128, "stages": 2}).schedule
     assert (schedule["rows"], schedule["tile"], schedule["stages"]) == (32, 128, 2)
+
+
+@pytest.mark.parametrize(("gigabytes_per_second", "stages"), [(0, 2), (3352, 2), (4814, 3)])
+def test_faster_memory_gets_more_narrow_tiles_in_flight(gigabytes_per_second, stages):
+    chip = replace(CHIPS["sm_90"], gigabytes_per_second=gigabytes_per_second)
+    problem = Problem(batch=64, kv_len=8192, capacity=64 * 8192, kv_format=FP8)
+    assert tiling.candidates(problem, chip)[0].stages == stages

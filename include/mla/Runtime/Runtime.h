@@ -41,6 +41,8 @@ struct DeviceInfo {
   std::vector<std::string> targets{chip};
   /// The most shared memory for a block, where cards of a target differ in it.
   uint32_t sharedBytes = UINT32_MAX;
+  /// The memory's peak bandwidth, where cards of a target differ in it.
+  uint32_t gigabytesPerSecond = 0;
 };
 
 llvm::Expected<DeviceInfo> queryDevice(MlaDevice device);

@@ -11,6 +11,8 @@ from .records import E8M0, FP4, FP8_TYPES, Segment
 # this many tokens on a compute unit.
 _BULK_TOKENS = 384
 _WITH_TMA = ("sm_90",)
+# GB/s for each compute unit, above which more bytes must be in flight. An H100 has 25, an H200 36.
+_FAST_MEMORY = 30
 # A program's start and its partials cost more the more rows it has. So tiles of over 16 rows need
 # this many rows x tokens on a compute unit, and those of 64 on sm_90 need the second.
 _SOME_WORK = 1700
@@ -39,10 +41,15 @@ def _partitioned(rows: int, tile: int, stages: int) -> Tiling:
 # Each needs the traits that it lists, which `_traits` defines.
 _ON_MMA = [
     ("rows>16 one-term narrow", Tiling(32, 64, warps=8, stages=3, k_warps=4)),
-    ("rows>16 one-term", Tiling(32, 32, warps=8, stages=3, k_warps=4)),
-    ("rows>16 one-term", Tiling(32, 32, warps=8, stages=2, k_warps=4)),
+    ("rows>16 one-term", Tiling(32, 32, warps=8, stages=3, k_warps=4, bulk=True)),
+    ("rows>16 one-term", Tiling(32, 32, warps=8, stages=2, k_warps=4, bulk=True)),
+    # Short rows need longer tiles, to keep as many bytes in flight.
+    ("short small", Tiling(16, 64, warps=4, stages=3, k_warps=1, bulk=True, per_unit=2)),
+    ("short 16-bit", Tiling(16, 64, warps=4, stages=3, k_warps=4, bulk=True)),
     # Widening needs a second block to fill the gaps. 4-bit values are widened just once if all
     # warps share the sum; others gain more from exchanging less, unless TMA copies them.
+    ("4-bit runs", Tiling(16, 32, warps=4, stages=2, k_warps=4, bulk=True, per_unit=2)),
+    ("narrow runs fast", Tiling(16, 32, warps=4, stages=3, k_warps=4, bulk=True, per_unit=2)),
     ("narrow runs", Tiling(16, 32, warps=4, stages=2, k_warps=4, bulk=True, per_unit=2)),
     ("4-bit tokens>=128", Tiling(16, 32, warps=4, stages=2, k_warps=4, per_unit=2)),
     ("narrow tokens>=128", Tiling(16, 32, warps=4, stages=2, per_unit=2)),
@@ -149,11 +156,14 @@ def _traits(problem: Problem, chip: Chip, rows: int, tokens: int, run: int) -> s
         "16-bit": is_plain and dtypes in ({"bfloat16"}, {"float16"}),
         "widens": all(map(_suits_wgmma, segments)),
         "slim": problem.width <= 256 and tokens >= 256,
+        "short": problem.width <= 384 and tokens >= 256,
+        "small": value_bytes * problem.width <= 384,
         "narrow": value_bytes < 2,
         "8-bit": value_bytes <= 1,
         "4-bit": value_bytes < 0.75,
         # On gfx950 others are widened into shared memory, which leaves less for the tiles.
         "converts": all(map(_suits_cvt, segments)),
+        "fast": chip.gigabytes_per_second > _FAST_MEMORY * chip.units,
         "runs": run >= 32,
         "crowded": problem.deterministic or problem.batch * problem.kv_heads > chip.units,
         "busy": rows * tokens >= _BUSY_WORK,

@@ -16,13 +16,15 @@ class Chip:
     shared_bytes: int
     # Programs go round this many dies in turn, and each die has its own L2.
     dies: int
+    # The peak of its memory, or 0 if that is not known.
+    gigabytes_per_second: int
 
     @property
     def is_gpu(self) -> bool:
         return self.name != "cpu"
 
 
-# A real device reports its own units and shared memory.
+# A real device reports its own units, shared memory and bandwidth.
 CHIPS = {facts[0]: Chip(*facts) for facts in _core.targets()}
 
 
