@@ -1,7 +1,7 @@
 # make          installs what is missing (on Debian 12), builds, and sets up .venv
 # make demo     decodes a batch on the best device present
 # make test     runs the tests; with REQUIRE_GPU=1 it fails if PyTorch sees no GPU, and with
-#               EVERY_TARGET=1 the simulated GPUs all run every case, and do not take turns
+#               EVERY_TARGET=1 each case runs on all devices, which otherwise take turns
 # make test-engines  installs vLLM and SGLang beside .venv's packages, and tests our back ends there
 # make sanitize runs tests in a second build, with assertions, ASan and UBSan
 # make lint     runs the linters; `make format` fixes what can be fixed

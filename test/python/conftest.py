@@ -6,7 +6,8 @@ CPU, and, where PyTorch sees a GPU, with tensors on it. `-k cuda` selects that l
 only sm_80 and has that much shared memory. The summary counts the tests that ran on each device.
 
 Compiling takes most of the time. So where a test has several cases for all three simulated GPUs,
-the GPUs take turns, unless it is marked `every_target` or `--every-target` is given.
+the GPUs take turns, and so do NumPy and PyTorch on the CPU, unless the test is marked
+`every_target` or `--every-target` is given.
 """
 
 import dataclasses
@@ -31,7 +32,7 @@ from mla_jit._runtime import chips
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail if PyTorch sees no GPU")
     parser.addoption("--as-sm80", type=int, metavar="KIB", help="treat the GPU as an sm_80 card")
-    parser.addoption("--every-target", action="store_true", help="simulated GPUs take no turns")
+    parser.addoption("--every-target", action="store_true", help="devices take no turns")
 
 
 def pytest_configure(config):
@@ -49,24 +50,26 @@ def pytest_configure(config):
     os.environ["MLA_JIT_TUNING_FILE"] = str(config.rootpath / "build" / "no-tuning.json")
 
 
+def _out_of_turn(items, devices):
+    """Leaves one of `devices` to each case that they all have, if a test has enough such cases."""
+    tests = defaultdict(lambda: defaultdict(dict))
+    for item in items:
+        if hasattr(item, "callspec") and not item.get_closest_marker("every_target"):
+            for device in filter(item.callspec.id.split("-").__contains__, devices):
+                tests[item.function][item.callspec.id.replace(device, "")][device] = item
+    for cases in tests.values():
+        shared = [each for each in cases.values() if len(each) == len(devices)]
+        for nth, each in enumerate(shared if len(shared) >= len(GPU_TARGETS) else ()):
+            # The second term keeps the turns out of step with a parameter of as many values.
+            del each[devices[(nth + nth // len(devices)) % len(devices)]]
+            yield from each.values()
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--every-target"):
         return
-    tests = defaultdict(lambda: defaultdict(dict))
-    for item in items:
-        if hasattr(item, "callspec") and not item.get_closest_marker("every_target"):
-            for target in GPU_TARGETS:
-                case = item.callspec.id.replace(target, "")
-                if case != item.callspec.id:
-                    tests[item.function][case][target] = item
-    waiting = set()
-    for cases in tests.values():
-        shared = [each for each in cases.values() if len(each) == len(GPU_TARGETS)]
-        for nth, each in enumerate(shared if len(shared) >= len(GPU_TARGETS) else ()):
-            # The second term keeps the turns out of step with a parameter of three values.
-            del each[GPU_TARGETS[(nth + nth // len(each)) % len(each)]]
-            waiting.update(each.values())
+    waiting = {*_out_of_turn(items, GPU_TARGETS), *_out_of_turn(items, ["cpu", "torch"])}
     config.hook.pytest_deselected(items=[item for item in items if item in waiting])
     items[:] = [item for item in items if item not in waiting]
 
@@ -100,7 +103,7 @@ def pytest_terminal_summary(terminalreporter):
     for device, count in sorted(counts.items()):
         terminalreporter.line(f"{count:5} on {device}")
     if not terminalreporter.config.getoption("--every-target"):
-        terminalreporter.line("The simulated GPUs took turns at cases; see --every-target.")
+        terminalreporter.line("Devices took turns at cases; see --every-target.")
     if not torch.cuda.is_available():
         terminalreporter.line("No test ran on a GPU, as PyTorch sees none.")
 
