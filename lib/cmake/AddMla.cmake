@@ -36,13 +36,22 @@ function(mla_tablegen source output)
   add_dependencies(mla-generated ${target})
 endfunction()
 
-# mla_add_library(Name SOURCES... [NO_PCH] [DEPENDS targets...]) compiles sources
-# into the core. Use NO_PCH for a library that sets compile options of its own.
+# mla_add_library(Name SOURCES... [NO_PCH] [UNITY] [DEPENDS targets...]) compiles
+# sources into the core. Use NO_PCH for a library that sets compile options of its
+# own. With UNITY, a folder's files are one translation unit, so their local names
+# must differ. clang-tidy spends ten seconds on MLIR's headers in each unit.
 function(mla_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG NO_PCH "" "SOURCES;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "NO_PCH;UNITY" "" "SOURCES;DEPENDS")
   add_library(${name} OBJECT ${ARG_UNPARSED_ARGUMENTS} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE mla-headers)
   add_dependencies(${name} mla-generated ${ARG_DEPENDS})
+  if(ARG_UNITY)
+    set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    foreach(source IN LISTS ARG_UNPARSED_ARGUMENTS)
+      cmake_path(GET source PARENT_PATH folder)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${name}${folder})
+    endforeach()
+  endif()
   if(NOT ARG_NO_PCH)
     target_precompile_headers(${name} REUSE_FROM mla-pch)
   endif()

@@ -1,4 +1,4 @@
-mla_add_library(MlaAmdPasses
+mla_add_library(MlaAmdPasses UNITY
   ConvertToRocdl.cpp
   SteerAmd.cpp
 )

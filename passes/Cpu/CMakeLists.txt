@@ -1,6 +1,6 @@
 mla_tablegen(CpuPasses.td Passes/CpuPasses.h.inc -gen-pass-decls -name Cpu)
 
-mla_add_library(MlaCpuPasses
+mla_add_library(MlaCpuPasses UNITY
   ConvertToLlvm.cpp
   ConvertToVector.cpp
   ExpandArithmetic.cpp

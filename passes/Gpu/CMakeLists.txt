@@ -1,6 +1,6 @@
 mla_tablegen(GpuPasses.td Passes/GpuPasses.h.inc -gen-pass-decls -name Gpu)
 
-mla_add_library(MlaGpuPasses
+mla_add_library(MlaGpuPasses UNITY
   Dots/DotPlan.cpp
   Dots/DotSharing.cpp
   Dots/FoldSums.cpp

@@ -1,4 +1,4 @@
-mla_add_library(MlaNvidiaPasses
+mla_add_library(MlaNvidiaPasses UNITY
   ConvertToNvvm.cpp
   SteerPtxas.cpp
   TensorCopies.cpp

@@ -1,6 +1,6 @@
 mla_tablegen(TilePasses.td Passes/TilePasses.h.inc -gen-pass-decls -name Tile)
 
-mla_add_library(MlaTilePasses
+mla_add_library(MlaTilePasses UNITY
   Decompose.cpp
   ExpandArguments.cpp
   GuardedLoads.cpp
@@ -16,3 +16,5 @@ mla_add_library(MlaTilePasses
   Specialize.cpp
   SplitColumns.cpp
 )
+# It uses the namespace llvm, whose Value the other files would then confuse with MLIR's.
+set_source_files_properties(Nesting.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
