@@ -240,7 +240,7 @@ def test_hip():
         _core.query_device(("rocm", 0))
     hip = StandInHip()
     assert [_core.query_device(d) for d in DEVICES.values()] == [("gfx950", 256), ("gfx942", 304)]
-    assert _core.device_targets(DEVICES["gfx942"]) == [("gfx942", 304, 64 << 10, 8)]
+    assert _core.device_targets(DEVICES["gfx942"]) == [("gfx942", 304, 64 << 10, 8, 0)]
     with pytest.raises(RuntimeError, match="open device 2: invalid device"):
         _core.query_device(("rocm", 2))
     with pytest.raises(RuntimeError, match="compiled for gfx950, but device 1 is gfx942"):
