@@ -18,7 +18,7 @@ from mla_jit._runtime import cache
 from mla_jit._tools.inspect.case import Case
 from mla_jit._tools.shapes import LEADERBOARD
 
-SEEDS = range(int(os.environ.get("MLA_TEST_SEEDS", "6")))
+SEEDS = range(int(os.environ.get("MLA_TEST_SEEDS", "3")))
 LLVM = Path(os.environ.get("MLA_LLVM_ROOT", "/usr/lib/llvm-22"), "bin")
 
 

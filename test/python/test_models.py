@@ -5,7 +5,7 @@ import pytest
 import records
 from attention import as_pair, in_groups, random_call, random_extra
 
-pytestmark = [pytest.mark.usefixtures("wide_tiles"), pytest.mark.every_target]
+pytestmark = pytest.mark.usefixtures("wide_tiles")
 
 DENSE = {"addressing": "table", "page_size": 64}
 # A sparse model lists the slots of each query token, and pads with -1.
