@@ -130,7 +130,6 @@ bool mla::runsAlongView(Type value, ValueRange indices) {
   return rankOf(value) == (llvm::any_of(indices, isTile) ? 2 : 1);
 }
 
-/// The rules that loads and stores share. `owner` is what `value` is called.
 bool mla::isWritten(Value array) {
   return llvm::any_of(array.getUsers(), [](Operation *user) {
     return isa<StoreOp, StoreRowsOp, ArriveOp>(user) ||
@@ -138,6 +137,7 @@ bool mla::isWritten(Value array) {
   });
 }
 
+/// The rules that loads and stores share. `owner` is what `value` is called.
 static LogicalResult verifyAccess(Operation *op, StringRef owner, Value value,
                                   ViewType view, ValueRange indices) {
   if (indices.size() != view.getRank())

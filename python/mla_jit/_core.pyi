@@ -67,10 +67,10 @@ def layout_key(*values: object) -> bytes:
     """
 
 def targets() -> list[tuple[str, int, int, int, int]]:
-    """Each target's name, its usual compute units, its bytes of shared memory, and its dies."""
+    """Each target's name, its usual compute units, bytes of shared memory and dies, and 0 GB/s."""
 
 def device_targets(device: _Device) -> list[tuple[str, int, int, int, int]]:
-    """Those that the device runs, best first, with its own units and shared memory."""
+    """Those that the device runs, best first, with its own units, shared memory and bandwidth."""
 
 def query_device(device: _Device) -> tuple[str, int]:
     """The chip ("gfx950", "sm_90", "cpu") and its compute units (threads, on the CPU)."""
