@@ -348,13 +348,39 @@ static void appendKey(std::vector<int64_t> &key, py::handle value) {
   }
 }
 
-static py::bytes layoutKey(const py::args &values) {
+static std::vector<int64_t> layoutsOf(const py::tuple &values) {
   std::vector<int64_t> key;
   key.reserve(128);
   for (py::handle value : values)
     appendKey(key, value);
-  return {reinterpret_cast<const char *>(key.data()),
-          key.size() * sizeof(int64_t)};
+  return key;
+}
+
+static py::bytes toBytes(std::span<const int64_t> key) {
+  return {reinterpret_cast<const char *>(key.data()), key.size_bytes()};
+}
+
+/// A type's address stands for it. Viewing a value keeps its type alive, and
+/// the key holds the named ones.
+static py::tuple callKey(const py::tuple &values, const py::dict &named,
+                         py::handle grid, py::handle target) {
+  std::vector<int64_t> words = layoutsOf(values);
+  auto addType = [&](py::handle value) {
+    words.push_back(reinterpret_cast<intptr_t>(Py_TYPE(value.ptr())));
+  };
+  for (py::handle value : values)
+    addType(value);
+  py::tuple key(2 * named.size() + 3);
+  size_t at = 0;
+  for (auto [name, value] : named) {
+    addType(value);
+    key[at++] = name;
+    key[at++] = value;
+  }
+  key[at++] = grid;
+  key[at++] = target;
+  key[at] = toBytes(words);
+  return key;
 }
 
 static py::tuple toTuple(std::span<const int64_t> values) {
@@ -382,7 +408,9 @@ void defineArrays(py::module_ &module) {
       .def_property_readonly("device",
                              [](const Array &a) { return nameOf(a.device); });
   module.def("describe", &Array::describe, "array"_a);
-  module.def("layout_key", &layoutKey);
+  module.def("layout_key",
+             [](const py::args &values) { return toBytes(layoutsOf(values)); });
+  module.def("call_key", &callKey);
   module.def("overlap", [](const Array &a, const Array &b) {
     return a.device == b.device &&
            overlap(a, b, static_cast<int64_t>(b.pointer - a.pointer));

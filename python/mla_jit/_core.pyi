@@ -60,6 +60,11 @@ def overlap(a: Array, b: Array, /) -> bool:
 def current_stream(array: object) -> int:
     """PyTorch's current stream on a GPU tensor's device; 0 for any other array."""
 
+def call_key(
+    values: tuple[object, ...], named: dict[str, object], grid: object, target: object, /
+) -> tuple[object, ...]:
+    """As `layout_key`, and with every value's type: 1, 1.0 and True may give different kernels."""
+
 def layout_key(*values: object) -> bytes:
     """A dictionary key for everything that `Expect` checks, with pointers taken modulo 16.
 

@@ -86,14 +86,10 @@ class PythonKernel:
         Host arrays with a GPU `target` run in the simulator. `stream` defaults to PyTorch's
         current one.
         """
-        for name, default in self._defaults[len(arguments) :]:
-            if (value := named.pop(name, default)) is inspect.Parameter.empty:
-                break
-            arguments += (value,)
-        # 1, 1.0 and True are equal, but may give different kernels.
-        types = tuple(map(type, (*arguments, *named.values())))
+        if len(arguments) < len(self._defaults):
+            arguments = self._by_position(arguments, named)
         try:
-            key: object = _core.layout_key(*arguments), grid, target, types, *named.items()
+            key: object = _core.call_key(arguments, named, grid, target)
         except (TypeError, ValueError, BufferError):
             key = None
         known = self._launches.get(key)
@@ -120,6 +116,14 @@ class PythonKernel:
     def dialect(self, /, *arguments: Any, **named: Any) -> str:
         """The kernel's text in the `mla` dialect, which is the same for every target."""
         return self._check(arguments, named).trace.source.text
+
+    def _by_position(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        """Adds those that have defaults or were given by name, which leave `named`."""
+        for name, default in self._defaults[len(arguments) :]:
+            if (value := named.pop(name, default)) is inspect.Parameter.empty:
+                break
+            arguments += (value,)
+        return arguments
 
     def _check(self, arguments: tuple[object, ...], named: Mapping[str, object]) -> _Call:
         parameters = self._signature.parameters
