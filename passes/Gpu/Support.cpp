@@ -330,6 +330,16 @@ bool scalesInPairs(WidenOp widen) {
           multipliesExactly(formatOf(widen.getValues().getType()), scales));
 }
 
+unsigned shiftInScales(WidenOp widen, const GpuTarget &target) {
+  if (!widen.getScales() || !widensByShifting(widen, target) ||
+      formatOf(widen.getScales().getType()) != NumberFormat::E4M3)
+    return 0;
+  unsigned missing =
+      widenShift(formatOf(widen.getValues().getType())) - widen.getShift();
+  // An e4m3 is under 2^9.
+  return missing + 9 <= 128 ? missing : 0;
+}
+
 bool widensByShifting(WidenOp widen, const GpuTarget &target) {
   NumberFormat from = formatOf(widen.getValues().getType());
   // fp4 has no NaN to lose, and that of e4m3fnuz is cheap to put back.

@@ -214,6 +214,10 @@ bool scalesInPairs(WidenOp widen);
 /// Whether a `mla.block.widen` is done by moving bits.
 bool widensByShifting(WidenOp widen, const GpuTarget &target);
 
+/// Moving a value's bits into a bf16 leaves it too small. This is how many
+/// powers of two of that its scale can make up for.
+unsigned shiftInScales(WidenOp widen, const GpuTarget &target);
+
 } // namespace mla
 
 #endif // MLA_PASSES_GPU_SUPPORT_H

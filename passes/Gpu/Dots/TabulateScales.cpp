@@ -30,18 +30,6 @@ static bool widensForGroups(Operation *op, LoadOp scales) {
          });
 }
 
-/// Moving a value's bits into a bf16 leaves it too small. This is how many
-/// powers of two of that the table can make up for.
-static unsigned shiftInTable(WidenOp widen, const GpuTarget &target) {
-  if (!widensByShifting(widen, target) ||
-      formatOf(widen.getScales().getType()) != NumberFormat::E4M3)
-    return 0;
-  unsigned missing =
-      widenShift(formatOf(widen.getValues().getType())) - widen.getShift();
-  // An e4m3 is under 2^9.
-  return missing + 9 <= 128 ? missing : 0;
-}
-
 /// Returns the buffer and its slot.
 static std::pair<Value, Value> makeTable(LoadOp scales, unsigned shift,
                                          const GpuConfig &config) {
@@ -76,7 +64,7 @@ static void tabulate(LoadOp scales, const GpuConfig &config) {
   DenseMap<std::pair<unsigned, unsigned>, std::pair<Value, Value>> tables;
   for (BlockDotOp dot : dots) {
     auto widen = dot.getRhs().getDefiningOp<WidenOp>();
-    unsigned shift = shiftInTable(widen, *config.target);
+    unsigned shift = shiftInScales(widen, *config.target);
     auto &[buffer, slot] = tables[{dot.getTransposed(), shift}];
     if (!buffer)
       std::tie(buffer, slot) = makeTable(scales, shift, config);

@@ -317,9 +317,7 @@ LaneTile Widener::byShifting(bool smallScales) {
   unsigned missing = widenShift(formatOf(values.type)) - op.getShift();
   bool keepsNan =
       formatOf(values.type) == NumberFormat::E4M3Fnuz && !op.getIgnoreNan();
-  // An e4m3 is under 2^9.
-  bool fitsScales = scales && formatOf(scales->type) == NumberFormat::E4M3 &&
-                    missing + 9 <= 128;
+  unsigned inScales = shiftInScales(op, b.target);
   for (unsigned reg = 0; reg < values.elements.size(); reg += 2) {
     Value word = shifted(reg);
     if (keepsNan)
@@ -330,13 +328,12 @@ LaneTile Widener::byShifting(bool smallScales) {
     if (smallScales)
       multiplyBy(b.with<arith::AddIOp>(b.shiftLeft(exponents(reg), 7),
                                        missing * 0x00800080));
-    else if (missing && !fitsScales)
+    else if (missing > inScales)
       multiplyBy(b.word((127 + missing) * 0x00800080));
     result.elements[reg] = {word, 0};
     result.elements[reg + 1] = {word, 1};
   }
-  return scales && !smallScales ? scaledInPairs(fitsScales ? missing : 0)
-                                : result;
+  return scales && !smallScales ? scaledInPairs(inScales) : result;
 }
 
 LaneTile Widener::scalesAsF32() {
