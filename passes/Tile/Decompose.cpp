@@ -39,8 +39,11 @@ static Results decompose(TileBuilder &b, OnlineSoftmaxOp op) {
                                   /*withElseRegion=*/true);
 
   b.setInsertionPointToStart(branch.thenBlock());
-  Value level = b.make<arith::MaxNumFOp>(
-      op.getLevel(), b.reduceAlong(ReduceKind::Max, scores, 1));
+  // A row's bits must not depend on the scores of the others.
+  Value top = b.reduceAlong(ReduceKind::Max, scores, 1);
+  Value rises = b.compare(CmpFPredicate::OGT, b.subtract(top, op.getLevel()),
+                          OnlineSoftmaxOp::slack);
+  Value level = b.select(rises, top, op.getLevel());
   Value shrink = b.make<math::Exp2Op>(b.subtract(op.getLevel(), level));
   scf::YieldOp::create(b,
                        Results{level, b.multiply(sums, b.spread(shrink, sums)),

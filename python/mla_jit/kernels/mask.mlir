@@ -145,11 +145,7 @@ func.func private @unseen(%at: i32, %length: i32, %queries: i32) -> !mask {
   %worker, %kv_head, %query, %head = func.call @own_rows() : () -> (i32, i32, !row_i32, !row_i32)
   %newest_of_first = arith.subi %length, %queries : i32
   %newest_of_first_r = mla.splat %newest_of_first : !row_i32
-  %own_newest = arith.addi %newest_of_first_r, %query : !row_i32
-  // Rows past the last query see what that does, as with a q_len of 1: their scores can raise the others' levels.
-  %last = arith.subi %length, %c1 : i32
-  %last_r = mla.splat %last : !row_i32
-  %newest = arith.minsi %own_newest, %last_r : !row_i32
+  %newest = arith.addi %newest_of_first_r, %query : !row_i32
   %position = mla.range %at : !kv_i32
   %position_s = mla.broadcast %position along 0 : !kv_i32 to !positions
   %newest_s = mla.broadcast %newest along 1 : !row_i32 to !positions
