@@ -7,9 +7,14 @@
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
+#include <map>
+
 using namespace mlir;
 
 namespace mla {
+
+/// The registers that addresses and the work on one row take.
+static constexpr unsigned besideRows = 40;
 
 /// Makes the i32 among `values` be computed here. They feed a sleep of at most
 /// a nanosecond, since ptxas drops or delays what nothing needs.
@@ -29,13 +34,18 @@ static void touchArguments(func::FuncOp kernel) {
   demand(b, kernel.getArguments());
 }
 
+/// ptxas moves no load past a sleep.
+static Operation *pinLoads(ImplicitLocOpBuilder &b) {
+  return NVVM::NanosleepOp::create(b, arith::ConstantIntOp::create(b, 0, 32));
+}
+
 /// ptxas starts wide loads behind the uses of narrow ones, which makes two
-/// trips to memory of one. It moves no load past a sleep.
+/// trips to memory of one.
 static void issueTogether(ArrayRef<Operation *> loads) {
   if (loads.empty() || !isa<VectorType>(loads.front()->getResult(0).getType()))
     return;
   ImplicitLocOpBuilder b(loads.back()->getLoc(), loads.back()->getNextNode());
-  NVVM::NanosleepOp::create(b, arith::ConstantIntOp::create(b, 0, 32));
+  pinLoads(b);
 }
 
 /// Arithmetic that needs nothing from memory can overlap the previous kernel.
@@ -117,18 +127,104 @@ static void keepUsesLast(scf::ForOp loop) {
   LLVM::Trap::create(b);
 }
 
+static bool isWideGlobalLoad(Operation *op) {
+  auto load = dyn_cast<LLVM::LoadOp>(op);
+  return load && load.getAddr().getType().getAddressSpace() != 3 &&
+         isa<VectorType>(load.getType());
+}
+
+static bool isSharedStore(Operation *op) {
+  auto store = dyn_cast<LLVM::StoreOp>(op);
+  return isa<MatrixStoreOp>(op) ||
+         (store && store.getAddr().getType().getAddressSpace() == 3);
+}
+
+static bool isArithmeticInWarp(Operation *op) {
+  return !op->getNumRegions() && (isPure(op) || isa<ShuffleOp, ExchangeOp>(op));
+}
+
+/// Puts the first run of stores in the order of the last load that each needs.
+/// After a reduction of rows, that goes row by row.
+static void storeRowByRow(ArrayRef<Operation *> ops) {
+  DenseMap<Operation *, size_t> lastLoad;
+  std::multimap<size_t, Operation *> stores;
+  Operation *end = nullptr;
+  for (auto [i, op] : llvm::enumerate(ops)) {
+    size_t last = isWideGlobalLoad(op) ? i : 0;
+    for (Value operand : op->getOperands())
+      last = std::max(last, lastLoad.lookup(operand.getDefiningOp()));
+    lastLoad[op] = last;
+    if (isSharedStore(op)) {
+      stores.emplace(last, op);
+      end = op->getNextNode();
+    } else if (end && !isArithmeticInWarp(op)) {
+      break;
+    }
+  }
+  for (Operation *store : llvm::make_second_range(stores))
+    store->moveBefore(end);
+}
+
+/// Starts the loads of as many of the next rows as `registers` hold, whenever a
+/// row has been stored. ptxas would have only a few in flight.
+static void loadRowsAhead(ArrayRef<Operation *> ops, unsigned registers) {
+  struct Row {
+    Operation *start;
+    SmallVector<Operation *> loads;
+    unsigned words = 0;
+  };
+  SmallVector<Row> rows;
+  bool wasStored = true;
+  for (Operation *op : ops) {
+    wasStored |= isSharedStore(op);
+    if (isSharedStore(op) || isArithmeticInWarp(op))
+      continue;
+    if (!isWideGlobalLoad(op)) {
+      // Later loads may need this op, or have to follow it.
+      if (rows.empty())
+        continue;
+      break;
+    }
+    if (std::exchange(wasStored, false)) {
+      ImplicitLocOpBuilder b(op->getLoc(), op);
+      rows.push_back({pinLoads(b)});
+    }
+    rows.back().loads.push_back(op);
+    rows.back().words +=
+        cast<VectorType>(op->getResult(0).getType()).getNumElements();
+  }
+  DenseSet<Operation *> needed;
+  for (auto [i, row] : llvm::enumerate(rows)) {
+    size_t ahead = std::max(registers / row.words, 1u) - 1;
+    Operation *point = rows[i - std::min(i, ahead)].start;
+    needed.insert(point);
+    for (Operation *load : row.loads)
+      hoistAbove(load, point);
+  }
+  for (Row &row : rows)
+    if (!needed.contains(row.start))
+      row.start->erase();
+}
+
 /// ptxas keeps to the order that it is given, in which each op makes a whole
-/// tile. Ahead of a partition's dots, that would spill their lhs.
+/// tile. Ahead of a partition's dots, that would spill their lhs. So would
+/// loading all of it before any row has been reduced.
 static void goElementByElement(scf::ForOp loop) {
-  if (!loop->getParentOfType<PartitionOp>() ||
-      loop.getOps<GroupMmaOp>().empty())
+  auto partition = loop->getParentOfType<PartitionOp>();
+  if (!partition || loop.getOps<GroupMmaOp>().empty())
     return;
-  sinkToUsers(llvm::to_vector(llvm::make_pointer_range(llvm::make_range(
-                  loop->getBlock()->begin(), ++loop->getIterator()))),
-              [](Operation *op) {
-                return !op->getNumRegions() &&
-                       (isPure(op) || isa<ShuffleOp>(op));
-              });
+  auto prologue = [&] {
+    return llvm::to_vector(llvm::make_pointer_range(
+        llvm::make_range(loop->getBlock()->begin(), ++loop->getIterator())));
+  };
+  bool reduces = llvm::any_of(prologue(), llvm::IsaPred<ExchangeOp>);
+  if (reduces)
+    storeRowByRow(prologue());
+  sinkToUsers(prologue(), [&](Operation *op) {
+    return isArithmeticInWarp(op) || (reduces && isWideGlobalLoad(op));
+  });
+  if (reduces)
+    loadRowsAhead(prologue(), partition.getRegisters() - besideRows);
 }
 
 void steerPtxas(func::FuncOp kernel) {

@@ -62,14 +62,6 @@ static LoadOp lhsLoad(DotOp dot) {
   return extend ? extend.getIn().getDefiningOp<LoadOp>() : nullptr;
 }
 
-/// Gives the dot its own copy of that load.
-static void reload(OpBuilder &b, DotOp dot) {
-  IRMapping copies;
-  b.clone(*lhsLoad(dot), copies);
-  dot.getLhsMutable().set(
-      b.clone(*dot.getLhs().getDefiningOp(), copies)->getResult(0));
-}
-
 static bool isZero(Value tile) {
   auto splat = tile.getDefiningOp<SplatOp>();
   return splat && matchPattern(splat.getValue(), m_AnyZeroFloat());
@@ -432,21 +424,10 @@ LogicalResult ChainRewriter::rewrite(bool swapsGroups) {
           : nullptr;
 
   Value inverse;
-  if (rowExponents) {
+  if (rowExponents)
     inverse = powerOfTwo(arith::SubIOp::create(
         b, splat(b.getI32IntegerAttr(2 * 127), rowExponents.getType()),
         rowExponents));
-    // One warp group cannot hold all of lhs until its rows' largest are known.
-    // The barrier keeps the back ends from merging the loads again.
-    if (config.warpSpecialize && hoist && m > 32) {
-      BarrierOp::create(b).setForGlobal(true);
-      for (DotPlan &plan : plans)
-        if (LoadOp load = lhsLoad(plan.dot);
-            load &&
-            !isWrittenIn(load->getParentOfType<func::FuncOp>(), baseOf(load)))
-          reload(b, plan.dot);
-    }
-  }
 
   if (!rowExponents && isZero(first.getAcc()) &&
       llvm::all_of(plans, [&](DotPlan &plan) {
@@ -522,7 +503,10 @@ static void reloadForLoop(DotOp dot) {
   if (!followsLoop)
     return;
   OpBuilder b(loop);
-  reload(b, dot);
+  IRMapping copies;
+  b.clone(*load, copies);
+  dot.getLhsMutable().set(
+      b.clone(*dot.getLhs().getDefiningOp(), copies)->getResult(0));
 }
 
 namespace {

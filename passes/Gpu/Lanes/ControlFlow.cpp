@@ -7,12 +7,30 @@
 using namespace mlir;
 using namespace mla;
 
-/// The scalars that carry `values` into and out of regions.
-SmallVector<Value> LaneConverter::flatten(ValueRange values) {
+/// The elements in each scalar that carries a tile into or out of a region. A
+/// loop carries bytes as they were loaded, since packing them otherwise would
+/// wait for the load.
+unsigned LaneConverter::packingOf(Value carried) {
+  Value init;
+  if (auto loop = carried.getDefiningOp<scf::ForOp>())
+    init = loop.getInits()[cast<OpResult>(carried).getResultNumber()];
+  else if (auto argument = dyn_cast<BlockArgument>(carried))
+    init = cast<scf::ForOp>(argument.getOwner()->getParentOp())
+               .getTiedLoopInit(argument)
+               ->get();
+  return init && init.getDefiningOp<LoadOp>() &&
+                 storageBits(init.getType()) == 8
+             ? elementsAsLoaded(tile(init))
+             : elementsInWord(carried.getType());
+}
+
+/// The scalars with which `values` become `carried`.
+SmallVector<Value> LaneConverter::flatten(ValueRange values,
+                                          ValueRange carried) {
   SmallVector<Value> flat;
-  for (Value value : values)
+  for (auto [i, value] : llvm::enumerate(values))
     if (isTile(value))
-      flat.append(flattenTile(b, tile(value)));
+      flat.append(flattenTile(b, tile(value), packingOf(carried[i])));
     else
       flat.push_back(scalars.lookup(value));
   return flat;
@@ -22,7 +40,7 @@ SmallVector<Type> LaneConverter::flatTypes(ValueRange values) {
   SmallVector<Type> types;
   for (Value value : values)
     if (isTile(value))
-      types.append(flatTypesOf(b, value.getType()));
+      types.append(flatTypesOf(b, value.getType(), packingOf(value)));
     else
       types.push_back(value.getType());
   return types;
@@ -31,7 +49,7 @@ SmallVector<Type> LaneConverter::flatTypes(ValueRange values) {
 void LaneConverter::unflatten(ValueRange values, ValueRange flat) {
   for (Value value : values) {
     if (isTile(value))
-      define(value, unflattenTile(b, value.getType(), flat));
+      define(value, unflattenTile(value.getType(), flat, packingOf(value)));
     else
       scalars.map(value, flat.front());
     flat = flat.drop_front(flatTypes(value).size());
@@ -40,7 +58,7 @@ void LaneConverter::unflatten(ValueRange values, ValueRange flat) {
 
 void LaneConverter::convertLoop(scf::ForOp loop) {
   // The body is filled in afterwards, so that it can see the loop's bounds.
-  SmallVector<Value> inits = flatten(loop.getInits());
+  SmallVector<Value> inits = flatten(loop.getInits(), loop.getResults());
   auto made = scf::ForOp::create(b, scalars.lookup(loop.getLowerBound()),
                                  scalars.lookup(loop.getUpperBound()),
                                  scalars.lookup(loop.getStep()), inits, nullptr,
@@ -103,7 +121,7 @@ Operation *LaneConverter::speculate(WidenOp op, Value largeScales) {
                      smallScales));
     for (Operation &inner : llvm::drop_begin(stretch))
       convert(&inner);
-    return flatten(results);
+    return flatten(results, results);
   };
   SmallVector<Value> guesses = convertAll(true);
   auto branch = scf::IfOp::create(b, flatTypes(results), largeScales,

@@ -151,10 +151,29 @@ void LaneConverter::convertBarrier(BarrierOp barrier) {
     scalars.map(any, VoteOp::create(b, scalars.lookup(any)).getResult());
 }
 
+/// The tile of bf16 whose magnitudes `source` holds, if each of its words is
+/// reduced to one value.
+static Value sizesOfPairs(Value source, uint32_t reduced) {
+  auto sizes = source.getDefiningOp<math::AbsFOp>();
+  auto extend =
+      sizes ? sizes.getOperand().getDefiningOp<arith::ExtFOp>() : nullptr;
+  Bases registers = layoutOf(source.getType()).registers;
+  return extend && formatOf(extend.getIn().getType()) == NumberFormat::BF16 &&
+                 !registers.empty() && (registers.front() & reduced)
+             ? extend.getIn()
+             : nullptr;
+}
+
 void LaneConverter::convertReduce(Operation *op, ReduceKind kind, Value source,
                                   std::optional<uint32_t> axis) {
+  uint32_t reduced = reducedBits(source.getType(), axis);
+  Value narrow = sizesOfPairs(source, reduced);
   SmallVector<Element> results = reduceInWarp(
-      b, kind, toReduce(source, !axis), reducedBits(source.getType(), axis));
+      b, kind,
+      narrow && kind == ReduceKind::Max && b.target.pairs(NumberFormat::BF16)
+          ? largestSizesInLane(b, tile(narrow), reduced)
+          : toReduce(source, !axis),
+      reduced);
 
   Value result = op->getResult(0);
   if (isTile(result)) {
@@ -244,7 +263,8 @@ void LaneConverter::convert(Operation *op) {
       .Case([&](scf::IfOp branch) { convertBranch(branch); })
       .Case([&](PartitionOp partition) { convertPartition(partition); })
       .Case([&](scf::YieldOp yield) {
-        scf::YieldOp::create(b, flatten(yield.getOperands()));
+        scf::YieldOp::create(b, flatten(yield.getOperands(),
+                                        yield->getParentOp()->getResults()));
       })
       .Case([&](SplatOp splat) {
         define(result, [&](uint32_t) {

@@ -45,7 +45,10 @@ private:
   void define(mlir::Value value,
               llvm::function_ref<Element(uint32_t)> elementAt);
   mlir::Type singleton(mlir::Type scalar) const;
-  llvm::SmallVector<mlir::Value> flatten(mlir::ValueRange values);
+  unsigned packingOf(mlir::Value carried);
+  /// Only tiles need `carried`.
+  llvm::SmallVector<mlir::Value> flatten(mlir::ValueRange values,
+                                         mlir::ValueRange carried = {});
   llvm::SmallVector<mlir::Type> flatTypes(mlir::ValueRange values);
   void unflatten(mlir::ValueRange values, mlir::ValueRange flat);
   GlobalAccess accessTo(mlir::Value view, mlir::ValueRange indices);

@@ -36,11 +36,17 @@ void readAhead(mlir::Block *block);
 
 // Flatten.cpp
 
-llvm::SmallVector<mlir::Type> flatTypesOf(LaneBuilder &b, mlir::Type tile);
-llvm::SmallVector<mlir::Value> flattenTile(LaneBuilder &b,
-                                           const LaneTile &tile);
+unsigned elementsInWord(mlir::Type tile);
+/// The elements that each of a load's words came with.
+unsigned elementsAsLoaded(const LaneTile &tile);
+/// Each scalar holds `together` elements.
+llvm::SmallVector<mlir::Type> flatTypesOf(LaneBuilder &b, mlir::Type tile,
+                                          unsigned together);
+llvm::SmallVector<mlir::Value> flattenTile(LaneBuilder &b, const LaneTile &tile,
+                                           unsigned together);
 /// Takes as many of `flat` as the tile needs, from the front.
-LaneTile unflattenTile(LaneBuilder &b, mlir::Type tile, mlir::ValueRange flat);
+LaneTile unflattenTile(mlir::Type tile, mlir::ValueRange flat,
+                       unsigned together);
 
 // Dot.cpp
 
@@ -59,6 +65,10 @@ llvm::SmallVector<Element> reduceInLane(LaneBuilder &b, ReduceKind kind,
 llvm::SmallVector<Element> reduceInWarp(LaneBuilder &b, ReduceKind kind,
                                         const LaneTile &source,
                                         uint32_t reduced);
+/// The largest magnitudes of a lane's bf16, as f32. The first register bit must
+/// be among those that are `reduced`, as they are compared in pairs.
+LaneTile largestSizesInLane(LaneBuilder &b, const LaneTile &source,
+                            uint32_t reduced);
 LaneTile convertInWarp(LaneBuilder &b, const LaneTile &source,
                        mlir::Type result);
 

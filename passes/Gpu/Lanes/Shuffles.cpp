@@ -7,7 +7,7 @@ using namespace mlir;
 namespace mla {
 
 static Value combine(LaneBuilder &b, ReduceKind kind, Value x, Value y) {
-  bool isFloat = isa<FloatType>(x.getType());
+  bool isFloat = isa<FloatType>(getElementTypeOrSelf(x));
   switch (kind) {
   case ReduceKind::Add:
     return isFloat ? Value(arith::AddFOp::create(
@@ -49,6 +49,34 @@ SmallVector<Element> reduceInLane(LaneBuilder &b, ReduceKind kind,
     results.push_back(
         {combineAll(b, kind, source.gather(applyMap(kept, i), combined))});
   return results;
+}
+
+LaneTile largestSizesInLane(LaneBuilder &b, const LaneTile &source,
+                            uint32_t reduced) {
+  Type type = source.elementType();
+  LaneTile tile = source;
+  tile.layout.registers.erase(tile.layout.registers.begin());
+  tile.elements =
+      llvm::map_to_vector(b.pack(source.elements, type), [&](Value word) {
+        return Element{b.reinterpret(word, VectorType::get(2, type))};
+      });
+  // Both extremes take fewer instructions than the magnitudes would.
+  SmallVector<Element> tops = reduceInLane(b, ReduceKind::Max, tile, reduced),
+                       bottoms =
+                           reduceInLane(b, ReduceKind::Min, tile, reduced);
+  for (auto [top, bottom] : llvm::zip(tops, bottoms)) {
+    Value pair =
+        arith::MaxNumFOp::create(b, math::AbsFOp::create(b, top.value),
+                                 math::AbsFOp::create(b, bottom.value));
+    SmallVector<Element> halves =
+        b.unpack(b.reinterpret(pair, b.getI32Type()), type, 2);
+    top.value = combineAll(b, ReduceKind::Max, extendToF32(b, halves, type));
+  }
+  llvm::erase_if(tile.layout.registers,
+                 [&](uint32_t base) { return base & reduced; });
+  tile.type = tile.type.clone(b.getF32Type());
+  tile.elements = tops;
+  return tile;
 }
 
 SmallVector<Element> reduceInWarp(LaneBuilder &b, ReduceKind kind,

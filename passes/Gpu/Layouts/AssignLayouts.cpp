@@ -32,6 +32,7 @@ static constexpr uint64_t maxUnrolledOps = 1 << 18;
 static constexpr unsigned longestInWarp = 1024;
 /// The 16-bit elements in a lane's widest access to memory.
 static constexpr unsigned halvesInVector = 8;
+static constexpr unsigned halfStripBits = 512;
 
 namespace {
 class LayoutAssigner {
@@ -205,8 +206,13 @@ Layout LayoutAssigner::defaultLayout(Value tile) const {
     layout.warps.resize(config.block.warpBits, 0);
     return layout;
   }
-  // Strips give a partition's threads few rows each.
-  return coalescedLayout(shape, storageBits(tile.getType()),
+  // Strips give a partition's threads few rows each. In half a strip, shorter
+  // accesses give them the same rows, so that pieces reduce within a warp.
+  unsigned bits = storageBits(tile.getType());
+  if (config.warpSpecialize && load && !staged &&
+      shape.columns() * bits == halfStripBits)
+    bits *= 2;
+  return coalescedLayout(shape, bits,
                          staged || config.warpSpecialize
                              ? config.stripColumns(tile.getType())
                              : shape.columns(),
