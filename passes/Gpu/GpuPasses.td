@@ -178,7 +178,8 @@ def ExpandExchangesPass : GpuPass<"mla-expand-exchanges"> {
   let summary = "Sends data that crosses warps through shared memory";
   let description = [{
     Needs layouts. Leaves only the votes, reductions and layout conversions that a warp
-    can do alone. An `mla.arrive` becomes one thread's, between barriers, and
+    can do alone. Reductions that do not need each other store before either reads,
+    and so share a barrier. An `mla.arrive` becomes one thread's, between barriers, and
     under a branch on its result, loads are all issued before any is used.
   }];
 }

@@ -26,6 +26,22 @@ module attributes {mla.target = "sm_90", mla.params = {warps = 2 : i32}} {
     return
   }
 
+  // CHECK-LABEL: @two_together_and_one_after
+  // CHECK: mla.block.store
+  // CHECK-NOT: mla.block.load
+  // CHECK: mla.block.store
+  // CHECK: mla.block.load
+  // CHECK: mla.block.load
+  // CHECK: mla.block.store
+  func.func @two_together_and_one_after(%x: !rows) {
+    %sum = mla.reduce add %x : !rows -> f32
+    %top = mla.reduce max %x : !rows -> f32
+    %tops = mla.splat %top : !rows
+    %below = arith.subf %x, %tops : !rows
+    %rest = mla.reduce add %below : !rows -> f32
+    return
+  }
+
   // CHECK-LABEL: @reduction
   // CHECK: %[[OWN:.*]] = mla.block.reduce_in_warp add %arg0 {{.*}} -> tensor<2xf32
   // CHECK: mla.block.store %[[OWN]]

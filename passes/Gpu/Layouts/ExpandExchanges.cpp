@@ -92,6 +92,44 @@ static void expandConversion(ConvertLayoutOp convert) {
   convert.erase();
 }
 
+/// The read with which `op` gathers the warps' results, if it is a reduction.
+static SharedLoadOp exchangeOf(Operation *op) {
+  auto reduce = dyn_cast<ReduceOp>(op);
+  auto read =
+      reduce ? reduce.getSource().getDefiningOp<SharedLoadOp>() : nullptr;
+  return read && read->getNextNode() == op &&
+                 isa_and_present<SharedStoreOp>(read->getPrevNode())
+             ? read
+             : nullptr;
+}
+
+/// Lets reductions that do not need each other share a barrier.
+static void exchangeTogether(Block *block) {
+  SharedLoadOp first;
+  // What cannot move ahead of that read.
+  DenseSet<Operation *> later;
+  auto needsLater = [&](Operation *op) {
+    return llvm::any_of(op->getOperands(), [&](Value operand) {
+      return later.contains(operand.getDefiningOp());
+    });
+  };
+  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(*block))) {
+    if (op->getNumRegions())
+      first = nullptr;
+    if (needsLater(op) || !(isPure(op) || isa<AllocOp>(op)))
+      later.insert(op);
+    SharedLoadOp read = exchangeOf(op);
+    if (!read)
+      continue;
+    if (first && !needsLater(read->getPrevNode())) {
+      hoistAbove(read->getPrevNode(), first);
+    } else {
+      first = read;
+      later = {read, op};
+    }
+  }
+}
+
 /// Moves what uses a block's loads behind the last of them, and behind a
 /// barrier that keeps the back ends from mixing the two again to save
 /// registers.
@@ -163,6 +201,7 @@ struct ExpandExchanges
     for (ConvertLayoutOp convert : collect<ConvertLayoutOp>(kernel))
       if (!staysInWarp(convert, config))
         expandConversion(convert);
+    kernel.walk(exchangeTogether);
     for (AnyInRowsOp vote : collect<AnyInRowsOp>(kernel))
       if (!staysInWarp(vote))
         IRRewriter(vote).replaceOpWithNewOp<BarrierOp>(vote, vote.getType(),
