@@ -49,6 +49,17 @@ def test_one_long_sequence_among_short_ones(place):
     place.check(**random_call([3, 5000, 0, 40, 1]))
 
 
+@pytest.mark.parametrize(("heads", "width"), [(16, 576), (5, 128), (3, 1088)])
+def test_whole_rows_are_merged_from_any_number_of_partials(place, heads, width):
+    """The sequences have about 1, 7, 14 and 45 of them."""
+    schedule = {"workers": 70, "parts": 4, "columns": 512, "reduce_warps": 4}
+    lengths = [3, 200, 0, 450, *[1] * 14, 1900]
+    call = random_call(lengths, heads=heads, q_lens=2, width=width, schedule=schedule)
+    reduce = mla_jit.plan(**call, target=place.target)._call.variants["reduce"]
+    assert int(dict(reduce.params)["merge_rows"]) > 1
+    place.check(**call)
+
+
 @pytest.mark.parametrize("batch", [256, 257, 700])
 def test_more_sequences_than_workers(place, batch):
     lengths = np.random.default_rng(batch).integers(0, 4, batch)
@@ -76,12 +87,13 @@ def test_paged_caches(place, addressing, page_size):
     assert_same_bits(place.decode(**call | {"kv": call["kv"][:, :, None]}), out)
 
 
-def test_top_k_lists_as_a_table_of_slots(place):
+@pytest.mark.parametrize("schedule", [None, {"splits": 0, "workers": 2}], ids=["split", "balanced"])
+def test_top_k_lists_as_a_table_of_slots(place, schedule):
     call = random_call([96] * 3, addressing="slots", page_size=64, holes=0.3, kv_format="packed")
     table = call.pop("kv_indices").reshape(3, 96)
     table[1, :64] = -1
     del call["kv_indptr"]
-    place.check(**call, block_table=padded(table, np.random.default_rng(0)))
+    place.check(**call, block_table=padded(table, np.random.default_rng(0)), schedule=schedule)
 
 
 def test_index_arrays_need_not_start_at_zero(place):
@@ -234,6 +246,14 @@ def test_deterministic_bits_do_not_depend_on_other_sequences_queries(place):
     alone = {"q": batch["q"][:1], "kv": batch["kv"], "kv_indptr": batch["kv_indptr"][:2]}
     out, lse = place.check(**batch)
     assert_same_bits(place.check(**alone, deterministic=True), (out[:1], lse[:1]))
+
+
+def test_a_rows_bits_do_not_depend_on_the_other_rows_scores(place):
+    call = random_call([400], splits=1)
+    out, lse = place.check(**call)
+    call["q"][:, 1:] *= 32
+    other_out, other_lse = place.check(**call)
+    assert_same_bits((other_out[:, :1], other_lse[:, :1]), (out[:, :1], lse[:, :1]))
 
 
 def test_nothing_to_do(place):

@@ -10,6 +10,7 @@ import mla_jit
 from mla_jit._attention import fitting, tiling
 from mla_jit._attention.formats import FP8
 from mla_jit._attention.problem import Problem
+from mla_jit._attention.schedule import choose
 from mla_jit._runtime import cache
 from mla_jit._runtime.chips import CHIPS
 
@@ -85,3 +86,16 @@ def test_faster_memory_gets_more_narrow_tiles_in_flight(gigabytes_per_second, st
     chip = replace(CHIPS["sm_90"], gigabytes_per_second=gigabytes_per_second)
     problem = Problem(batch=64, kv_len=8192, capacity=64 * 8192, kv_format=FP8)
     assert tiling.candidates(problem, chip)[0].stages == stages
+
+
+@pytest.mark.parametrize(
+    ("batch", "top_k", "splits"),
+    [(33, 2048, 2), (66, 2048, 1), (82, 2048, 0), (40, 2048, 0), (82, 128, 1), (30, 128, 1)],
+)
+def test_equal_lengths_are_balanced_if_splits_would_leave_units_idle(
+    batch, top_k, splits, wide_tiles
+):
+    """132 compute units have room for 66 workers of 128 heads."""
+    problem = Problem(batch=batch, heads=128, kv_len=top_k, capacity=batch * top_k, tabled=True)
+    assert choose(problem, CHIPS["sm_90"]).splits == splits
+    assert choose(replace(problem, has_unmarked_kernels=True), CHIPS["sm_90"]).splits > 0

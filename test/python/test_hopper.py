@@ -216,7 +216,11 @@ def test_partitions_take_equal_items_in_turns(place, kv_format, splits, monkeypa
 
 
 @pytest.mark.parametrize("workers", [2, 5, 13, 60])
-@pytest.mark.parametrize("lengths", [[0, 700, 1, 64, 0, 130], [200] * 5], ids=["ragged", "equal"])
+@pytest.mark.parametrize(
+    "lengths",
+    [[0, 700, 1, 64, 0, 130], [200] * 5, [256] * 5, [256, 0, 512, 448, 64]],
+    ids=["ragged", "equal", "whole-tiles", "seemingly-equal"],
+)
 @pytest.mark.parametrize("addressing", ["contiguous", "table"])
 def test_shares_may_end_in_the_gaps_between_sequences(place, addressing, lengths, workers):
     options = {"addressing": addressing, "page_size": 64 if addressing == "table" else 1}
@@ -224,7 +228,7 @@ def test_shares_may_end_in_the_gaps_between_sequences(place, addressing, lengths
     call = random_call(lengths, heads=40, width=128, v_width=64, schedule=schedule, **options)
     work = mla_jit.plan(**call, target="sm_90")._call.work
     assert work.gap > 0
-    assert (work.even_gap == 0) == (workers % len(lengths) == 0)
+    assert (work.even_gap == 0) == (workers >= len(lengths))
     place.check(**call)
 
 
@@ -295,3 +299,12 @@ def test_ptxas_keeps_wgmma_asynchronous(kv_format, bulk, tmp_path):
     report = assemble(decode_kernel(call, "sm_90"), "sm_90a", tmp_path).report
     assert "registers" in report
     assert "serialized" not in report
+
+
+@pytest.mark.parametrize("width", [512, 576, 672])
+def test_a_partition_scales_q_row_by_row_with_few_spills(place, width, tmp_path):
+    call = random_call([70, 200], heads=64, kv_format="fp8", width=width)
+    call["q"] *= np.exp2(np.arange(-60, 4)).astype(call["q"].dtype)[:, None]
+    report = assemble(decode_kernel(call, "sm_90"), "sm_90a", tmp_path).report
+    assert int(re.search(r"(\d+) bytes spill stores", report)[1]) < 100
+    place.check(**call)

@@ -88,6 +88,16 @@ def test_edited_folder_with_many_parts(place):
     assert_close(*place.decode(**call, kernel=EDITED), windowed(call))
 
 
+def test_edited_folder_keeps_splits_for_a_table_without_lengths(place):
+    """Its plan.mlir cannot balance by a table's width."""
+    call = random_call([128] * 3, addressing="table", page_size=64)
+    call["block_table"] = call["block_table"][:, :2]
+    del call["kv_lens"]
+    assert_close(*place.decode(**call, kernel=EDITED), windowed(call))
+    with pytest.raises(ValueError, match="this call is unbalanced"):
+        place.decode(**call, kernel=EDITED, schedule={"splits": 0})
+
+
 def test_edits_to_the_folders_reduce_take_effect(place, tmp_path):
     folder = shutil.copytree(EDITED.parent, tmp_path / "kernels")
     with (folder / "reduce.mlir").open("a") as file:

@@ -46,7 +46,8 @@ class Call:
     ) -> None:
         self.signature = Signature(VALUES, (*values, None, None), OUT_OVER_Q)
         self.inputs = check_inputs(self.signature, options, planned)
-        self.problem = problem = self.inputs.problem
+        problem = replace(self.inputs.problem, has_unmarked_kernels=sources.are_unmarked)
+        self.problem = problem
         self.on_host = self.signature.device == HOST
         self.framework: Framework = framework_of(values[0], self.signature.device)
         self.chip = chip_for(options.target, self.signature.device)

@@ -91,7 +91,8 @@ def reduce_launch(
     sinks: View | None = None,
 ) -> Launch:
     runs = ceil_div(problem.v_width, _param(variant, "columns"))
-    programs = work.teams * problem.q_len * problem.heads * runs
+    rows = int(dict(variant.params).get("merge_rows", 1))
+    programs = work.teams * ceil_div(problem.q_len * problem.heads, rows) * runs
     return Launch(variant, programs, _results(outputs, qo_indptr, sinks, buffers, work))
 
 

@@ -61,6 +61,8 @@ class Problem(Pool):
     planned: bool = False
     # Whether the caller has the running total of kv_lens, in place of plan.mlir's `starts`.
     has_totals: bool = False
+    # Whether the kernels are from release 0.1, whose plan.mlir needs kv_lens.
+    has_unmarked_kernels: bool = False
     # The rest are the kernels' parameters of the same names.
     heads: int = 16
     kv_heads: int = 1
@@ -90,8 +92,12 @@ class Problem(Pool):
 
     @property
     def is_even(self) -> bool:
-        """Whether all sequences are known to be as long, which leaves nothing to balance."""
+        """Whether all sequences are known to be as long."""
         return all(pool.has_one_length for pool in self.pools)
+
+    @property
+    def needs_splits(self) -> bool:
+        return self.deterministic or (self.is_even and self.has_unmarked_kernels)
 
     @property
     def windowed_tokens(self) -> int:

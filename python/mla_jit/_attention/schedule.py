@@ -16,6 +16,10 @@ MAX_WORKERS = 16_384
 _DETERMINISTIC_SPLITS = 16
 # Partitions take as long to begin a second sequence as to go through this many more tokens.
 SECOND_ITEM_TOKENS = 128
+# A reduce takes as long as this many tokens, or more.
+_REDUCE_TOKENS = 64
+# Balancing adds a second item and the reduce.
+_BALANCING_TOKENS = 2 * SECOND_ITEM_TOKENS
 # Each worker has slots for the longest sequence's rows, however few sequences are that long.
 _RAGGED_PARTIAL_BYTES = 256 << 20
 
@@ -80,8 +84,9 @@ TILE_FIELDS = frozenset(("rows", "tile", "warps", "stages", "occupancy"))
 
 # Each further round of loads costs a trip to the cache, and each further program a launch.
 REDUCE_TILINGS = (
-    ReduceTiling(4, 512, 1),
+    ReduceTiling(4, 512, 4),
     ReduceTiling(8, 512, 2),
+    ReduceTiling(16, 512, 4),
     ReduceTiling(32, 256, 4),
     ReduceTiling(64, 128, 4),
 )
@@ -114,7 +119,7 @@ def choose(problem: Problem, chip: Chip, rank: int = 0) -> Schedule:
     if not splits and problem.deterministic:
         splits = max(1, _DETERMINISTIC_SPLITS // row_tiles)
     elif not splits and problem.is_even:
-        splits = min(max(1, workers // batch), MAX_SPLITS)
+        splits = _even_splits(problem, max(1, places), workers)
 
     # Equal sequences that are not cut alike have a partial more.
     reduce = choose_reduce(splits or workers // batch + (workers % batch > 0))
@@ -142,6 +147,22 @@ def choose(problem: Problem, chip: Chip, rank: int = 0) -> Schedule:
     )
 
 
+def spares_second_items(problem: Problem, workers: int, fewer: int) -> bool:
+    """Whether `fewer` workers of partitions end sooner, if equal sequences are then cut alike."""
+    return problem.tokens / fewer <= problem.tokens / workers + SECOND_ITEM_TOKENS
+
+
+def _even_splits(problem: Problem, places: int, workers: int) -> int:
+    """0 if they would leave so many places idle in the last round that balancing is quicker."""
+    batch = max(1, problem.batch)
+    splits = min(max(1, workers // batch), MAX_SPLITS)
+    if problem.longest - problem.longest // splits <= _REDUCE_TOKENS:
+        splits = 1
+    longest = ceil_div(batch * splits, places) * problem.longest / splits
+    balanced = 1.05 * problem.tokens / places + _BALANCING_TOKENS
+    return splits if longest <= balanced or problem.needs_splits else 0
+
+
 def _workers(problem: Problem, places: int, tiling: Tiling) -> int:
     batch = max(1, problem.batch)
     # With a multiple or a divisor of the batch, equal sequences are cut alike or not at all, and a
@@ -153,9 +174,12 @@ def _workers(problem: Problem, places: int, tiling: Tiling) -> int:
         each = ceil_div(batch, places)
         rounder = [] if batch % each else [batch // each]
     worth = [count for count in rounder if count > 0.95 * places]
-    if tiling.warp_specialize:
-        longest = problem.tokens / places + SECOND_ITEM_TOKENS
-        worth += [count for count in rounder[-1:] if problem.tokens / count <= longest]
+    if tiling.warp_specialize and batch > places:
+        worth += [count for count in rounder if spares_second_items(problem, places, count)]
+    elif tiling.warp_specialize:
+        # The kernel leaves places idle by itself, and only if the lengths are equal.
+        reduce = choose_reduce(ceil_div(places, batch))
+        worth = [count for count in worth if choose_reduce(count // batch) != reduce]
     workers = worth[0] if worth else places
     tiles = batch * ceil_div(problem.tokens, batch * tiling.tile)
     return max(1, min(workers, tiles))
@@ -175,12 +199,14 @@ def schedule_for(
     conflicts = overrides.get("fused") or not TILE_FIELDS.isdisjoint(overrides)
     while conflicts and chosen.warp_specialize and "warp_specialize" not in overrides:
         chosen = choose(problem, chip, rank := rank + 1)
+    if "workers" in overrides and not (problem.splits or problem.needs_splits):
+        chosen = replace(chosen, splits=0)
     schedule = replace(chosen, **{name: _checked(name, overrides[name]) for name in overrides})
     if problem.splits and schedule.splits != problem.splits:
         raise ValueError(
             f"schedule['splits'] is {schedule.splits}; expected {problem.splits}, as splits is"
         )
-    if schedule.balanced and (problem.deterministic or problem.is_even):
+    if schedule.balanced and problem.needs_splits:
         raise ValueError("schedule['splits'] is 0; expected 1 or more, as this call is unbalanced")
     if "workers" in overrides and not schedule.balanced:
         raise ValueError(

@@ -15,8 +15,8 @@ _WITH_TMA = ("sm_90",)
 _FAST_MEMORY = 30
 # A program's start and its partials cost more the more rows it has. So tiles of over 16 rows need
 # this many rows x tokens on a compute unit, and those of 64 on sm_90 need the second.
-_SOME_WORK = 1700
-_BUSY_WORK = 3500
+_SOME_WORK = 2800
+_BUSY_WORK = 10_000
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,14 @@ _ON_MMA = [
     # Short rows need longer tiles, to keep as many bytes in flight.
     ("short small", Tiling(16, 64, warps=4, stages=3, k_warps=1, bulk=True, per_unit=2)),
     ("short 16-bit", Tiling(16, 64, warps=4, stages=3, k_warps=4, bulk=True)),
-    # Widening needs a second block to fill the gaps. 4-bit values are widened just once if all
-    # warps share the sum; others gain more from exchanging less, unless TMA copies them.
-    ("4-bit runs", Tiling(16, 32, warps=4, stages=2, k_warps=4, bulk=True, per_unit=2)),
-    ("narrow runs fast", Tiling(16, 32, warps=4, stages=3, k_warps=4, bulk=True, per_unit=2)),
+    # Widening needs a second block to fill the gaps. Scaled values are widened just once if all
+    # warps share the sum; plain ones gain more from exchanging less, unless TMA copies them.
+    ("narrow plain runs fast", Tiling(16, 32, warps=4, stages=3, k_warps=4, bulk=True, per_unit=2)),
     ("narrow runs", Tiling(16, 32, warps=4, stages=2, k_warps=4, bulk=True, per_unit=2)),
-    ("4-bit tokens>=128", Tiling(16, 32, warps=4, stages=2, k_warps=4, per_unit=2)),
-    ("narrow tokens>=128", Tiling(16, 32, warps=4, stages=2, per_unit=2)),
+    ("narrow plain tokens>=128", Tiling(16, 32, warps=4, stages=2, per_unit=2)),
+    ("narrow tokens>=128", Tiling(16, 32, warps=4, stages=2, k_warps=4, per_unit=2)),
+    # A tile or two take as long as one warp's instructions.
+    ("4-bit one-term", Tiling(16, 32, warps=8, stages=2, k_warps=8)),
     ("narrow", Tiling(16, 32, warps=4, stages=2, k_warps=4)),
     # With many sequences, one block's start and end are hidden behind the other's loop.
     ("crowded", Tiling(16, 32, warps=4, stages=2, k_warps=4, bulk=True, per_unit=2)),
@@ -154,6 +155,7 @@ def _traits(problem: Problem, chip: Chip, rows: int, tokens: int, run: int) -> s
         "one-term": one_term,
         "bf16": is_plain and dtypes == {"bfloat16"},
         "16-bit": is_plain and dtypes in ({"bfloat16"}, {"float16"}),
+        "plain": is_plain,
         "widens": all(map(_suits_wgmma, segments)),
         "slim": problem.width <= 256 and tokens >= 256,
         "short": problem.width <= 384 and tokens >= 256,
@@ -166,7 +168,8 @@ def _traits(problem: Problem, chip: Chip, rows: int, tokens: int, run: int) -> s
         "fast": chip.gigabytes_per_second > _FAST_MEMORY * chip.units,
         "runs": run >= 32,
         "crowded": problem.deterministic or problem.batch * problem.kv_heads > chip.units,
-        "busy": rows * tokens >= _BUSY_WORK,
+        # Of longer rows, 32 would leave room for only two tiles.
+        "busy": rows * tokens >= _BUSY_WORK or value_bytes * problem.width > 896,
         **{f"rows>{count}": rows > count and rows * tokens >= _SOME_WORK for count in (16, 32)},
         **{f"tokens>={count}": tokens >= count for count in (32, 64, 128)},
     }
@@ -197,4 +200,6 @@ def _may_fit(tiling: Tiling, problem: Problem, chip: Chip) -> bool:
         shared += tiling.rows * problem.width * 2
     sums = tiling.rows * problem.v_width // tiling.warps
     most_sums = _LONE_WAVE_SUMS.get(chip.name, _WARP_SUMS) if tiling.warps <= 4 else _WARP_SUMS
-    return shared * tiling.per_unit <= 0.9 * chip.shared_bytes and sums <= most_sums
+    # Partitions exchange no partial scores.
+    room = (0.92 if tiling.warp_specialize else 0.9) * chip.shared_bytes
+    return shared * tiling.per_unit <= room and sums <= most_sums

@@ -41,13 +41,15 @@ _NEWER_PARAMS = {
     *("scale_in_memory", "indptr_type", "lens_type", "list_type", "chunk", "dies"),
     *("tall_parts", "tall_columns", "tallest_parts", "tallest_columns"),
 }
+_NEWER_IN_REDUCE = {"merge_rows", "occupancy"}
 
 
 def variant(new: Variant, problem: Problem) -> Variant:
     _check(problem)
     params: dict[str, object] = {}
     if new.entry in ("decode", "reduce"):
-        params = {name: value for name, value in new.params if name not in _NEWER_PARAMS}
+        newer = _NEWER_PARAMS | (_NEWER_IN_REDUCE if new.entry == "reduce" else set())
+        params = {name: value for name, value in new.params if name not in newer}
     if new.entry == "decode":
         params |= _FORMATS[problem.kv_format] | {
             "q_type": MLIR_TYPES[problem.q_dtype],

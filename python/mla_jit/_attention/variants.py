@@ -8,7 +8,7 @@ from .._runtime.chips import Chip
 from .._runtime.source import Source
 from . import unmarked
 from .arithmetic import ceil_power_of_two
-from .formats import MLIR_TYPES
+from .formats import LATENT, MLIR_TYPES
 from .problem import Problem
 from .schedule import KERNEL_FIELDS, ReduceTiling, Schedule, dies_for
 from .sources import Sources
@@ -34,6 +34,11 @@ _FOR_LAYERS = ("stale_starts", "lse_in_base2", "empty_lse_is_inf", "fp16_product
 _TALLER = {"tall": 4, "tallest": 16}
 _MOST_PARTS = 256
 _FEWEST_COLUMNS = 8
+# With this few partials a program takes several rows, as a GPU starts programs only so fast.
+_FEW_PARTS = 4
+# Past this many rows, the programs gain more from all running at once than from more registers.
+_FEW_ROWS = 16
+_REDUCE_WARPS_ON_UNIT = 24
 
 
 def own_work(sources: Sources, chip: Chip, problem: Problem, schedule: Schedule) -> Work:
@@ -92,14 +97,21 @@ def decode_variant(
 def reduce_variant(
     source: Source, chip: Chip, problem: Problem, tiling: ReduceTiling, work: Work, out: str
 ) -> Variant:
-    parts, columns = tiling.parts, min(tiling.columns, ceil_power_of_two(problem.v_width))
+    parts, whole = tiling.parts, ceil_power_of_two(problem.v_width)
+    rows, columns = 1, min(tiling.columns, whole)
+    if parts <= _FEW_PARTS and columns == min(whole, LATENT) and LATENT * tiling.warps > whole:
+        rows, columns = LATENT * tiling.warps // whole, whole
     params = _shared(problem, work, out) | tiling._replace(columns=columns)._asdict()
+    if rows > 1:
+        params["merge_rows"] = rows
+        if chip.name == "sm_90" and problem.q_len * problem.heads > _FEW_ROWS:
+            params["occupancy"] = max(1, _REDUCE_WARPS_ON_UNIT // tiling.warps)
     if not work.start_tokens:
         # Unread here, so one reduce serves every tile size.
         del params["grain"]
     for name, factor in _TALLER.items():
         params[f"{name}_parts"] = min(parts * factor, _MOST_PARTS)
-        params[f"{name}_columns"] = min(columns, max(columns // factor, _FEWEST_COLUMNS))
+        params[f"{name}_columns"] = min(columns, max(rows * columns // factor, _FEWEST_COLUMNS))
     return Variant.of(source, chip.name, "reduce", params)
 
 

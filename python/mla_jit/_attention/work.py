@@ -6,7 +6,7 @@ from .._runtime.chips import CHIPS, Chip
 from .arithmetic import ceil_div
 from .cuts import Cuts, cuts_for
 from .problem import Problem
-from .schedule import SECOND_ITEM_TOKENS, Schedule
+from .schedule import SECOND_ITEM_TOKENS, Schedule, spares_second_items
 
 # log2 of the shortest split of a deterministic call, if each sequence has as many.
 _DETERMINISTIC_GRAIN = 7
@@ -121,6 +121,12 @@ def persistent(work: Work, problem: Problem, schedule: Schedule, chip: Chip) -> 
     return replace(work, stride=places) if shares else work
 
 
+def _cuts_alike(problem: Problem, workers: int) -> bool:
+    """Whether equal sequences get a whole number of workers each, with any others left idle."""
+    whole = workers - workers % max(1, problem.batch)
+    return whole > 0 and spares_second_items(problem, workers, whole)
+
+
 def work_for(problem: Problem, schedule: Schedule, owns_gpu_scratch: bool = False) -> Work:
     """Scratch of our own may hold scaled partials, and slots for further rounds."""
     workers, rounds = problem.batch * schedule.splits, 1
@@ -151,7 +157,7 @@ def work_for(problem: Problem, schedule: Schedule, owns_gpu_scratch: bool = Fals
         start_tokens=problem.entry_tokens if by_indptr else int(by_totals),
         starts_type=problem.indptr_type if by_indptr else "i32",
         gap=gap,
-        even_gap=gap if workers % max(1, problem.batch) else 0,
+        even_gap=0 if _cuts_alike(problem, workers) else gap,
         rounds=rounds,
         fused=schedule.fused,
         partial_dtype="float16" if owns_gpu_scratch else "float32",

@@ -29,21 +29,37 @@ func.func private @holds(%seq: i32, %unit: i32, %starts: !starts) -> i1 {
   return %holds : i1
 }
 
-func.func private @gap(%starts: !starts) -> i32 {
-  %c0 = arith.constant 0 : i32
+// Whether the first sequence has just its share of the units.
+func.func private @seems_even(%starts: !starts) -> i1 {
   %c1 = arith.constant 1 : i32
+  %batch = func.call @batch(%starts) : (!starts) -> i32
+  %first = func.call @units_before(%c1, %starts) : (i32, !starts) -> i32
+  %all = func.call @units_before(%batch, %starts) : (i32, !starts) -> i32
+  %if_equal = arith.muli %first, %batch : i32
+  %seems_even = arith.cmpi eq, %all, %if_equal : i32
+  return %seems_even : i1
+}
+
+func.func private @gap(%starts: !starts) -> i32 {
   %gap = mla.param "gap" : i32
   %even_gap = mla.param "even_gap" : i32
-  %batch = func.call @batch(%starts) : (!starts) -> i32
-  %origin = mla.load %starts[%c0] : !starts[i32] -> i32
-  %second = mla.load %starts[%c1] : !starts[i32] -> i32
-  %end = mla.load %starts[%batch] : !starts[i32] -> i32
-  %first_length = arith.subi %second, %origin : i32
-  %if_equal = arith.muli %first_length, %batch : i32
-  %total = arith.subi %end, %origin : i32
-  %seems_even = arith.cmpi eq, %total, %if_equal : i32
+  %seems_even = func.call @seems_even(%starts) : (!starts) -> i1
   %units = arith.select %seems_even, %even_gap, %gap : i32
   return %units : i32
+}
+
+// Equal sequences that have no gaps need a whole number of workers each.
+func.func private @usable(%workers: i32, %starts: !starts) -> i32 {
+  %gap = mla.param "gap" : i32
+  %own_gap = func.call @gap(%starts) : (!starts) -> i32
+  %batch = func.call @batch(%starts) : (!starts) -> i32
+  %is_closed = arith.cmpi slt, %own_gap, %gap : i32
+  %spare = arith.remui %workers, %batch : i32
+  %whole = arith.subi %workers, %spare : i32
+  %is_enough = arith.cmpi sle, %batch, %workers : i32
+  %is_rounded = arith.andi %is_closed, %is_enough : i1
+  %usable = arith.select %is_rounded, %whole, %workers : i32
+  return %usable : i32
 }
 
 // The units that a sequence has beside those of its tokens.
@@ -64,6 +80,15 @@ func.func private @extent(%seq: i32, %starts: !starts) -> (i32, i32) {
 }
 
 func.func private @start(%seq: i32, %starts: !starts) -> i32 {
+  %units = func.call @units_before(%seq, %starts) : (i32, !starts) -> i32
+  %each = func.call @fixed_units(%starts) : (!starts) -> i32
+  %fixed = arith.muli %seq, %each : i32
+  %start = arith.addi %units, %fixed : i32
+  return %start : i32
+}
+
+// Those of the tokens alone.
+func.func private @units_before(%seq: i32, %starts: !starts) -> i32 {
   %origin, %step, %shift = func.call @scale(%starts) : (!starts) -> (i32, i64, i64)
   %total = mla.load %starts[%seq] : !starts[i32] -> i32
   %steps = arith.subi %total, %origin : i32
@@ -71,10 +96,7 @@ func.func private @start(%seq: i32, %starts: !starts) -> i32 {
   %tokens = arith.muli %wide, %step : i64
   %wide_units = arith.shrui %tokens, %shift : i64
   %units = arith.trunci %wide_units : i64 to i32
-  %each = func.call @fixed_units(%starts) : (!starts) -> i32
-  %fixed = arith.muli %seq, %each : i32
-  %start = arith.addi %units, %fixed : i32
-  return %start : i32
+  return %units : i32
 }
 
 // A running total is (total - origin) * step >> shift units.

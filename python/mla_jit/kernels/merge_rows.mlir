@@ -13,7 +13,7 @@
 !lse = !mla.view<3, f32>
 
 // `merge_rows` is as many as leave room in registers for four partials.
-module attributes {mla.params = {merge_rows = 16 : i32}} {
+module attributes {mla.params = {merge_rows = 16 : i32, fused = false}} {
 
 func.func private @slot_of(i32, i32, i32) -> i32 attributes {mla.from = "work.mlir"}
 func.func private @shape() -> (i32, i32) attributes {mla.from = "rows.mlir"}
@@ -63,6 +63,11 @@ func.func private @merge(%first: i32, %count: i32, %parts: !parts, %part_lse: !l
     %b = arith.addi %a, %c1 : i32
     %c = arith.addi %b, %c1 : i32
     %d = arith.addi %c, %c1 : i32
+    %fused = mla.param "fused" : i1
+    scf.if %fused {
+    } else {
+      mla.await_previous
+    }
     %values_a, %scale_a, %lse_a = func.call @partial(%a, %first, %count, %parts, %part_lse, %token, %head)
         : (i32, i32, i32, !parts, !lse, !row_i32, !row_i32) -> (!values, !row_f32, !row_f32)
     %values_b, %scale_b, %lse_b = func.call @partial(%b, %first, %count, %parts, %part_lse, %token, %head)
@@ -114,8 +119,8 @@ func.func private @partial(%nth: i32, %first: i32, %count: i32, %parts: !parts, 
   %slots = mla.size %parts[0] : !parts
   %own_slot = func.call @slot_of(%nth, %first, %slots) : (i32, i32, i32) -> i32
   %slot = arith.select %exists, %own_slot, %none : i32
-  %stored_lse = mla.load %part_lse[%slot, %token, %head] : !lse[i32, !row_i32, !row_i32] -> !row_f32
   %values = mla.load %parts[%slot, %token, %head, %c0] : !parts[i32, !row_i32, !row_i32, i32] -> !values
+  %stored_lse = mla.load %part_lse[%slot, %token, %head] : !lse[i32, !row_i32, !row_i32] -> !row_f32
   %heads_r = mla.splat %heads : !row_i32
   %beside = arith.addi %heads_r, %head : !row_i32
   %stored_scale = mla.load %part_lse[%slot, %token, %beside] : !lse[i32, !row_i32, !row_i32] -> !row_f32

@@ -1,7 +1,8 @@
 // Merges the partial rows that decode.mlir left, by their log-sum-exp.
 //
-// A team has a program for each `columns` values of each of a sequence's rows. There is a team for each sequence or,
-// if they are fewer, for each worker. The host picks the tile for the partials that equal lengths would leave.
+// A team has a program for each `columns` values of each of a sequence's rows or, if the partials are few, for each
+// `merge_rows` whole rows. There is a team for each sequence or, if they are fewer, for each worker. The host picks the
+// tile for the partials that equal lengths would leave.
 //
 // A sequence that is much longer than the others leaves many more. So the line is also cut into a share for each team,
 // and all the teams whose shares end in such a sequence merge it together, in taller and narrower tiles. Each program
@@ -17,7 +18,7 @@
 module attributes {mla.params = {
   v_width = 512 : i32, lse_columns = 16 : i32,
   // The schedule.
-  warps = 2 : i32, parts = 8 : i32, columns = 512 : i32,
+  warps = 2 : i32, parts = 8 : i32, columns = 512 : i32, merge_rows = 1 : i32,
   tall_parts = 32 : i32, tall_columns = 128 : i32, tallest_parts = 128 : i32, tallest_columns = 32 : i32
 }} {
 
@@ -31,6 +32,8 @@ func.func private @share(i32, i32, i32) -> (i32, i32) attributes {mla.from = "wo
 func.func private @share_at(i32, i32, i32) -> i32 attributes {mla.from = "work.mlir"}
 func.func private @even_share(i32, i32, i32) -> (i32, i32) attributes {mla.from = "work.mlir"}
 func.func private @workers_of(i32, i32, !starts) -> (i32, i32) attributes {mla.from = "work.mlir"}
+func.func private @merge_rows(i32, i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse)
+    attributes {mla.from = "merge_rows.mlir"}
 func.func private @merge_columns(i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse)
     attributes {mla.from = "merge_columns.mlir"}
 func.func private @merge_tall(i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse)
@@ -53,6 +56,7 @@ func.func @reduce(
   %v_width = mla.param "v_width" : i32
   %columns = mla.param "columns" : i32
   %height = mla.param "parts" : i32
+  %merge_rows = mla.param "merge_rows" : i32
   %balanced = mla.param "balanced" : i1
   %slots = mla.size %parts[0] : !parts
 
@@ -62,8 +66,10 @@ func.func @reduce(
   %column = arith.muli %run, %columns : i32
   %rest = arith.divui %program, %runs : i32
   %rows = arith.muli %q_len, %heads : i32
-  %row = arith.remui %rest, %rows : i32
-  %team = arith.divui %rest, %rows : i32
+  %row_tiles = arith.ceildivui %rows, %merge_rows : i32
+  %row_tile = arith.remui %rest, %row_tiles : i32
+  %row = arith.muli %row_tile, %merge_rows : i32
+  %team = arith.divui %rest, %row_tiles : i32
 
   %own, %merges, %first, %count, %long:5 = scf.if %balanced -> (i32, i1, i32, i32, i32, i32, i32, i32, i32) {
     %tasks:9 = func.call @tasks_of(%team, %slots, %starts)
@@ -83,8 +89,15 @@ func.func @reduce(
                               %out, %lse)
           : (i32, i32, i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
     } else {
-      func.call @merge_columns(%own, %row, %column, %first, %count, %qo_indptr, %parts, %part_lse, %sinks, %out, %lse)
-          : (i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
+      %by_rows = arith.cmpi sgt, %merge_rows, %c1 : i32
+      scf.if %by_rows {
+        %end_row = arith.addi %row, %merge_rows : i32
+        func.call @merge_rows(%own, %c0, %row, %end_row, %first, %count, %qo_indptr, %parts, %part_lse, %sinks, %out,
+                              %lse) : (i32, i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
+      } else {
+        func.call @merge_columns(%own, %row, %column, %first, %count, %qo_indptr, %parts, %part_lse, %sinks, %out, %lse)
+            : (i32, i32, i32, i32, i32, !qo, !parts, !lse, !floats, !out, !lse) -> ()
+      }
     }
   }
 
@@ -103,10 +116,11 @@ func.func @reduce(
   return
 }
 
-// Merges every `sharers`th piece of `columns` values, from the `rank`th on, in a taller tile.
-func.func private @merge_pieces(%seq: i32, %row: i32, %column: i32, %first: i32, %count: i32, %rank: i32, %sharers: i32,
-                                %qo_indptr: !qo, %parts: !parts, %part_lse: !lse, %sinks: !floats, %out: !out,
-                                %lse: !lse) {
+// Merges every `sharers`th piece of a program's values, from the `rank`th on, in a taller tile.
+func.func private @merge_pieces(%seq: i32, %first_row: i32, %column: i32, %first: i32, %count: i32, %rank: i32,
+                                %sharers: i32, %qo_indptr: !qo, %parts: !parts, %part_lse: !lse, %sinks: !floats,
+                                %out: !out, %lse: !lse) {
+  %merge_rows = mla.param "merge_rows" : i32
   %columns = mla.param "columns" : i32
   %tall_parts = mla.param "tall_parts" : i32
   %tall_columns = mla.param "tall_columns" : i32
@@ -114,8 +128,12 @@ func.func private @merge_pieces(%seq: i32, %row: i32, %column: i32, %first: i32,
   %two_tall = arith.addi %tall_parts, %tall_parts : i32
   %needs_tallest = arith.cmpi sgt, %count, %two_tall : i32
   %narrow = arith.select %needs_tallest, %tallest_columns, %tall_columns : i32
-  %pieces = arith.divui %columns, %narrow : i32
-  scf.for %piece = %rank to %pieces step %sharers : i32 {
+  %in_row = arith.divui %columns, %narrow : i32
+  %pieces = arith.muli %in_row, %merge_rows : i32
+  scf.for %nth = %rank to %pieces step %sharers : i32 {
+    %later = arith.remui %nth, %merge_rows : i32
+    %row = arith.addi %first_row, %later : i32
+    %piece = arith.divui %nth, %merge_rows : i32
     scf.if %needs_tallest {
       %skipped = arith.muli %piece, %tallest_columns : i32
       %at = arith.addi %column, %skipped : i32
@@ -174,7 +192,13 @@ func.func private @tasks_of(%team: i32, %slots: i32, %starts: !starts) -> (i32, 
 // teams whose shares end in the sequence, and their number.
 func.func private @describe(%seq: i32, %team: i32, %slots: i32, %starts: !starts) -> (i32, i32, i32, i32) {
   %c0 = arith.constant 0 : i32
-  %height = mla.param "parts" : i32
+  %c1 = arith.constant 1 : i32
+  %parts = mla.param "parts" : i32
+  %merge_rows = mla.param "merge_rows" : i32
+  // A second round of whole rows is quicker than a taller tile.
+  %by_rows = arith.cmpi sgt, %merge_rows, %c1 : i32
+  %two_rounds = arith.addi %parts, %parts : i32
+  %height = arith.select %by_rows, %two_rounds, %parts : i32
   %batch = func.call @batch(%starts) : (!starts) -> i32
   %first, %workers_of_seq = func.call @workers_of(%seq, %slots, %starts) : (i32, i32, !starts) -> (i32, i32)
   %exists = arith.cmpi slt, %seq, %batch : i32

@@ -29,6 +29,7 @@ module attributes {mla.params = {
 
 func.func private @batch(!starts) -> i32 attributes {mla.from = "line.mlir"}
 func.func private @gap(!starts) -> i32 attributes {mla.from = "line.mlir"}
+func.func private @usable(i32, !starts) -> i32 attributes {mla.from = "line.mlir"}
 func.func private @extent(i32, !starts) -> (i32, i32) attributes {mla.from = "line.mlir"}
 func.func private @holds(i32, i32, !starts) -> i1 attributes {mla.from = "line.mlir"}
 func.func private @sequence_at(i32, !starts) -> i32 attributes {mla.from = "line.mlir"}
@@ -274,7 +275,8 @@ func.func private @line(%slots: i32, %starts: !starts) -> (i32, i32) {
     scf.yield %some : i32
   } else {
     %dealt = func.call @is_dealt() : () -> i1
-    %all = arith.select %dealt, %total, %most_workers : i32
+    %usable = func.call @usable(%most_workers, %starts) : (i32, !starts) -> i32
+    %all = arith.select %dealt, %total, %usable : i32
     scf.yield %all : i32
   }
   %line = arith.maxsi %total, %workers : i32
