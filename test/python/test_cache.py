@@ -340,7 +340,8 @@ def test_a_warm_up_asks_for_every_kernel_of_later_calls(target, name, monkeypatc
     monkeypatch.setattr(mla_jit.Plan, "_allocate", lambda plan: None)
     rng = np.random.default_rng(0)
     draws = np.exp(rng.uniform(0, np.log([*limits, limits[1], 12]), (150, 4))).astype(int)
-    for batch, length, extra_length, queries in [*draws.tolist(), (*limits, limits[1], 12)]:
+    longest = [(batch, limits[1], limits[1], 12) for batch in (*range(1, 34), limits[0])]
+    for batch, length, extra_length, queries in [*draws.tolist(), *longest]:
         call = sized(example, batch, length)
         if "extra" in call:
             call["extra"] = sized(call["extra"], batch, extra_length)

@@ -178,8 +178,8 @@ def _workers(problem: Problem, places: int, tiling: Tiling) -> int:
         worth += [count for count in rounder if spares_second_items(problem, places, count)]
     elif tiling.warp_specialize:
         # The kernel leaves places idle by itself, and only if the lengths are equal.
-        reduce = choose_reduce(ceil_div(places, batch))
-        worth = [count for count in worth if choose_reduce(count // batch) != reduce]
+        most = ceil_div(places, batch)
+        worth = [count for count in worth if choose_reduce(count // batch).parts < most]
     workers = worth[0] if worth else places
     tiles = batch * ceil_div(problem.tokens, batch * tiling.tile)
     return max(1, min(workers, tiles))

@@ -31,6 +31,7 @@ from .variants import variants_for
 
 # Below this many tokens, the room in a call's arrays has no bearing on its unit of work.
 _ROOMY = 1 << 20
+_SMALL_BATCH = 34
 
 
 def warmup(
@@ -97,7 +98,9 @@ def warmup(
 
 def _problems(example: Problem, max_batch: int, longest: int) -> Iterator[Problem]:
     means = list(_ladder(example.q_len, 2)) if example.ragged else [None]
-    for batch, mean_q_len in itertools.product(_ladder(max_batch, 1.15), means):
+    # In a small batch, one more sequence can change how each is cut.
+    batches = {*range(1, min(max_batch, _SMALL_BATCH)), *_ladder(max_batch, 1.15)}
+    for batch, mean_q_len in itertools.product(sorted(batches), means):
         sized = replace(example, batch=batch, mean_q_len=mean_q_len)
         own, *extra = (_capacity(pool, batch, longest) for pool in example.pools)
         read = min(own, batch * example.windowed_tokens)
