@@ -4,6 +4,7 @@
 // latency. Nothing here changes what a kernel computes.
 
 #include "SteerPtxas.h"
+#include "../Gpu/Lanes/Lanes.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -129,8 +130,7 @@ static void keepUsesLast(scf::ForOp loop) {
 
 static bool isWideGlobalLoad(Operation *op) {
   auto load = dyn_cast<LLVM::LoadOp>(op);
-  return load && load.getAddr().getType().getAddressSpace() != 3 &&
-         isa<VectorType>(load.getType());
+  return load && !isSharedRead(op) && isa<VectorType>(load.getType());
 }
 
 static bool isSharedStore(Operation *op) {

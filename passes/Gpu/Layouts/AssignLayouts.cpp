@@ -32,7 +32,6 @@ static constexpr uint64_t maxUnrolledOps = 1 << 18;
 static constexpr unsigned longestInWarp = 1024;
 /// The 16-bit elements in a lane's widest access to memory.
 static constexpr unsigned halvesInVector = 8;
-static constexpr unsigned halfStripBits = 512;
 
 namespace {
 class LayoutAssigner {
@@ -208,15 +207,13 @@ Layout LayoutAssigner::defaultLayout(Value tile) const {
   }
   // Strips give a partition's threads few rows each. In half a strip, shorter
   // accesses give them the same rows, so that pieces reduce within a warp.
-  unsigned bits = storageBits(tile.getType());
-  if (config.warpSpecialize && load && !staged &&
-      shape.columns() * bits == halfStripBits)
+  unsigned bits = storageBits(tile.getType()),
+           strip = config.stripColumns(tile.getType());
+  if (config.warpSpecialize && load && !staged && 2 * shape.columns() == strip)
     bits *= 2;
-  return coalescedLayout(shape, bits,
-                         staged || config.warpSpecialize
-                             ? config.stripColumns(tile.getType())
-                             : shape.columns(),
-                         config.block);
+  return coalescedLayout(
+      shape, bits, staged || config.warpSpecialize ? strip : shape.columns(),
+      config.block);
 }
 
 /// The layout of the tile's group, which gets the default if it has none yet.

@@ -140,7 +140,6 @@ func.func private @hide(%scores: !scores, %page: !kv_i32, %pages: i32, %at: i32,
 
 func.func private @unseen(%at: i32, %length: i32, %queries: i32) -> !mask {
   %c0 = arith.constant 0 : i32
-  %c1 = arith.constant 1 : i32
   %window = mla.param "window" : i32
   %worker, %kv_head, %query, %head = func.call @own_rows() : () -> (i32, i32, !row_i32, !row_i32)
   %newest_of_first = arith.subi %length, %queries : i32
